@@ -1,0 +1,53 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+)
+
+// DefaultPath is where the shim looks for the node's config.
+const DefaultPath = "/etc/reapshim/config.toml"
+
+// MaxSize bounds the config file, which is read at every container's creation.
+const MaxSize = 64 << 10
+
+// Load reads the config file at path. A missing file is the default config; an
+// error means that the node's config is bad.
+func Load(path string) (*Config, error) {
+	// A link that leads nowhere is not "missing": the file that it stood for
+	// may have said to leave containers alone.
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return &Config{}, nil
+	}
+	data, err := readRegular(path)
+	if err != nil {
+		return nil, fmt.Errorf("node config: %w", err)
+	}
+	c, err := Parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("node config %s: %w", path, err)
+	}
+	return c, nil
+}
+
+// readRegular reads at most one byte past MaxSize, and waits for no writer
+// when path is a FIFO.
+func readRegular(path string) ([]byte, error) {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	return io.ReadAll(io.LimitReader(f, MaxSize+1))
+}
