@@ -1,0 +1,36 @@
+PREFIX ?= /usr/local
+DIST   ?= dist
+
+DIST_ARCHES  ?= amd64 arm64
+DIST_GOFLAGS ?= -trimpath
+NFPM_VERSION := v2.48.0
+NFPM         ?= $(or $(shell command -v nfpm),$(TOOLS)/bin/nfpm)
+
+PROGRAMS := containerd-shim-reap-v2 reapctl
+
+.PHONY: install uninstall dist
+
+# It builds only what is missing, because sudo's PATH seldom holds Go. The
+# rename leaves running shims on their old file, and never a half-written one.
+install: $(if $(filter-out $(wildcard $(BIN)/*),$(PROGRAMS:%=$(BIN)/%)),build) ## Copy what `make` built to $DESTDIR$PREFIX/bin
+	install -d '$(DESTDIR)$(PREFIX)/bin'
+	@set -e; for program in $(PROGRAMS); do \
+		target='$(DESTDIR)$(PREFIX)/bin/'$$program; \
+		install -m 755 '$(BIN)/'$$program "$$target.new"; \
+		mv -f "$$target.new" "$$target"; \
+		echo "installed $$target"; \
+	done
+
+uninstall: ## Remove what `make install` copied, unless this node still runs it
+	$(if $(DESTDIR),,sh contrib/packaging/preremove.sh remove '$(PREFIX)/bin')
+	rm -f $(PROGRAMS:%='$(DESTDIR)$(PREFIX)/bin/%')
+
+dist: $(NFPM) ## Build tarballs, packages, the image and the chart into dist/
+	@set -e; for arch in $(DIST_ARCHES); do \
+		GOFLAGS='$(GOFLAGS) $(DIST_GOFLAGS)' $(MAKE) --no-print-directory build \
+			GOARCH=$$arch VERSION='$(VERSION)' BIN='$(DIST)/build/'$$arch; \
+	done
+	GO='$(GO)' NFPM='$(NFPM)' contrib/packaging/package.sh '$(VERSION)' '$(DIST)' $(DIST_ARCHES)
+
+$(TOOLS)/bin/nfpm:
+	GOARCH= GOBIN='$(TOOLS)/bin' $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
