@@ -1,0 +1,189 @@
+// Package exits counts the processes that a shim reaps or collects, and tells
+// containerd's event bus and any other reader about them.
+//
+// Those who add exits never wait for those who read them. Each reader has a
+// feed of fixed size, and what does not fit, or is over the reader's rate, is
+// added to a sum.
+package exits
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/reapshim/reapshim/runtime/guard"
+	"github.com/reapshim/reapshim/runtime/text"
+)
+
+const (
+	recentRecords = 8
+	maxStreams    = 16
+
+	// closeTimeout is how long a hung containerd can put off the shim's exit.
+	closeTimeout = time.Second
+)
+
+// The bus is shared by every pod of the node and by containerd's own clients,
+// so it gets far less than a reader who asked.
+var (
+	busLimit    = limit{perSecond: 10, burst: 50}
+	streamLimit = limit{perSecond: 500, burst: 1000}
+)
+
+// Errors of Subscribe.
+var (
+	ErrClosed = errors.New("the shim is shutting down")
+	ErrBusy   = errors.New("too many readers follow this shim's exits")
+)
+
+// Hub is one shim's table of exits. All its methods may be called at once.
+type Hub struct {
+	startBus  func() // the bus costs no goroutine or socket before the first exit
+	stopBus   context.CancelFunc
+	busDone   chan struct{}
+	closeOnce sync.Once
+
+	// mu is held only for work in memory, of bounded size.
+	mu      sync.Mutex
+	tallies map[string]*Tally
+	bus     *Feed
+	streams []*Feed
+	closed  bool
+}
+
+// New returns a hub that sends its exits to publisher, until Close.
+func New(ctx context.Context, publisher Publisher) *Hub {
+	// The shim's context ends before Close has sent the last sums.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	h := &Hub{
+		stopBus: cancel,
+		busDone: make(chan struct{}),
+		tallies: map[string]*Tally{},
+		bus:     newFeed(busLimit),
+	}
+	h.startBus = sync.OnceFunc(func() {
+		go func() {
+			defer close(h.busDone)
+			_ = guard.Do("exits-bus", func() { forward(ctx, h.bus, publisher) })
+		}()
+	})
+	return h
+}
+
+// Add counts one exit and offers it to every reader. It never blocks.
+func (h *Hub) Add(r Record) {
+	now := time.Now()
+	if r.Time.IsZero() {
+		r.Time = now
+	}
+	r.Name = text.Clean(r.Name, maxName)
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	tally := h.tally(r.ContainerID)
+	tally.count(r.By, 1)
+	if len(tally.Recent) == recentRecords {
+		tally.Recent = slices.Delete(tally.Recent, 0, 1)
+	}
+	tally.Recent = append(tally.Recent, r)
+	h.eachFeed(func(f *Feed) { f.add(r, now) })
+}
+
+// AddUnlisted counts n exits of which nothing more is known. It never blocks.
+func (h *Hub) AddUnlisted(containerID string, by By, n uint64) {
+	if n == 0 {
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.tally(containerID).count(by, n)
+	h.eachFeed(func(f *Feed) { f.addSummary(Summary{ContainerID: containerID, By: by, Count: n}) })
+}
+
+func (h *Hub) tally(containerID string) *Tally {
+	tally := h.tallies[containerID]
+	if tally == nil {
+		tally = &Tally{}
+		h.tallies[containerID] = tally
+	}
+	return tally
+}
+
+func (h *Hub) eachFeed(do func(*Feed)) {
+	if h.closed {
+		return
+	}
+	do(h.bus)
+	h.startBus()
+	for _, f := range h.streams {
+		do(f)
+	}
+}
+
+// Tally returns a container's totals.
+func (h *Hub) Tally(containerID string) Tally {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var tally Tally
+	if known := h.tallies[containerID]; known != nil {
+		tally = *known
+		tally.Recent = slices.Clone(known.Recent)
+	}
+	return tally
+}
+
+// Forget drops a deleted container's totals; readers still get its last exits.
+// Stop whatever adds to the container first, or the entry comes back for good.
+func (h *Hub) Forget(containerID string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.tallies, containerID)
+}
+
+// Subscribe returns a feed of the exits from now on. The caller must pass it to
+// Unsubscribe. With replay, the feed starts with all that the hub knows of the
+// exits so far: the recent ones as records, and the rest as sums.
+func (h *Hub) Subscribe(replay bool) (*Feed, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.closed {
+		return nil, ErrClosed
+	}
+	if len(h.streams) == maxStreams {
+		return nil, ErrBusy
+	}
+	f := newFeed(streamLimit)
+	if replay {
+		for id, tally := range h.tallies {
+			f.replay(id, tally)
+		}
+	}
+	h.streams = append(h.streams, f)
+	return f, nil
+}
+
+// Unsubscribe ends a feed that Subscribe returned.
+func (h *Hub) Unsubscribe(f *Feed) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.streams = slices.DeleteFunc(h.streams, func(other *Feed) bool { return other == f })
+	f.close()
+}
+
+// Close ends every feed, and gives the bus a moment to take what is left.
+func (h *Hub) Close() {
+	h.closeOnce.Do(func() {
+		defer h.stopBus()
+		h.mu.Lock()
+		h.eachFeed((*Feed).close)
+		h.closed = true
+		h.mu.Unlock()
+
+		select {
+		case <-h.busDone:
+		case <-time.After(closeTimeout):
+		}
+	})
+}
