@@ -1,0 +1,115 @@
+// Package daemon finds the node's containerd, and the directory in which it
+// keeps its running containers.
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// tasksName is the directory, below containerd's state directory, that holds a
+// bundle for each running container as NAMESPACE/ID.
+const tasksName = "io.containerd.runtime.v2.task"
+
+// Daemon is one containerd. It need not be running: its containers outlive it.
+type Daemon struct {
+	// Address is the path of the socket.
+	Address string
+	// State is the state directory. It is empty if it is not known yet.
+	State string
+}
+
+// known lists where distributions put containerd. Those that embed it come
+// first: their nodes often run a second one, for Docker.
+var known = []Daemon{
+	{"/run/k3s/containerd/containerd.sock", "/run/k3s/containerd"}, // k3s and rke2
+	{"/run/k0s/containerd.sock", "/run/k0s/containerd"},
+	{"/var/snap/microk8s/common/run/containerd.sock", "/var/snap/microk8s/common/run/containerd"},
+	{"/run/containerd/containerd.sock", "/run/containerd"},
+	{"/run/docker/containerd/containerd.sock", "/run/docker/containerd/daemon"},
+}
+
+// Find returns the daemon at address, or with an empty address the node's own.
+func Find(address string) (Daemon, error) {
+	if address == "" {
+		return choose(known)
+	}
+	address, err := filepath.Abs(strings.TrimPrefix(address, "unix://"))
+	if err != nil {
+		return Daemon{}, err
+	}
+	for _, d := range known {
+		if samePath(d.Address, address) {
+			return d, nil
+		}
+	}
+	return Daemon{Address: address}, nil
+}
+
+// samePath allows for /var/run, which is a link to /run.
+func samePath(a, b string) bool {
+	return strings.TrimPrefix(a, "/var") == strings.TrimPrefix(b, "/var")
+}
+
+// choose prefers a daemon with containers, even if it is down, to an idle one,
+// and an idle one to a socket that was left behind.
+func choose(candidates []Daemon) (Daemon, error) {
+	for _, good := range []func(Daemon) bool{Daemon.hasBundles, Daemon.listens, Daemon.exists} {
+		for _, d := range candidates {
+			if good(d) {
+				return d, nil
+			}
+		}
+	}
+	return Daemon{}, errors.New("found no containerd, k3s or rke2 on this node: give its socket with --address")
+}
+
+func (d Daemon) hasBundles() bool {
+	if d.State == "" {
+		return false
+	}
+	bundles, _ := filepath.Glob(filepath.Join(d.State, tasksName, "*", "*"))
+	return len(bundles) > 0
+}
+
+func (d Daemon) listens() bool {
+	conn, err := net.DialTimeout("unix", d.Address, time.Second)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
+}
+
+// exists is also true for a socket that we may not look at, so that the user
+// hears about the permission and not that there is no containerd.
+func (d Daemon) exists() bool {
+	_, err := os.Stat(d.Address)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Tasks returns the directory of the daemon's bundles, or "" if it runs no
+// container.
+func (d Daemon) Tasks() (string, error) {
+	if d.hasBundles() {
+		return filepath.Join(d.State, tasksName), nil
+	}
+	if dir := tasksOfShims(d.Address); dir != "" {
+		return dir, nil
+	}
+	if d.State != "" {
+		dir := filepath.Join(d.State, tasksName)
+		if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+			return dir, err
+		}
+	}
+	if _, err := os.Stat(d.Address); err != nil {
+		return "", fmt.Errorf("no containerd at %s: %w", d.Address, errors.Unwrap(err))
+	}
+	return "", nil
+}

@@ -1,0 +1,62 @@
+package daemon
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+// tasksOfShims finds a state directory that is in no usual place. containerd's
+// API does not tell it, but every shim has the daemon's address on its command
+// line and a bundle as its working directory.
+func tasksOfShims(address string) string {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil || !isShimOf(pid, address) {
+			continue
+		}
+		cwd := procfs.Path(pid, "cwd")
+		bundle, err := os.Readlink(cwd)
+		tasks := filepath.Dir(filepath.Dir(bundle))
+		// A process in a container can take a shim's name and arguments, but its
+		// directory is then not the one that we see under that path.
+		if err == nil && filepath.Base(tasks) == tasksName && sameFile(cwd, bundle) && ownedByUs(tasks) {
+			return tasks
+		}
+	}
+	return ""
+}
+
+func isShimOf(pid int, address string) bool {
+	// The name comes first because reading it cannot block, as cmdline can.
+	name, err := procfs.ReadFile(procfs.Path(pid, "comm"))
+	if err != nil || !strings.HasPrefix(string(name), "containerd-shim") {
+		return false
+	}
+	cmdline, err := procfs.ReadFile(procfs.Path(pid, "cmdline"))
+	if err != nil {
+		return false
+	}
+	args := strings.Split(string(cmdline), "\x00")
+	i := slices.Index(args, "-address")
+	return i >= 0 && i+1 < len(args) && samePath(args[i+1], address)
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+// ownedByUs keeps another user of the node from showing us bundles of their own.
+func ownedByUs(path string) bool {
+	var stat unix.Stat_t
+	return unix.Stat(path, &stat) == nil && int(stat.Uid) == os.Geteuid()
+}
