@@ -1,0 +1,196 @@
+// Package bundle lists a node's running containers from the bundles in
+// containerd's state directory. It asks no daemon, so it cannot hang on one.
+package bundle
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Pod names a Kubernetes pod. It is zero for a container outside any.
+type Pod struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	UID       string `json:"uid,omitempty"`
+}
+
+func (p Pod) String() string {
+	if p.Name == "" {
+		return ""
+	}
+	return p.Namespace + "/" + p.Name
+}
+
+// Decision is what our shim recorded about the init.
+type Decision struct {
+	Injected bool   `json:"injected"`
+	Reason   string `json:"reason"`
+	Detail   string `json:"detail"`
+}
+
+// Bundle is one container.
+type Bundle struct {
+	ID        string
+	Namespace string // containerd's
+	Dir       string
+
+	Pod       Pod
+	Name      string // the container's name in its pod
+	Sandbox   bool   // it is the pod's pause container
+	SandboxID string
+
+	// PID is the host pid that the first process had; it may have ended since.
+	// It is 0 while the container is being created, and under runtimes that are
+	// not runc's kind.
+	PID         int
+	CgroupsPath string
+	Annotations map[string]string
+
+	ShimBinary  string // the path, if containerd recorded it
+	ShimAddress string
+	Ours        bool
+	Init        Decision // if Ours
+
+	// Err says why the bundle could not be read in full.
+	Err error
+}
+
+// List returns the containers in tasks, as daemon.Tasks names it, ordered by
+// pod. An empty namespace stands for all.
+func List(tasks, namespace string) ([]Bundle, error) {
+	dirs, err := Dirs(tasks, namespace)
+	if err != nil {
+		return nil, err
+	}
+	var bundles []Bundle
+	for _, dir := range dirs {
+		if b, ok := Read(dir); ok {
+			bundles = append(bundles, b)
+		}
+	}
+	slices.SortFunc(bundles, func(a, b Bundle) int {
+		return cmp.Or(
+			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pod.Namespace, b.Pod.Namespace),
+			cmp.Compare(a.Pod.Name, b.Pod.Name), cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
+	})
+	return bundles, nil
+}
+
+// Dirs returns the directories that List reads.
+func Dirs(tasks, namespace string) ([]string, error) {
+	if tasks == "" {
+		return nil, nil
+	}
+	namespaces, err := subdirs(tasks)
+	if err != nil {
+		return nil, err
+	}
+	var dirs []string
+	for _, dir := range namespaces {
+		if namespace != "" && filepath.Base(dir) != namespace {
+			continue
+		}
+		found, err := subdirs(dir)
+		if err != nil {
+			return nil, err
+		}
+		dirs = append(dirs, found...)
+	}
+	return dirs, nil
+}
+
+func subdirs(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("%w: run reapctl as root", err)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var dirs []string
+	for _, entry := range entries {
+		// containerd hides a bundle with a dot while it deletes it.
+		if entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") {
+			dirs = append(dirs, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return dirs, nil
+}
+
+// Read reads one bundle. It returns false for a container that is gone, or
+// that has no spec yet.
+func Read(dir string) (Bundle, bool) {
+	b := Bundle{ID: filepath.Base(dir), Namespace: filepath.Base(filepath.Dir(dir)), Dir: dir}
+	var spec struct {
+		Annotations map[string]string
+		Linux       struct{ CgroupsPath string }
+	}
+	b.Err = readJSON(filepath.Join(dir, "config.json"), &spec)
+	if errors.Is(b.Err, fs.ErrNotExist) {
+		return b, false
+	}
+	b.CgroupsPath, b.Annotations = spec.Linux.CgroupsPath, spec.Annotations
+
+	cri := func(key string) string { return spec.Annotations["io.kubernetes.cri."+key] }
+	b.Pod = Pod{Namespace: cri("sandbox-namespace"), Name: cri("sandbox-name"), UID: cri("sandbox-uid")}
+	b.Name, b.SandboxID, b.Sandbox = cri("container-name"), cri("sandbox-id"), cri("container-type") == "sandbox"
+
+	b.PID, _ = strconv.Atoi(readLine(dir, "init.pid"))
+	b.readShim()
+	return b, true
+}
+
+func (b *Bundle) readShim() {
+	// From 2.0 on, a container that joins its pod's shim has no record of it.
+	b.ShimBinary = readLine(b.Dir, "shim-binary-path")
+	if b.ShimBinary == "" && b.SandboxID != "" {
+		b.ShimBinary = readLine(filepath.Join(filepath.Dir(b.Dir), filepath.Base(b.SandboxID)), "shim-binary-path")
+	}
+
+	var bootstrap struct{ Address string }
+	_ = readJSON(filepath.Join(b.Dir, "bootstrap.json"), &bootstrap) // absent before 2.0
+	if b.ShimAddress = bootstrap.Address; b.ShimAddress == "" {
+		b.ShimAddress = readLine(b.Dir, "address")
+	}
+
+	// On a full disk the shim runs the container without writing its record.
+	var record struct{ Init Decision }
+	err := readJSON(filepath.Join(b.Dir, "reapshim.json"), &record)
+	b.Ours = !errors.Is(err, fs.ErrNotExist) || strings.HasPrefix(filepath.Base(b.ShimBinary), "containerd-shim-reap-")
+	b.Init = record.Init
+}
+
+// Label returns the name that a person knows the container by.
+func (b Bundle) Label() string {
+	switch {
+	case b.Pod.Name == "":
+		return b.ID
+	case b.Sandbox || b.Name == "":
+		return b.Pod.String()
+	}
+	return b.Pod.String() + "/" + b.Name
+}
+
+func readJSON(path string, into any) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+func readLine(dir, name string) string {
+	data, _ := os.ReadFile(filepath.Join(dir, name))
+	return strings.TrimSpace(string(data))
+}

@@ -1,0 +1,67 @@
+package bundle
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// ErrNoMatch means that an argument names no container.
+var ErrNoMatch = errors.New("no such container or pod")
+
+// Named reports whether arg is the container's whole id, its pod as
+// NAMESPACE/POD, or itself as NAMESPACE/POD/CONTAINER.
+func (b Bundle) Named(arg string) bool {
+	return arg != "" && (arg == b.ID || arg == b.Pod.String() || arg == b.Label())
+}
+
+// Select returns the containers that arg stands for. It takes what Named takes,
+// then a pod's bare name, then the start of an id. The id of a sandbox stands
+// for the whole pod, as it does for crictl.
+func Select(bundles []Bundle, arg string) ([]Bundle, error) {
+	byID := func(b Bundle) string { return b.Namespace + ":" + b.ID }
+	byPod := func(b Bundle) string { return b.Pod.String() }
+	for _, way := range []struct {
+		matches func(Bundle) bool
+		thing   func(Bundle) string // all matches must be of one thing
+	}{
+		{func(b Bundle) bool { return arg == b.ID }, byID},
+		{func(b Bundle) bool { return b.Named(arg) }, byPod},
+		{func(b Bundle) bool { return arg == b.Pod.Name }, byPod},
+		{func(b Bundle) bool { return strings.HasPrefix(b.ID, arg) }, byID},
+	} {
+		var found []Bundle
+		var things []string
+		for _, b := range bundles {
+			if arg != "" && way.matches(b) {
+				found = append(found, b)
+				things = append(things, way.thing(b))
+			}
+		}
+		slices.Sort(things)
+		switch things = slices.Compact(things); {
+		case len(things) > 1:
+			return nil, ambiguous(arg, things)
+		case len(found) == 1 && found[0].Sandbox:
+			return podOf(bundles, found[0]), nil
+		case len(found) > 0:
+			return found, nil
+		}
+	}
+	return nil, fmt.Errorf("%w: %q", ErrNoMatch, arg)
+}
+
+func ambiguous(arg string, things []string) error {
+	const shown = 5
+	if len(things) > shown {
+		things = append(things[:shown], fmt.Sprintf("and %d more", len(things)-shown))
+	}
+	return fmt.Errorf("%q is ambiguous: %s", arg, strings.Join(things, ", "))
+}
+
+func podOf(bundles []Bundle, sandbox Bundle) []Bundle {
+	return slices.DeleteFunc(slices.Clone(bundles), func(b Bundle) bool {
+		return b.Namespace != sandbox.Namespace || b.ID != sandbox.ID && b.SandboxID != sandbox.ID
+	})
+}
