@@ -1,0 +1,167 @@
+#!/bin/bash
+# Fetches the programs that the tests and the demo run. What is already there
+# is left as it is, so a second run takes no time.
+#
+# Usage: hack/tools.sh [NAME...]
+#
+#   demo, test        everything that `make demo` or `make test` needs
+#   containerd-2.4    containerd, ctr and the stock shim, in TOOLS/containerd/2.4;
+#                     likewise 2.2, 1.7 and 1.6
+#   supervisors       s6 and runit, unpacked in TOOLS/supervisors
+#   any other NAME    a Debian package from the table below
+#
+# TOOLS is .tools in the checkout unless the environment says otherwise.
+set -euo pipefail
+
+tools=$(realpath -m "${TOOLS:-$(dirname "$0")/../.tools}")
+PATH=$PATH:/usr/sbin:/sbin
+
+declare -A containerd=(
+	[2.4]=github.com/containerd/containerd/v2@v2.4.2
+	[2.2]=github.com/containerd/containerd/v2@v2.2.10
+	[1.7]=github.com/containerd/containerd@v1.7.32
+)
+
+# Each Debian package, and the program or file whose presence makes it needless.
+declare -A provides=(
+	[runc]=runc
+	[busybox-static]=busybox
+	[tini]=tini-static
+	[dumb-init]=dumb-init
+	[catatonit]=catatonit
+	[gcc]=gcc
+	[libc6-dev]=/usr/include/stdio.h
+	[musl-tools]=musl-gcc
+	[containernetworking-plugins]=/usr/lib/cni/bridge
+	[iptables]=iptables
+	[systemd]=/lib/systemd/systemd
+	[python3]=/usr/bin/python3
+	[nodejs]=node
+	[default-jdk-headless]=javac
+)
+
+die() {
+	echo "$0: $*" >&2
+	exit 1
+}
+
+# refresh_apt PURPOSE makes sure that apt can find packages.
+refresh_apt() {
+	[ -z "${refreshed:-}" ] || return 0
+	command -v apt-get >/dev/null || die "$1 needs apt-get, which this system does not have. Install the equivalent by hand."
+	[ "$(id -u)" = 0 ] || die "$1 needs root."
+	apt-get -qq -o DPkg::Lock::Timeout=300 update || echo "apt-get update failed; trying the package lists at hand" >&2
+	refreshed=yes
+}
+
+present() {
+	local file=${provides[$1]}
+	[[ $file == /* ]] || file=$(command -v "$file") || return 1
+	[ -e "$file" ] || return 1
+	# Test images hold no libraries for busybox.
+	[ "$1" != busybox-static ] || ! ldd "$file" >/dev/null 2>&1
+}
+
+install_packages() {
+	local package missing=()
+	for package; do
+		present "$package" || missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+	refresh_apt "Installing ${missing[*]}"
+	echo "Installing ${missing[*]}"
+	DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# unpack DIR PACKAGE... is for packages whose installation would start a service.
+unpack() {
+	local dir=$1 deb
+	shift
+	refresh_apt "Downloading $*"
+	echo "Unpacking $*"
+	(cd "$work" && apt-get -qq -o APT::Sandbox::User=root download "$@")
+	for deb in "$work"/*.deb; do
+		dpkg-deb --extract "$deb" "$dir"
+		rm "$deb"
+	done
+}
+
+fetch_supervisors() {
+	[ ! -d "$tools/supervisors" ] || return 0
+	refresh_apt "Downloading s6 and runit"
+	# The names of s6's libraries carry their version.
+	local libraries
+	mapfile -t libraries < <(apt-cache depends s6 | awk '$1 == "Depends:" && $2 ~ /^lib(s6|skarnet|execline)/ { print $2 }')
+	unpack "$work/supervisors" s6 runit "${libraries[@]}"
+	mv "$work/supervisors" "$tools/"
+}
+
+# build_containerd DIR MODULE@VERSION builds in a throw-away module: that keeps
+# the daemon's dependencies out of ours, and `go install` refuses 1.7's go.mod.
+build_containerd() {
+	command -v go >/dev/null || die "Building containerd needs Go, which is not on PATH."
+	echo "Building $2 (a few minutes, once)"
+	local module=${2%@*} source=$work/source
+	mkdir "$source"
+	(
+		cd "$source"
+		export CGO_ENABLED=0 GOWORK=off
+		go mod init tools 2>/dev/null
+		go mod edit -require "$2"
+		go build -mod=mod -tags no_btrfs,no_devmapper,no_zfs,no_aufs,no_tracing -o "$1/" \
+			"$module"/cmd/{containerd,ctr,containerd-shim-runc-v2}
+	) 2> >(grep -v '^go: \(downloading\|finding\|found\) ' >&2)
+	rm -r "$source"
+}
+
+fetch_containerd() {
+	local dir=$tools/containerd/$1 new=$work/containerd
+	[ ! -d "$dir" ] || return 0
+	mkdir -p "$new" "$tools/containerd"
+	if [ "$1" = 1.6 ]; then
+		unpack "$work/deb" containerd
+		mv "$work"/deb/usr/bin/{containerd,ctr,containerd-shim-runc-v2} "$new/"
+		[[ $("$new/containerd" --version) == *" 1.6."* ]] ||
+			die "containerd 1.6 comes from Debian 12, and this system offers another version. Put containerd, ctr and containerd-shim-runc-v2 1.6 in $dir."
+	else
+		build_containerd "$new" "${containerd[$1]}"
+	fi
+	mv "$new" "$dir"
+}
+
+names=()
+for name in "${@:-test}"; do
+	case $name in
+	demo) names+=(runc busybox-static tini containerd-2.4) ;;
+	test) names+=("${!provides[@]}" supervisors containerd-{2.4,2.2,1.7,1.6}) ;;
+	*) names+=("$name") ;;
+	esac
+done
+
+packages=() versions=() supervisors=
+for name in "${names[@]}"; do
+	case $name in
+	containerd-2.4 | containerd-2.2 | containerd-1.7 | containerd-1.6) versions+=("${name#*-}") ;;
+	supervisors) supervisors=yes ;;
+	*)
+		[ -n "${provides[$name]:-}" ] || die "unknown tool '$name'; the top of this file lists the names."
+		packages+=("$name")
+		;;
+	esac
+done
+
+# Everything is made in $work and then renamed, so that an interrupted run
+# leaves nothing that looks finished.
+mkdir -p "$tools"
+exec 9>"$tools/lock"
+flock 9
+work=$tools/unfinished
+rm -rf "$work"
+mkdir "$work"
+trap 'rm -rf "$work"' EXIT
+
+install_packages "${packages[@]}"
+[ -z "$supervisors" ] || fetch_supervisors
+for version in "${versions[@]}"; do
+	fetch_containerd "$version"
+done

@@ -1,0 +1,58 @@
+package node
+
+import (
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+// Processes lists every process on the node, dead or alive.
+func Processes(t T) []procfs.Stat {
+	t.Helper()
+	entries, err := os.ReadDir("/proc")
+	Must(t, err)
+	var all []procfs.Stat
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		if stat, err := procfs.ReadStat(pid); err == nil {
+			all = append(all, stat)
+		}
+	}
+	return all
+}
+
+// zombiesOf walks the whole of /proc, so as to share no method with the census
+// that it checks. A zombie is a container's if the container's cgroup holds its
+// parent, if it is in the container's own PID namespace, or if the shim has it.
+func zombiesOf(t T, id string, firstPID int) []procfs.Stat {
+	t.Helper()
+	first, err := procfs.ReadStat(firstPID)
+	if err != nil || first.State == 'Z' && first.Threads == 1 {
+		t.Fatalf("cannot count the zombies of %s: it is not running", id)
+	}
+	namespace := pidNamespace(firstPID)
+	private := namespace != pidNamespace(os.Getpid())
+
+	var zombies []procfs.Stat
+	for _, p := range Processes(t) {
+		// With more threads, only the main one has exited.
+		if p.State != 'Z' || p.Threads > 1 {
+			continue
+		}
+		cgroups, _ := os.ReadFile(procfs.Path(p.PPID, "cgroup"))
+		if strings.Contains(string(cgroups), id) || private && pidNamespace(p.PID) == namespace || p.PPID == first.PPID {
+			zombies = append(zombies, p)
+		}
+	}
+	return zombies
+}
+
+func pidNamespace(pid int) string {
+	link, _ := os.Readlink(procfs.Path(pid, "ns/pid"))
+	return link
+}

@@ -1,0 +1,23 @@
+# Suites that take long sit behind build tags, and have targets of their own.
+
+.PHONY: test test-tools demo root
+
+# Most of a suite's time goes in waiting, so more tests than cores run at once.
+TEST_FLAGS ?= -parallel 8 -timeout 15m
+
+test: root test-tools build ## Fetch what the tests need, then run the unit tests and the quick suites
+	REAPSHIM_TEST_TOOLS=$(TOOLS) REAPSHIM_TEST_SHIM=$(abspath $(BIN))/containerd-shim-reap-v2 \
+		$(GO) test -count=1 $(TEST_FLAGS) ./...
+
+test-tools: ## Fetch the programs that the tests run
+	TOOLS=$(TOOLS) hack/tools.sh test
+	$(GO) mod download
+
+demo: root shim ## Run the same leaking containers under the stock shim, tini and reapshim
+	@TOOLS=$(TOOLS) hack/tools.sh demo
+	@REAPSHIM_TEST_TOOLS=$(TOOLS) REAPSHIM_TEST_SHIM=$(abspath $(BIN))/containerd-shim-reap-v2 \
+		$(GO) run ./integration/demo
+
+root:
+	@[ "$$(id -u)" = 0 ] || { echo "This runs a private containerd, which needs root: sudo env PATH=\"\$$PATH\" make $(MAKECMDGOALS)" >&2; exit 1; }
+	@command -v $(GO) >/dev/null || { echo "This needs Go, which is not on PATH." >&2; exit 1; }
