@@ -1,0 +1,233 @@
+package census
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+const (
+	// maxZombies bounds the census's memory. A pile that is found beyond it
+	// is followed only by its newest few, which show that it still grows.
+	maxZombies = 32768
+	newestFew  = 16
+	// maxPiles bounds it where every process holds a zombie.
+	maxPiles = 4096
+	// initAllowance is how long our init may take to reap.
+	initAllowance = time.Second
+)
+
+// pile is what the census remembers of a parent.
+type pile struct {
+	Parent
+	childFaults uint64
+	seen        time.Duration // when its zombies were last known to be there
+}
+
+// walk is one pass over the container's processes.
+type walk struct {
+	census  *Census
+	began   time.Duration
+	members map[int]bool
+
+	piles     map[int]*pile
+	zombies   int
+	truncated bool
+	cost      time.Duration
+	err       error // the first one that is not a process going away
+}
+
+func (c *Census) newWalk() (*walk, error) {
+	w := &walk{census: c, began: Now(), piles: map[int]*pile{}}
+	dirs, truncated, err := c.cgroup.subtree()
+	if err != nil {
+		return nil, err
+	}
+	if w.members, err = processes(dirs); err != nil {
+		return nil, err
+	}
+	w.truncated = truncated
+	w.cost = time.Duration(2*len(dirs))*fileCost + time.Duration(len(w.members))*threadCost
+	return w, nil
+}
+
+// ok books one file read, and reports whether it worked.
+func (w *walk) ok(err error) bool {
+	w.cost += fileCost
+	if err != nil && !procfs.Gone(err) && w.err == nil {
+		w.err = err
+	}
+	return err == nil
+}
+
+// member returns the stat of a process that the cgroup listed, if it is the
+// container's. One that started after the listing has only reused the pid.
+func (w *walk) member(pid int) (procfs.Stat, bool) {
+	stat, err := procfs.ReadStat(pid)
+	ours := w.ok(err) && time.Duration(stat.StartTime)*tick <= w.began && w.census.namespace.contains(pid)
+	return stat, ours
+}
+
+// deadChildren returns the threads of pid, and those of its children that the
+// cgroup did not list as alive. They are its zombies, or newer than the
+// listing, or elsewhere.
+func (w *walk) deadChildren(pid int) (threads, children []int) {
+	threads, err := procfs.Tasks(pid)
+	if !w.ok(err) {
+		return nil, nil
+	}
+	for _, tid := range threads {
+		if more, err := procfs.TaskChildren(pid, tid); w.ok(err) {
+			children = append(children, more...)
+		}
+	}
+	return threads, slices.DeleteFunc(children, func(child int) bool { return w.members[child] })
+}
+
+// visit records the zombies of one process. known is its pile in the last
+// snapshot, if it had one.
+func (w *walk) visit(pid int, known *pile) {
+	if !w.members[pid] {
+		return
+	}
+	threads, children := w.deadChildren(pid)
+	if len(children) == 0 && known == nil {
+		return
+	}
+	if len(w.piles) >= maxPiles {
+		w.truncated = true
+		return
+	}
+	stat, ours := w.member(pid)
+	if !ours {
+		return
+	}
+	if known == nil || known.StartTime != stat.StartTime {
+		known = &pile{}
+	}
+	p := &pile{
+		Parent:      Parent{PID: pid, StartTime: stat.StartTime, Name: stat.Name, LongestDelay: known.LongestDelay},
+		childFaults: stat.ChildFaults,
+		seen:        w.began,
+	}
+	w.keep(p, known, children)
+	w.add(p, children)
+	if len(p.Zombies) > 0 {
+		membership, err := procfs.ReadFile(procfs.Path(pid, "cgroup"))
+		if !w.ok(err) {
+			return
+		}
+		p.Cgroup, p.InnerPID, p.Waiting = string(membership), w.census.InnerPID(pid), w.waiting(pid, threads)
+	}
+	if len(p.Zombies) > 0 || p.LongestDelay > 0 {
+		w.piles[pid] = p
+		w.zombies += len(p.Zombies)
+	}
+}
+
+// keep carries over the known zombies that are still there, with their ages.
+func (w *walk) keep(p, known *pile, children []int) {
+	// The kernel adds a child's page faults to the parent's when it is
+	// collected. While that sum stands still, a listed pid is the same zombie.
+	// An unlisted one needs a look either way: the list skips entries when it
+	// changes during the read.
+	unchanged := map[int]bool{}
+	if p.childFaults == known.childFaults {
+		for _, child := range children {
+			unchanged[child] = true
+		}
+	}
+	p.Zombies = make([]Zombie, 0, min(len(children), maxZombies))
+	for _, z := range known.Zombies {
+		there := unchanged[z.PID]
+		if !there {
+			now, ok := w.zombie(z.PID, p.PID)
+			there = ok && now.StartTime == z.StartTime
+		}
+		if there {
+			p.Zombies = append(p.Zombies, z)
+		} else if !z.claimed {
+			p.LongestDelay = max(p.LongestDelay, known.seen-z.Died)
+		}
+	}
+	w.cost += time.Duration(len(children)) * threadCost
+}
+
+// add appends the zombies among children that p does not have yet.
+func (w *walk) add(p *pile, children []int) {
+	if w.zombies+len(children) > maxZombies {
+		// Make way for the newest few, who are last in the kernel's list.
+		w.truncated = true
+		room := max(0, maxZombies-w.zombies-newestFew)
+		p.Zombies = p.Zombies[:min(room, len(p.Zombies))]
+	}
+	have := make(map[int]bool, len(p.Zombies))
+	for _, z := range p.Zombies {
+		have[z.PID] = true
+	}
+	kept := len(p.Zombies)
+	for i, child := range children {
+		full := w.zombies+len(p.Zombies) >= maxZombies-newestFew && w.truncated
+		if have[child] || full && i < len(children)-newestFew {
+			continue
+		}
+		have[child] = true
+		if z, ok := w.zombie(child, p.PID); ok {
+			p.Zombies = append(p.Zombies, z)
+		}
+	}
+	// The clock is read after the files, so that no age is overstated.
+	fresh, now := p.Zombies[kept:], Now()
+	for i := range fresh {
+		fresh[i].Died = now
+	}
+	slices.SortStableFunc(fresh, func(a, b Zombie) int { return cmp.Compare(a.StartTime, b.StartTime) })
+}
+
+func (w *walk) zombie(pid, parent int) (Zombie, bool) {
+	stat, err := procfs.ReadStat(pid)
+	if !w.ok(err) || !stat.Zombie() || stat.PPID != parent {
+		return Zombie{}, false
+	}
+	return Zombie{PID: pid, StartTime: stat.StartTime, Name: stat.Name, Status: stat.WaitStatus}, true
+}
+
+// waiting reports whether a thread is blocked in wait4 or waitid. The file
+// starts with the number of the call. Where the node forbids ptrace it cannot
+// be read, but nothing can be collected there either.
+func (w *walk) waiting(pid int, threads []int) bool {
+	for _, tid := range threads {
+		w.cost += fileCost
+		call, _ := procfs.ReadFile(procfs.Path(pid, "task/"+strconv.Itoa(tid)+"/syscall"))
+		field, _, _ := bytes.Cut(call, []byte{' '})
+		if number, err := strconv.Atoi(string(field)); err == nil && (number == unix.SYS_WAIT4 || number == unix.SYS_WAITID) {
+			return true
+		}
+	}
+	return false
+}
+
+// parents copies the piles out for a snapshot.
+func (c *Census) parents(now time.Duration) []Parent {
+	var parents []Parent
+	for _, p := range c.piles {
+		parent := p.Parent
+		parent.Zombies = slices.Clone(p.Zombies)
+		if c.container.Init && p.PID == c.container.PID {
+			parent.Zombies = slices.DeleteFunc(parent.Zombies, func(z Zombie) bool { return now-z.Died < initAllowance })
+		}
+		if len(parent.Zombies) > 0 {
+			parents = append(parents, parent)
+		}
+	}
+	slices.SortFunc(parents, func(a, b Parent) int {
+		return cmp.Or(cmp.Compare(len(b.Zombies), len(a.Zombies)), cmp.Compare(a.PID, b.PID))
+	})
+	return parents
+}

@@ -1,0 +1,71 @@
+package policy
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/runtime/settings"
+)
+
+// A sign that a parent does wait earns it more room, but never unlimited room:
+// many a leaker waits for some of its children and forgets the others.
+const (
+	waitingAllowance = 4  // times max-zombies, while a thread is blocked in a wait
+	habitAllowance   = 2  // times the longest delay after which it did collect
+	maxPatience      = 12 // times the grace, whatever its habit
+)
+
+// judgeLeak decides whether p is a proven leaker: it holds more than the mark,
+// and it started a child a whole grace after others had died, and has not
+// collected that one either.
+func judgeLeak(p census.Parent, now time.Duration, set settings.Settings) Decision {
+	held, mark := len(p.Zombies), set.MaxZombies
+	d := Decision{Parent: p}
+	if held <= mark {
+		d.Reason, d.Detail = Few, fmt.Sprintf("it holds no more than max-zombies (%d), and may yet wait for them", mark)
+		return d
+	}
+	if p.Waiting && (held-1)/waitingAllowance < mark {
+		d.Reason = Waiting
+		d.Detail = fmt.Sprintf("it is waiting for a child, so it may hold %d times max-zombies (%d)", waitingAllowance, mark)
+		return d
+	}
+
+	settled := diedBy(p.Zombies, now-Settle)
+	if len(settled) < held {
+		d.Due = p.Zombies[len(settled)].Died + Settle
+	}
+	patience := set.Grace
+	if habit := habitAllowance * p.LongestDelay; habit/maxPatience >= set.Grace {
+		patience = maxPatience * set.Grace
+	} else if habit > set.Grace {
+		patience = habit
+	}
+	old := diedBy(p.Zombies, lastStart(settled)-patience)
+	switch age := now - p.Zombies[0].Died; {
+	case len(old) > 0:
+		d.Take, d.Reason = spareFailures(old, held-mark), Leaker
+		d.Detail = fmt.Sprintf("it holds %d zombies, more than max-zombies (%d), and was still adding to them %s after %d had died",
+			held, mark, patience.Round(time.Second), len(old))
+	case age < set.Grace:
+		d.Reason, d.Detail = Young, fmt.Sprintf("no child has been dead for the grace of %s yet", set.Grace)
+	case patience > set.Grace && age < patience:
+		d.Reason = LateWaiter
+		d.Detail = fmt.Sprintf("it has collected a child %s late before, so it gets %s", p.LongestDelay.Round(time.Second), patience.Round(time.Second))
+	default:
+		d.Reason, d.Detail = NotGrowing, "it has stopped adding to its zombies, and may yet wait for them"
+	}
+	return d
+}
+
+// spareFailures returns all the successes among old, and as many failures as
+// it takes to make up excess.
+func spareFailures(old []census.Zombie, excess int) []census.Zombie {
+	ordered := successesFirst(old)
+	n := len(ordered)
+	for n > excess && ordered[n-1].Failed() {
+		n--
+	}
+	return ordered[:n]
+}

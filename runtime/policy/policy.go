@@ -1,0 +1,162 @@
+// Package policy decides which zombies to collect. It reads no file and no
+// clock.
+//
+// Collecting a child takes its exit status away from a parent that may yet ask
+// for it, and nothing proves that a parent never will. So the mode auto wants
+// evidence: a pile that goes on growing (leak.go), or a pids limit that is
+// about to be hit (pressure.go).
+package policy
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/runtime/settings"
+)
+
+// Settle is how long a child must have been dead to mean anything at all. The
+// most diligent parent holds each zombie for a moment.
+const Settle = time.Second
+
+// Reason is a stable code that says why zombies are taken or left.
+type Reason string
+
+// Reasons to collect.
+const (
+	Leaker     Reason = "leaker"      // over the mark, and still growing
+	Pressure   Reason = "pressure"    // about to hit a pids limit
+	ForkFailed Reason = "fork-failed" // has hit a pids limit
+	Eager      Reason = "eager"       // dead for longer than the grace
+	Requested  Reason = "manual"      // the operator asked
+)
+
+// Reasons to leave alone.
+const (
+	Off        Reason = "off"         // collect=off
+	LeftAlone  Reason = "left-alone"  // the node forbids any change to the container
+	Young      Reason = "young"       // not dead for long enough
+	Few        Reason = "few"         // no more than max-zombies
+	Waiting    Reason = "waiting"     // the parent is blocked in a wait
+	LateWaiter Reason = "late-waiter" // the parent has collected such old zombies before
+	NotGrowing Reason = "not-growing" // the pile has stopped growing
+)
+
+// Input is all that a decision depends on.
+type Input struct {
+	Snapshot census.Snapshot
+	Settings settings.Settings
+	// Stuck holds the pids of parents that could not be made to collect. No
+	// relief is expected from them.
+	Stuck map[int]bool
+}
+
+// Decision says what to do about one parent.
+type Decision struct {
+	Parent census.Parent
+	// Take lists the zombies to collect, in order. It may be empty.
+	Take   []census.Zombie
+	Reason Reason
+	Detail string // a sentence for the operator
+	// Due is when the passing of time alone may add to Take; 0 if never.
+	Due time.Duration
+}
+
+// Urgent reports whether a fork is about to fail, or has.
+func (d Decision) Urgent() bool { return d.Reason == Pressure || d.Reason == ForkFailed }
+
+// Decide returns a decision for each parent of the snapshot, in the same order.
+func Decide(in Input) []Decision {
+	now, set := in.Snapshot.Now, in.Settings
+	decisions := make([]Decision, len(in.Snapshot.Parents))
+	for i, p := range in.Snapshot.Parents {
+		switch {
+		case forbidden(set):
+			decisions[i] = leaveAlone(p, set)
+		case set.Collect == settings.CollectEager:
+			decisions[i] = olderThan(p, now, set.Grace, Eager, "collect is eager")
+		case set.Collect == settings.CollectAuto:
+			decisions[i] = judgeLeak(p, now, set)
+		default:
+			decisions[i] = Decision{Parent: p, Reason: Off, Detail: "collect is off"}
+		}
+	}
+	// Eager promises more than auto, so it too must keep fork working.
+	if !forbidden(set) && (set.Collect == settings.CollectAuto || set.Collect == settings.CollectEager) {
+		relieve(in, decisions, "container", in.Snapshot.Container)
+		relieve(in, decisions, "pod", in.Snapshot.Pod)
+	}
+	return decisions
+}
+
+// Manual is Decide for an operator who asks to collect now. That overrides the
+// mode and the grace, but not the node's order to leave a container alone.
+func Manual(in Input) []Decision {
+	decisions := make([]Decision, len(in.Snapshot.Parents))
+	for i, p := range in.Snapshot.Parents {
+		if forbidden(in.Settings) {
+			decisions[i] = leaveAlone(p, in.Settings)
+		} else {
+			decisions[i] = olderThan(p, in.Snapshot.Now, Settle, Requested, "asked to collect now")
+		}
+	}
+	return decisions
+}
+
+func forbidden(set settings.Settings) bool { return set.Disabled || set.LeftAlone != "" }
+
+func leaveAlone(p census.Parent, set settings.Settings) Decision {
+	why := set.LeftAlone
+	if why == "" {
+		why = "reapshim is disabled for this container"
+	}
+	return Decision{Parent: p, Reason: LeftAlone, Detail: why}
+}
+
+// olderThan takes every zombie that has been dead for age.
+func olderThan(p census.Parent, now, age time.Duration, reason Reason, why string) Decision {
+	old := diedBy(p.Zombies, now-age)
+	d := Decision{Parent: p, Take: successesFirst(old), Reason: reason}
+	if len(old) < len(p.Zombies) {
+		d.Due = p.Zombies[len(old)].Died + age
+	}
+	if len(old) == 0 {
+		d.Reason, d.Detail = Young, fmt.Sprintf("%s, but no child has been dead for %s yet", why, age)
+	} else {
+		d.Detail = fmt.Sprintf("%s, and %d of %d zombies have been dead for %s", why, len(old), len(p.Zombies), age)
+	}
+	return d
+}
+
+// diedBy returns the zombies that were dead at a moment. The census lists the
+// oldest first.
+func diedBy(zombies []census.Zombie, moment time.Duration) []census.Zombie {
+	n := 0
+	for n < len(zombies) && zombies[n].Died <= moment {
+		n++
+	}
+	return zombies[:n:n]
+}
+
+// lastStart returns when the newest of the zombies was started.
+func lastStart(zombies []census.Zombie) time.Duration {
+	var last time.Duration
+	for _, z := range zombies {
+		last = max(last, z.Started())
+	}
+	return last
+}
+
+// successesFirst orders zombies by the harm of taking them. Some runtimes
+// report a status that they cannot get as success, which is then true.
+func successesFirst(zombies []census.Zombie) []census.Zombie {
+	var successes, failures []census.Zombie
+	for _, z := range zombies {
+		if z.Failed() {
+			failures = append(failures, z)
+		} else {
+			successes = append(successes, z)
+		}
+	}
+	return append(successes, failures...)
+}

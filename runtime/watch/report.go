@@ -1,0 +1,140 @@
+package watch
+
+import (
+	"context"
+	"time"
+
+	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/runtime/guard"
+	"github.com/reapshim/reapshim/runtime/policy"
+)
+
+// Report is the state of a container's watch.
+type Report struct {
+	Snapshot census.Snapshot
+	// Findings has an entry for each parent of the snapshot, in the same order.
+	Findings []Finding
+	// Collected counts the zombies collected since the container started.
+	Collected uint64
+}
+
+// Finding is what the policy makes of one parent.
+type Finding struct {
+	policy.Decision
+	// Skip says why the last attempt on this parent fell short, if it did.
+	Skip *Skip
+}
+
+// Report takes a census and says what the policy makes of it. It collects
+// nothing. However often it is called, a large container's census is repeated
+// only as often as its cost allows.
+func (w *Watcher) Report(ctx context.Context) (Report, error) {
+	return serve(ctx, w, "watch-report", func(ctx context.Context) (report Report, err error) {
+		err = w.look(ctx, func() error {
+			if w.snapshot.Now == 0 || w.stale || census.Now() >= w.pace.thorough.restedAt(urgentRest) {
+				if err := w.refresh(true); err != nil {
+					return err
+				}
+			}
+			report = Report{Snapshot: w.snapshot, Collected: w.collected.Load()}
+			for _, d := range policy.Decide(w.input()) {
+				finding := Finding{Decision: d}
+				if s, ok := w.setbacks[identify(d.Parent)]; ok {
+					finding.Skip = &s.Skip
+				}
+				report.Findings = append(report.Findings, finding)
+			}
+			return nil
+		})
+		return report, err
+	})
+}
+
+// CollectNow collects every zombie that has been dead for policy.Settle,
+// whatever the mode and the grace, and returns an outcome for each parent. It
+// waits that long for zombies that it finds for the first time. A dry run only
+// decides.
+func (w *Watcher) CollectNow(ctx context.Context, dryRun bool) ([]Outcome, error) {
+	return serve(ctx, w, "watch-collect", func(ctx context.Context) ([]Outcome, error) {
+		if err := w.letSettle(ctx); err != nil {
+			return nil, err
+		}
+		if err := w.acting.take(ctx); err != nil {
+			return nil, err
+		}
+		defer w.acting.release()
+		decisions, err := w.decideManually(ctx)
+		if err != nil {
+			return nil, err
+		}
+		outcomes := make([]Outcome, len(decisions))
+		for i, d := range decisions {
+			outcomes[i].Decision = d
+			for rest := d; !dryRun && len(rest.Take) > 0 && outcomes[i].Skip == nil; {
+				part := w.act(ctx, rest)
+				outcomes[i].Collected += part.Collected
+				outcomes[i].Skip = part.Skip
+				rest.Take = rest.Take[min(len(rest.Take), maxRequest):]
+			}
+			if ctx.Err() != nil {
+				return nil, ctx.Err()
+			}
+		}
+		return outcomes, nil
+	})
+}
+
+// letSettle returns once the zombies that are there now are old enough to take.
+func (w *Watcher) letSettle(ctx context.Context) error {
+	decisions, err := w.decideManually(ctx)
+	var until time.Duration
+	for _, d := range decisions {
+		if d.Due > 0 {
+			until = max(until, d.Parent.Zombies[len(d.Parent.Zombies)-1].Died+policy.Settle)
+		}
+	}
+	select {
+	case <-time.After(until - census.Now()):
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (w *Watcher) decideManually(ctx context.Context) (decisions []policy.Decision, err error) {
+	err = w.look(ctx, func() error {
+		if err := w.refresh(true); err != nil {
+			return err
+		}
+		decisions = policy.Manual(w.input())
+		return nil
+	})
+	return decisions, err
+}
+
+// serve runs a request in a goroutine of its own, so that the caller keeps its
+// deadline even if a read of /proc hangs on a process that is stuck in exec.
+func serve[T any](ctx context.Context, w *Watcher, name string, fn func(context.Context) (T, error)) (T, error) {
+	var none, answer T
+	if w.ctx.Err() != nil {
+		return none, ErrStopped
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan error, 1)
+	guard.Go("watch-request", func() {
+		var err error
+		if panicked := guard.Do(name, func() { answer, err = fn(ctx) }); panicked != nil {
+			err = panicked
+		}
+		done <- err
+	})
+	select {
+	case err := <-done:
+		return answer, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	case <-w.ctx.Done():
+		return none, ErrStopped
+	}
+}
