@@ -47,6 +47,9 @@ func exitEvent(r Record) Event {
 	if r.Name != "" {
 		fields["name"] = r.Name
 	}
+	if r.Parent != "" {
+		fields["parent"] = r.Parent
+	}
 	if signal := r.Signal(); signal != 0 {
 		fields["signal"] = strconv.Itoa(signal)
 	}

@@ -78,7 +78,7 @@ func (h *Hub) Add(r Record) {
 	if r.Time.IsZero() {
 		r.Time = now
 	}
-	r.Name = text.Clean(r.Name, maxName)
+	r.Name, r.Parent = text.Clean(r.Name, maxName), text.Clean(r.Parent, maxName)
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -88,6 +88,9 @@ func (h *Hub) Add(r Record) {
 		tally.Recent = slices.Delete(tally.Recent, 0, 1)
 	}
 	tally.Recent = append(tally.Recent, r)
+	if r.By == ByCollector {
+		tally.LastCollected = r
+	}
 	h.eachFeed(func(f *Feed) { f.add(r, now) })
 }
 

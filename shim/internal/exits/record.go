@@ -24,10 +24,12 @@ type Record struct {
 	// ContainerID is, for ByShim, the id that the shim was started with: the
 	// shim learns only a pid and a status, and so only the pod.
 	ContainerID string
-	// PID is in the container's namespace for ByInit, and else in the host's.
+	// PID is as the container sees it.
 	PID int
 	// Name may come raw from the container. It is empty for ByShim.
 	Name string
+	// Parent is, for ByCollector, the raw name of the parent that neglected it.
+	Parent string
 	// Status is as wait4 returns it.
 	Status int
 	// Time is when the status was taken. Add fills in a zero Time.
@@ -73,6 +75,8 @@ type Tally struct {
 	Init, Shim, Collector uint64
 	// Recent holds the last few records, oldest first.
 	Recent []Record
+	// LastCollected outlasts Recent, because it names a program at fault.
+	LastCollected Record
 }
 
 func (t *Tally) count(by By, n uint64) {

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/reapshim/reapshim/shim/api"
 )
 
 // Pod names a Kubernetes pod. It is zero for a container outside any.
@@ -155,11 +157,7 @@ func (b *Bundle) readShim() {
 		b.ShimBinary = readLine(filepath.Join(filepath.Dir(b.Dir), filepath.Base(b.SandboxID)), "shim-binary-path")
 	}
 
-	var bootstrap struct{ Address string }
-	_ = readJSON(filepath.Join(b.Dir, "bootstrap.json"), &bootstrap) // absent before 2.0
-	if b.ShimAddress = bootstrap.Address; b.ShimAddress == "" {
-		b.ShimAddress = readLine(b.Dir, "address")
-	}
+	b.ShimAddress, _ = api.Address(b.Dir) // absent until the shim has started
 
 	// On a full disk the shim runs the container without writing its record.
 	var record struct{ Init Decision }
