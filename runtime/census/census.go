@@ -41,10 +41,11 @@ type Container struct {
 // ages and habits it learns by comparing one snapshot with the next. It is not
 // safe for concurrent use.
 type Census struct {
-	container Container
-	cgroup    cgroup
-	pod       cgroup // zero outside a pod
-	namespace namespace
+	container  Container
+	cgroup     cgroup
+	pod        cgroup // zero outside a pod
+	namespace  namespace
+	maxZombies int
 
 	piles        map[int]*pile // by the parent's pid
 	last         time.Duration // when the limits below were read
@@ -57,7 +58,7 @@ func Open(container Container) (*Census, error) {
 	if _, err := os.Stat("/proc/thread-self/children"); err != nil {
 		return nil, errors.New("/proc does not list children: it needs a kernel with CONFIG_PROC_CHILDREN")
 	}
-	c := &Census{container: container, last: Now()}
+	c := &Census{container: container, maxZombies: maxZombies, last: Now()}
 	var err error
 	if c.namespace, err = namespaceOf(container.PID); err != nil {
 		return nil, fmt.Errorf("find the container's PID namespace: %w", err)

@@ -78,6 +78,7 @@ func topCandidates(c Container, current string) []string {
 	case ok:
 		add(outermost(current, unit))
 		add(path.Join(expandSlice(slice), unit))
+		add(outermost(current, c.CgroupsPath)) // the cgroupfs driver takes it literally
 	case path.IsAbs(c.CgroupsPath):
 		add(path.Clean(c.CgroupsPath))
 		add(outermost(current, path.Clean(c.CgroupsPath)[1:]))

@@ -45,7 +45,7 @@ func (c *Census) Tree() ([]Process, error) {
 		}
 		add(stat)
 		_, children := w.deadChildren(pid)
-		for _, child := range children[:min(len(children), max(0, maxZombies-w.zombies))] {
+		for _, child := range children[:min(len(children), max(0, c.maxZombies-w.zombies))] {
 			if stat, err := procfs.ReadStat(child); w.ok(err) && stat.Zombie() && stat.PPID == pid {
 				add(stat)
 			}

@@ -161,10 +161,10 @@ func (w *walk) keep(p, known *pile, children []int) {
 
 // add appends the zombies among children that p does not have yet.
 func (w *walk) add(p *pile, children []int) {
-	if w.zombies+len(children) > maxZombies {
+	if w.zombies+len(children) > w.census.maxZombies {
 		// Make way for the newest few, who are last in the kernel's list.
 		w.truncated = true
-		room := max(0, maxZombies-w.zombies-newestFew)
+		room := max(0, w.census.maxZombies-w.zombies-newestFew)
 		p.Zombies = p.Zombies[:min(room, len(p.Zombies))]
 	}
 	have := make(map[int]bool, len(p.Zombies))
@@ -173,7 +173,7 @@ func (w *walk) add(p *pile, children []int) {
 	}
 	kept := len(p.Zombies)
 	for i, child := range children {
-		full := w.zombies+len(p.Zombies) >= maxZombies-newestFew && w.truncated
+		full := w.zombies+len(p.Zombies) >= w.census.maxZombies-newestFew && w.truncated
 		if have[child] || full && i < len(children)-newestFew {
 			continue
 		}

@@ -1,0 +1,149 @@
+package puppet
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const argument = "puppet"
+
+// A puppet stays on its main thread, so that it can name and end that thread.
+func init() {
+	if isPuppet() {
+		runtime.LockOSThread()
+	}
+}
+
+func isPuppet() bool { return len(os.Args) == 2 && os.Args[1] == argument }
+
+// Main must be called first in TestMain. In a puppet it does not return.
+func Main() {
+	if !isPuppet() {
+		return
+	}
+	var s stage
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		verb, rest, _ := strings.Cut(lines.Text(), " ")
+		answer, err := s.obey(verb, rest)
+		if err != nil {
+			answer = "error: " + err.Error()
+		}
+		fmt.Println(answer)
+	}
+	os.Exit(0)
+}
+
+// stage is the puppet's side.
+type stage struct {
+	zombies []int
+	child   *Puppet
+}
+
+// obey carries out one of:
+//
+//	zombies N CODE  leave N children that exit with CODE; answer with the last pid
+//	sleepers N      start N children that live on
+//	killed          leave a child that SIGKILL ended
+//	reap N          wait for the N oldest zombies
+//	wait            block a thread in wait4 for a live child
+//	overfork        fork, and expect the pids limit to refuse
+//	name QUOTED     take a name, which later children inherit
+//	child           start another puppet; "nested" does so in a new PID namespace
+//	tell COMMAND    pass a command to that puppet
+//	behead          end the main thread, and live on without obeying
+func (s *stage) obey(verb, rest string) (string, error) {
+	var n, code int
+	_, _ = fmt.Sscan(rest, &n, &code) // most commands have fewer numbers
+	var pid int
+	var err error
+	switch verb {
+	case "zombies":
+		for ; n > 0 && err == nil; n-- {
+			if pid, err = fork(code); err == nil {
+				err = s.awaitDeath(pid)
+			}
+		}
+	case "sleepers":
+		for ; n > 0 && err == nil; n-- {
+			pid, err = fork(-1)
+		}
+	case "killed":
+		if pid, err = fork(-1); err == nil {
+			err = errors.Join(unix.Kill(pid, unix.SIGKILL), s.awaitDeath(pid))
+		}
+	case "reap":
+		for _, zombie := range s.zombies[:n] {
+			_, failure := unix.Wait4(zombie, nil, 0, nil)
+			err = errors.Join(err, failure)
+		}
+		s.zombies = s.zombies[n:]
+	case "wait":
+		if pid, err = fork(-1); err == nil {
+			go func() { _, _ = unix.Wait4(pid, nil, 0, nil) }()
+		}
+	case "overfork":
+		if _, failure := fork(0); !errors.Is(failure, unix.EAGAIN) {
+			err = errors.New("the fork was not refused")
+		}
+	case "name":
+		var name string
+		if name, err = strconv.Unquote(rest); err == nil {
+			err = os.WriteFile("/proc/self/comm", []byte(name), 0)
+		}
+	case "child":
+		s.child, err = launch(0)
+	case "nested":
+		s.child, err = launch(unix.CLONE_NEWPID)
+	case "tell":
+		return s.child.ask(rest)
+	case "behead":
+		go time.Sleep(time.Hour) // or the runtime would see a deadlock
+		fmt.Println()
+		_, _, _ = unix.Syscall(unix.SYS_EXIT, 0, 0, 0)
+	default:
+		err = errors.New("unknown command")
+	}
+	return strconv.Itoa(pid), err
+}
+
+func (s *stage) awaitDeath(pid int) error {
+	s.zombies = append(s.zombies, pid)
+	for {
+		var info unix.Siginfo
+		if err := unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOWAIT, nil); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+// fork makes a child that exits with code, or sleeps if that is negative. Ten
+// thousand execs would take too long. The child has no Go runtime to speak of,
+// so it makes nothing but raw system calls.
+//
+//go:nosplit
+//go:norace
+func fork(code int) (int, error) {
+	pid, _, errno := syscall.RawSyscall6(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	if pid != 0 {
+		return int(pid), nil
+	}
+	if code >= 0 {
+		_, _, _ = syscall.RawSyscall(unix.SYS_EXIT_GROUP, uintptr(code), 0, 0)
+	}
+	_, _, _ = syscall.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0)
+	for {
+		_, _, _ = syscall.RawSyscall6(unix.SYS_PPOLL, 0, 0, 0, 0, 0, 0)
+	}
+}
