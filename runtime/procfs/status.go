@@ -20,6 +20,10 @@ type Status struct {
 	Threads int
 	Seccomp int // 0 off, 1 strict, 2 filter
 
+	// UIDs and GIDs are the real, effective, saved and file system ids.
+	UIDs, GIDs, Groups []int
+	EffectiveCaps      uint64
+
 	Pending, SharedPending, Blocked, Ignored, Caught uint64
 
 	// ThreadFeatures is x86_Thread_features, which lists "shstk" where a
@@ -54,7 +58,7 @@ func ParseStatus(data []byte) (Status, error) {
 
 func (s *Status) set(key, value []byte) (err error) {
 	decimal := func(to *int) { *to, err = strconv.Atoi(string(value)) }
-	signals := func(to *uint64) { *to, err = strconv.ParseUint(string(value), 16, 64) }
+	bits := func(to *uint64) { *to, err = strconv.ParseUint(string(value), 16, 64) }
 	switch string(key) {
 	case "State":
 		if len(value) > 0 {
@@ -68,20 +72,28 @@ func (s *Status) set(key, value []byte) (err error) {
 		decimal(&s.TracerPID)
 	case "NSpid":
 		s.NSpid, err = ParseInts(value)
+	case "Uid":
+		s.UIDs, err = ParseInts(value)
+	case "Gid":
+		s.GIDs, err = ParseInts(value)
+	case "Groups":
+		s.Groups, err = ParseInts(value)
+	case "CapEff":
+		bits(&s.EffectiveCaps)
 	case "Threads":
 		decimal(&s.Threads)
 	case "Seccomp":
 		decimal(&s.Seccomp)
 	case "SigPnd":
-		signals(&s.Pending)
+		bits(&s.Pending)
 	case "ShdPnd":
-		signals(&s.SharedPending)
+		bits(&s.SharedPending)
 	case "SigBlk":
-		signals(&s.Blocked)
+		bits(&s.Blocked)
 	case "SigIgn":
-		signals(&s.Ignored)
+		bits(&s.Ignored)
 	case "SigCgt":
-		signals(&s.Caught)
+		bits(&s.Caught)
 	case "x86_Thread_features":
 		s.ThreadFeatures = string(value)
 	}

@@ -1,0 +1,148 @@
+package pid1
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+// ErrNoWorkload means that PID 1 is not our init with a workload behind it: it
+// has yet to fork, it has exited, or the workload took its place.
+var ErrNoWorkload = errors.New("the init has no workload")
+
+// ErrReplaced means that the init could not fork, so the workload is PID 1.
+var ErrReplaced = errors.New("the workload took the init's place")
+
+// Process is one container's init, as the host sees it.
+type Process struct {
+	pid       int
+	startTime uint64
+	path      string // of the init in the container
+	launcher  string // what the process ran when we found it
+}
+
+// Find returns the process that is, or is about to exec, the init at path.
+func Find(pid int, path string) (*Process, error) {
+	stat, err := procfs.ReadStat(pid)
+	if err != nil {
+		return nil, err
+	}
+	p := &Process{pid: pid, startTime: stat.StartTime, path: path}
+	p.launcher, err = p.running()
+	return p, err
+}
+
+// running returns the name of the process's executable. Reading the link, unlike
+// following it, touches no file system of the container's.
+func (p *Process) running() (string, error) {
+	name, err := os.Readlink(procfs.Path(p.pid, "exe"))
+	if err != nil {
+		return "", err
+	}
+	if stat, err := procfs.ReadStat(p.pid); err != nil || stat.StartTime != p.startTime {
+		return "", os.ErrNotExist
+	}
+	return strings.TrimSuffix(name, " (deleted)"), nil
+}
+
+// isInit also accepts "/", which is what the link shows once a privileged
+// workload has unmounted the init.
+func (p *Process) isInit(name string) bool { return name == p.path || name == "/" && p.launcher != "/" }
+
+// workload returns the host pid of the workload. It is the init's first child
+// for as long as the init lives, because orphans join the end of the list.
+func (p *Process) workload() (int, error) {
+	children, _ := procfs.TaskChildren(p.pid, p.pid)
+	if name, _ := p.running(); len(children) == 0 || !p.isInit(name) {
+		return 0, ErrNoWorkload
+	}
+	return children[0], nil
+}
+
+// AwaitWorkload waits until the init has started the workload.
+func (p *Process) AwaitWorkload(ctx context.Context) error {
+	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+		name, err := p.running()
+		if err != nil {
+			return err
+		}
+		if !p.isInit(name) && name != p.launcher {
+			return ErrReplaced
+		}
+		if _, err := p.workload(); err == nil {
+			return nil
+		}
+		if !sleep(ctx, pause) {
+			return ctx.Err()
+		}
+	}
+}
+
+// openPipe opens one of the init's pipes for reading. A workload can put
+// anything in its place, and merely opening a device may have effects.
+func (p *Process) openPipe(fd int) (*os.File, error) {
+	handle, err := unix.Open(procfs.Path(p.pid, "fd/"+strconv.Itoa(fd)), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open the init's descriptor %d: %w", fd, err)
+	}
+	defer unix.Close(handle)
+	if _, err := p.running(); err != nil {
+		return nil, err
+	}
+	self := "/proc/self/fd/" + strconv.Itoa(handle)
+	if name, _ := os.Readlink(self); !strings.HasPrefix(name, "pipe:[") {
+		return nil, fmt.Errorf("the init's descriptor %d is not a pipe", fd)
+	}
+	return os.OpenFile(self, os.O_RDONLY|unix.O_NONBLOCK, 0)
+}
+
+// follow calls drain whenever the pipe has data, until the init exits or ctx
+// ends. drain reads from the descriptor, and returns how many bytes it got and
+// how long to rest: reading spends root's CPU outside the pod's quota. Waiting
+// holds no buffer and no thread.
+func (p *Process) follow(ctx context.Context, fd int, drain func(fd int) (n int, rest time.Duration)) error {
+	pipe, err := p.openPipe(fd)
+	if err != nil {
+		return err
+	}
+	defer pipe.Close()
+	raw, err := pipe.SyscallConn()
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = pipe.SetReadDeadline(time.Now()) })()
+
+	for n := 1; n > 0; {
+		var rest time.Duration
+		err := raw.Read(func(fd uintptr) bool {
+			if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); ready == 0 {
+				return false
+			}
+			n, rest = drain(int(fd))
+			return n >= 0
+		})
+		if err != nil || !sleep(ctx, rest) {
+			// What the init wrote last is still there after its exit.
+			return raw.Control(func(fd uintptr) { drain(int(fd)) })
+		}
+	}
+	return nil
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

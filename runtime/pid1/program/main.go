@@ -1,0 +1,153 @@
+// Package program is the source of the init: a PID 1 that starts the workload,
+// reaps orphans, passes signals on and exits as the workload does.
+//
+// It runs without the Go runtime. The package link turns it into an executable
+// of a few kilobytes, and refuses code that would need the runtime: there is no
+// heap, no goroutine, no global variable and no copy or append. A failed bounds
+// check would end the container, so all input is cut to fit.
+//
+// Every system call made here is listed in pid1.Syscalls.
+package program
+
+import (
+	"syscall"
+	"unsafe"
+
+	"github.com/reapshim/reapshim/runtime/pid1/wire"
+)
+
+// planAddress reaches the assembly through go_asm.h.
+const planAddress = wire.LoadAddress + wire.PlanOffset //nolint:unused // see above
+
+// entry is the executable's first instruction. It calls run.
+func entry() //nolint:unused // the ELF header points here
+
+// run gets the stack as the kernel laid it out: argc, the arguments, nil, the
+// environment, nil. Our own name is followed by the workload's command line.
+func run(stack *unsafe.Pointer, plan *wire.Plan) {
+	argc := *(*int)(unsafe.Pointer(stack))
+	if argc < 2 {
+		printError("reapshim-init: no command given\n")
+		exit(2)
+	}
+	words := vector{(**byte)(unsafe.Pointer(stack))}
+	workload := command{argv: words.from(2), envp: words.from(argc + 2)}
+	if plan.InPlace {
+		workload.exec(plan)
+	}
+
+	if plan.Terminal {
+		// The kernel answers with SIGHUP and SIGCONT. Nothing is blocked yet,
+		// so it also drops them, as it does for any PID 1.
+		ioctl(0, syscall.TIOCNOTTY)
+	}
+	mask := setSignalMask(allSignals)
+	pid := start(&workload, plan, mask)
+	supervise(pid, plan)
+}
+
+// start runs the workload as our child and returns its pid. If it cannot, the
+// workload takes our place instead: better zombies than no container.
+func start(workload *command, plan *wire.Plan, mask signalSet) int {
+	var gate [2]int32
+	pid := -1
+	if openChannels() && pipe(&gate, syscall.O_CLOEXEC) == 0 {
+		pid = fork()
+	}
+	if pid > 0 {
+		stepAside(workload, plan)
+		closeFD(int(gate[0]))
+		closeFD(int(gate[1]))
+		return pid
+	}
+
+	if pid == 0 {
+		// Under runc the workload leads its own session. This also keeps us
+		// out of reach of the signals that it sends to its group.
+		setsid()
+		// Wait until PID 1 looks as it will from now on.
+		var nothing [1]byte
+		closeFD(int(gate[1]))
+		read(int(gate[0]), nothing[:])
+	}
+	if plan.Terminal {
+		ioctl(0, syscall.TIOCSCTTY)
+	}
+	setSignalMask(mask)
+	workload.exec(plan)
+	return 0
+}
+
+// stepAside gives up all that we held only to hand it to the workload.
+func stepAside(workload *command, plan *wire.Plan) {
+	if plan.Lent {
+		// Keep what a plain exec would have left. With more, the workload
+		// would be refused /proc/1/fd.
+		setCapabilities(plan.Ambient, plan.Ambient, plan.Inheritable, plan.Ambient)
+	}
+
+	// An O_PATH descriptor does not hold a pipe open, so the reader sees the
+	// end when the workload closes its own. Yet /proc/1/fd/N still leads there.
+	for fd := range 3 {
+		var name path
+		name.add("/proc/self/fd/")
+		name.addNumber(fd)
+		if handle := open(&name, oPath); handle >= 0 {
+			dup(handle, fd)
+			closeFD(handle)
+		} else {
+			closeFD(fd)
+		}
+	}
+
+	// Otherwise "pkill -f app" would find us too, and signal the app twice.
+	workload.argv.erase()
+}
+
+// supervise sleeps until a signal comes, and does not return.
+func supervise(workload int, plan *wire.Plan) {
+	var report wire.Report
+	for {
+		var info signalInfo
+		sig := waitForSignal(&info)
+		if sig <= 0 {
+			continue // we were stopped or frozen, and woke up again
+		}
+		// A positive code marks the kernel's own SIGCHLD, which is for us.
+		if sig != int(syscall.SIGCHLD) || info.code <= 0 {
+			forward(workload, &info, plan)
+		}
+		if sig == int(syscall.SIGCHLD) {
+			reap(workload, &report)
+		}
+	}
+}
+
+// reap collects every dead child. If the workload is one, we exit as it did,
+// and the kernel ends the rest of the container.
+func reap(workload int, report *wire.Report) {
+	for {
+		// Look before collecting: afterwards the name is gone.
+		pid := peekDeadChild()
+		if pid <= 0 {
+			return
+		}
+		if pid == workload {
+			exit(exitCode(collect(pid)))
+		}
+		readName(pid, &report.Name)
+		report.PID = int32(pid)
+		report.WaitStatus = collect(pid)
+		report.Total++
+		send(report)
+	}
+}
+
+// exitCode maps a wait status as containerd does. PID 1 cannot die of a signal
+// that it sends itself, but 128+N is what containerd would report for one.
+func exitCode(status uint32) int {
+	if sig := status & 0x7f; sig != 0 {
+		return 128 + int(sig)
+	}
+	return int(status >> 8 & 0xff)
+}

@@ -1,0 +1,58 @@
+package program
+
+import (
+	"syscall"
+
+	"github.com/reapshim/reapshim/runtime/pid1/wire"
+)
+
+// signalSet has bit N-1 set for signal N.
+type signalSet uint64
+
+const allSignals = ^signalSet(0)
+
+// forward passes a signal on to the workload.
+//
+// The kernel drops a signal to PID 1 that PID 1 does not ask for, and programs
+// rely on that. So we send only what the workload plainly asks for. It may also
+// be waiting in sigtimedwait, or run as a user that we may not signal: the shim
+// has the rights to find out and to deliver, and gets those cases.
+func forward(workload int, info *signalInfo, plan *wire.Plan) {
+	sig := int(info.number)
+	if plan.ForwardAll || sig == int(syscall.SIGCONT) || asksFor(workload, sig) {
+		if kill(workload, info) == 0 {
+			return
+		}
+	}
+	number := [1]byte{byte(sig)}
+	write(wire.SignalsFD+1, number[:])
+}
+
+// asksFor reports whether the process handles or blocks sig.
+func asksFor(pid, sig int) bool {
+	var buffer [2048]byte
+	status := readProc(pid, "/status", buffer[:])
+	wanted := signalField(status, "\nSigCgt:\t") | signalField(status, "\nSigBlk:\t")
+	return wanted>>uint(sig-1)&1 != 0
+}
+
+// signalField returns the set that follows label, as in "SigCgt:\t0000000000004002",
+// or an empty one.
+func signalField(status, label string) signalSet {
+	const digits = 16
+	for ; len(status) >= len(label)+digits; status = status[1:] {
+		if !hasPrefix(status, label) {
+			continue
+		}
+		var set signalSet
+		for i := range digits {
+			digit := indexByte("0123456789abcdef", status[len(label)+i])
+			if digit == 16 {
+				return 0
+			}
+			set = set<<4 | signalSet(digit)
+		}
+		return set
+	}
+	return 0
+}

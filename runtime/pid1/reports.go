@@ -1,0 +1,79 @@
+package pid1
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"sync"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/runtime/guard"
+	"github.com/reapshim/reapshim/runtime/pid1/wire"
+)
+
+// Orphan is a process that the init reaped. All of it is the container's word.
+type Orphan struct {
+	PID        int    // in the container's namespace
+	Name       string // raw: pass it through text.Clean before showing it
+	WaitStatus int
+	// Unlisted is how many were reaped before this one with no report of
+	// their own, because they came faster than we read.
+	Unlisted uint64
+}
+
+const (
+	reportSize = int(unsafe.Sizeof(wire.Report{}))
+	// With reportRest, this lists up to 40,000 orphans a second.
+	reportBatch = 64 << 10
+	reportRest  = 50 * time.Millisecond
+
+	maxPID = 1 << 22
+	// maxUnlisted is more than a container can fork between two reads, so a
+	// larger step in the total is forged.
+	maxUnlisted = 1 << 32
+)
+
+var reportBuffers = sync.Pool{New: func() any { return new([reportBatch]byte) }}
+
+// FollowReports calls reaped for each orphan until the init exits or ctx ends.
+// Call it after AwaitWorkload.
+func (p *Process) FollowReports(ctx context.Context, reaped func(Orphan)) error {
+	var total uint64
+	return p.follow(ctx, wire.ReportsFD, func(fd int) (int, time.Duration) {
+		guard.Failpoint("init-report")
+		buffer := reportBuffers.Get().(*[reportBatch]byte)
+		defer reportBuffers.Put(buffer)
+		n, _ := unix.Read(fd, buffer[:])
+		total = parseReports(buffer[:max(n, 0)], total, reaped)
+		if n <= 0 {
+			return n, 0
+		}
+		return n, reportRest
+	})
+}
+
+// parseReports passes on the reports in data that count beyond total, and
+// returns the new total. It skips, byte by byte, what cannot be a report, so
+// junk that the workload writes into the pipe does not shift the real ones.
+func parseReports(data []byte, total uint64, reaped func(Orphan)) uint64 {
+	order := binary.LittleEndian
+	for len(data) >= reportSize {
+		r := wire.Report{
+			Total:      order.Uint64(data),
+			PID:        int32(order.Uint32(data[8:])),
+			WaitStatus: order.Uint32(data[12:]),
+			Name:       [16]byte(data[16:]),
+		}
+		if r.Total <= total || r.Total-total > maxUnlisted || r.PID <= 1 || r.PID > maxPID || r.WaitStatus > 0xffff || r.Name[15] != 0 {
+			data = data[1:]
+			continue
+		}
+		name, _, _ := bytes.Cut(r.Name[:], []byte{0})
+		reaped(Orphan{PID: int(r.PID), Name: string(name), WaitStatus: int(r.WaitStatus), Unlisted: r.Total - total - 1})
+		total, data = r.Total, data[reportSize:]
+	}
+	return total
+}

@@ -1,0 +1,46 @@
+// Package wire holds what the shim and the init must agree on. It has types
+// and constants only, because the init can link nothing else.
+package wire
+
+// Where the executable is loaded, and where in it the Plan lies: straight
+// after the ELF header and its two program headers.
+const (
+	LoadAddress = 0x400000
+	PlanOffset  = 64 + 2*56
+)
+
+// Plan tells one container's init what to do. The shim writes it into that
+// container's private copy of the executable, so it takes up no argument, no
+// environment variable and no descriptor.
+type Plan struct {
+	// The capability sets of the container's own spec. They apply if Lent.
+	Effective, Permitted, Inheritable, Ambient uint64
+
+	// Lent says that the init was started with more inheritable and ambient
+	// capabilities than the spec has, and must put the spec's sets back.
+	Lent bool
+	// InPlace makes the init exec the workload as PID 1, and so vanish.
+	InPlace bool
+	// Terminal says that standard input is the controlling terminal.
+	Terminal bool
+	// ForwardAll passes on even the signals that PID 1 would never get.
+	ForwardAll bool
+}
+
+// The init keeps both ends of two non-blocking pipes, so that a write can
+// neither block nor break. The shim opens the read ends through /proc.
+const (
+	// ReportsFD carries Reports. When it is full the oldest are dropped.
+	ReportsFD = 3
+	// SignalsFD carries one byte for each signal that the init leaves to the
+	// shim: the signal's number.
+	SignalsFD = 5
+)
+
+// Report says that the init reaped one orphan.
+type Report struct {
+	Total      uint64 // orphans reaped so far, so a lost report loses no count
+	PID        int32  // in the container's namespace
+	WaitStatus uint32
+	Name       [16]byte // padded with zeros
+}
