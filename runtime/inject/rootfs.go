@@ -1,0 +1,158 @@
+package inject
+
+import (
+	"io"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxSymlinks = 40 // as in the kernel
+	maxSteps    = 1024
+)
+
+// rootfs looks at a container's files as its first process would. Any call may
+// hang on a mount of the container's, so use it under guard.Within.
+type rootfs struct {
+	fd   int
+	cwd  string
+	user user
+}
+
+// user is who runs the workload, in the host's ids.
+type user struct {
+	uid         int
+	gids        []int
+	dacOverride bool
+}
+
+// mayExecute looks at the mode alone. Where an ACL says otherwise the runtime
+// has the last word.
+func (u user) mayExecute(stat *unix.Stat_t) bool {
+	bits := uint32(0o001)
+	switch {
+	case u.dacOverride:
+		return stat.Mode&0o111 != 0 || stat.Mode&unix.S_IFMT == unix.S_IFDIR
+	case int(stat.Uid) == u.uid:
+		bits = 0o100
+	case slices.Contains(u.gids, int(stat.Gid)):
+		bits = 0o010
+	}
+	return stat.Mode&bits != 0
+}
+
+// file is what we learn of a regular file.
+type file struct {
+	// names holds the name that was asked for, and that of each link after it.
+	names      []string
+	executable bool
+	head       []byte
+}
+
+// read returns a regular file with its first limit bytes.
+func (r *rootfs) read(name string, limit int64) (*file, error) {
+	handle, names, err := r.resolve(name)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(handle)
+	var stat unix.Stat_t
+	var mount unix.Statfs_t
+	if err := unix.Fstat(handle, &stat); err != nil {
+		return nil, err
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return nil, unix.EACCES // what exec says
+	}
+	if err := unix.Fstatfs(handle, &mount); err != nil {
+		return nil, err
+	}
+	f := &file{names: names, executable: r.user.mayExecute(&stat) && mount.Flags&unix.ST_NOEXEC == 0}
+	// Going by the size also keeps us from reading the files of /proc.
+	if limit = min(limit, stat.Size); limit == 0 {
+		return f, nil
+	}
+	content, err := os.OpenFile("/proc/self/fd/"+strconv.Itoa(handle), os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, &unreadableError{err}
+	}
+	defer content.Close()
+	f.head = make([]byte, limit)
+	if _, err := io.ReadFull(content, f.head); err != nil {
+		return nil, &unreadableError{err}
+	}
+	return f, nil
+}
+
+// unreadableError is for a file that is there, and may well run.
+type unreadableError struct{ error }
+
+// resolve returns an O_PATH descriptor. It walks one name at a time and follows
+// links itself, as text, so nothing leads out of the root on any kernel.
+func (r *rootfs) resolve(name string) (handle int, names []string, err error) {
+	if !path.IsAbs(name) {
+		name = r.cwd + "/" + name
+	}
+	opened := []int{r.fd}
+	leave := func(keep int) {
+		for _, fd := range opened[keep:] {
+			unix.Close(fd)
+		}
+		opened = opened[:keep]
+	}
+	defer func() { leave(1) }()
+
+	rest := strings.Split(name, "/")
+	for steps, links := 0, 0; len(rest) > 0; steps++ {
+		step := rest[0]
+		rest = rest[1:]
+		switch {
+		case steps > maxSteps || links > maxSymlinks:
+			return -1, nil, unix.ELOOP
+		case step == "" || step == ".":
+			continue
+		case step == "..":
+			leave(max(len(opened)-1, 1))
+			continue
+		}
+		if len(rest) == 0 {
+			names = append(names, step)
+		}
+		fd, err := unix.Openat(opened[len(opened)-1], step, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return -1, nil, err
+		}
+		opened = append(opened, fd)
+		var stat unix.Stat_t
+		if err := unix.Fstat(fd, &stat); err != nil {
+			return -1, nil, err
+		}
+		switch kind := stat.Mode & unix.S_IFMT; {
+		case kind == unix.S_IFLNK:
+			var buffer [unix.PathMax]byte
+			n, err := unix.Readlinkat(fd, "", buffer[:])
+			if err != nil {
+				return -1, nil, err
+			}
+			target := string(buffer[:n])
+			leave(len(opened) - 1)
+			if path.IsAbs(target) {
+				leave(1)
+			}
+			rest = append(strings.Split(target, "/"), rest...)
+			links++
+		case len(rest) == 0:
+		case kind != unix.S_IFDIR:
+			return -1, nil, unix.ENOTDIR
+		case !r.user.mayExecute(&stat):
+			return -1, nil, unix.EACCES
+		}
+	}
+	handle, err = unix.FcntlInt(uintptr(opened[len(opened)-1]), unix.F_DUPFD_CLOEXEC, 0)
+	return handle, names, err
+}
