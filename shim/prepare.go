@@ -1,0 +1,73 @@
+package shim
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
+	"github.com/containerd/containerd/api/types/runc/options"
+	"github.com/containerd/errdefs"
+
+	"github.com/reapshim/reapshim/runtime/inject"
+	"github.com/reapshim/reapshim/runtime/settings"
+	"github.com/reapshim/reapshim/runtime/text"
+)
+
+// prepare finds c's settings and, if they and the spec allow, puts the init into
+// the bundle. It returns an error only for a mistake in the request itself;
+// after any other the container is left as it is.
+func (c *container) prepare(r *taskapi.CreateTaskRequest) error {
+	bundle, err := inject.ReadBundle(r.Bundle)
+	if err != nil {
+		c.state.decision = inject.Leave(inject.Failed, "cannot read the spec: "+err.Error())
+		return nil
+	}
+	bundle.OwnRootfs = len(r.Rootfs) > 0
+	c.sandbox = inject.IsSandbox(bundle.Spec)
+	if bundle.Spec.Linux != nil {
+		c.cgroupsPath = bundle.Spec.Linux.CgroupsPath
+	}
+
+	config, configErr := settings.Load(settings.DefaultPath)
+	if configErr != nil {
+		const maxMessage = 512
+		c.configError = text.Clean(configErr.Error(), maxMessage)
+		c.state.decision = inject.Leave(inject.BadNodeConfig, "acting as the stock shim: "+c.configError)
+	} else if c.settings, err = config.Resolve(bundle.Spec.Annotations); err != nil {
+		return fmt.Errorf("%w: %w", err, errdefs.ErrInvalidArgument)
+	}
+
+	switch {
+	case r.Checkpoint != "":
+		// Whatever the settings are now, the processes need what they had.
+		if c.init, c.state.decision, err = inject.Restore(bundle, r.Checkpoint); err != nil {
+			return fmt.Errorf("reapshim: restore: %w", err)
+		}
+	case configErr == nil:
+		c.inject(bundle, r)
+	}
+	return nil
+}
+
+func (c *container) inject(bundle *inject.Bundle, r *taskapi.CreateTaskRequest) {
+	if c.state.decision = inject.Decide(bundle, c.settings); !c.state.decision.Injected {
+		return
+	}
+	var runc options.Options
+	if r.Options != nil && r.Options.UnmarshalTo(&runc) == nil && isSandboxRuntime(runc.BinaryName) {
+		c.state.decision = inject.Leave(inject.Unsupported, "the runtime "+runc.BinaryName+" hides the container's processes from the host")
+		return
+	}
+	var err error
+	if c.init, err = inject.Put(bundle, c.settings); err != nil {
+		c.state.decision = inject.Leave(inject.Failed, "cannot put the init in: "+err.Error())
+	}
+}
+
+// isSandboxRuntime knows gVisor and Kata. Inspect catches others, at the price of
+// creating the container twice.
+func isSandboxRuntime(binary string) bool {
+	name := filepath.Base(binary)
+	return strings.HasPrefix(name, "runsc") || strings.HasPrefix(name, "kata")
+}

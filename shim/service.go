@@ -1,0 +1,125 @@
+package shim
+
+import (
+	"context"
+	"fmt"
+
+	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
+	"github.com/containerd/ttrpc"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/reapshim/reapshim/runtime/guard"
+	"github.com/reapshim/reapshim/shim/internal/exits"
+)
+
+// service is upstream's task service with our additions. Each addition runs under
+// guard, so a request gets upstream's answer even when ours panics.
+type service struct {
+	taskapi.TTRPCTaskService
+
+	ctx        context.Context // ends with the shim
+	id         string          // of the container or sandbox that the shim was started for
+	containers table
+	children   *ledger
+	events     *eventGate
+	hub        *exits.Hub
+}
+
+// RegisterTTRPC is called by upstream's main loop.
+func (s *service) RegisterTTRPC(server *ttrpc.Server) error {
+	taskapi.RegisterTTRPCTaskService(server, s)
+	registerTaskV2(server, s)
+	return nil
+}
+
+// with runs fn on a container of ours, if there is one, and contains its panic.
+func (s *service) with(name, id string, fn func(*container)) {
+	if c := s.containers.get(id); c != nil {
+		_ = guard.Do(name, func() { fn(c) })
+	}
+}
+
+// Start starts the container or an exec.
+func (s *service) Start(ctx context.Context, r *taskapi.StartRequest) (response *taskapi.StartResponse, err error) {
+	known := 0
+	if c := s.containers.get(r.ID); c != nil && r.ExecID == "" {
+		known = c.snapshot().pid
+	}
+	s.children.starting(func() int {
+		if response, err = s.TTRPCTaskService.Start(ctx, r); known != 0 {
+			return 0 // in the ledger since Create
+		}
+		return int(response.GetPid())
+	})
+	if err == nil && r.ExecID == "" {
+		s.with("started", r.ID, func(c *container) {
+			if known == 0 {
+				c.found(int(response.Pid))
+			}
+			s.follow(c)
+			s.watch(c)
+		})
+	}
+	return response, err
+}
+
+// Delete deletes the container or an exec.
+func (s *service) Delete(ctx context.Context, r *taskapi.DeleteRequest) (*taskapi.DeleteResponse, error) {
+	response, err := s.TTRPCTaskService.Delete(ctx, r)
+	if err == nil && r.ExecID == "" {
+		s.with("deleted", r.ID, s.release)
+		s.containers.remove(r.ID)
+	}
+	return response, err
+}
+
+// Exec adds a process to the container.
+func (s *service) Exec(ctx context.Context, r *taskapi.ExecProcessRequest) (*emptypb.Empty, error) {
+	if c := s.containers.get(r.ID); c != nil && c.init != nil && r.Spec != nil {
+		// Failing is better than granting what the spec does not.
+		process, err := c.init.ExecProcess(r.Spec.Value)
+		if err != nil {
+			return nil, err
+		}
+		r.Spec.Value = process
+	}
+	return s.TTRPCTaskService.Exec(ctx, r)
+}
+
+// Update changes the container's limits, which may leave it little room.
+func (s *service) Update(ctx context.Context, r *taskapi.UpdateTaskRequest) (*emptypb.Empty, error) {
+	defer s.with("updated", r.ID, func(c *container) {
+		if watcher := c.snapshot().watcher; watcher != nil {
+			watcher.Poke()
+		}
+	})
+	return s.TTRPCTaskService.Update(ctx, r)
+}
+
+// Pause freezes the container, but not in the middle of a collection.
+func (s *service) Pause(ctx context.Context, r *taskapi.PauseRequest) (*emptypb.Empty, error) {
+	defer s.holdCollector(r.ID)()
+	return s.TTRPCTaskService.Pause(ctx, r)
+}
+
+// Checkpoint dumps the container, and adds the init that a restore will need.
+func (s *service) Checkpoint(ctx context.Context, r *taskapi.CheckpointTaskRequest) (*emptypb.Empty, error) {
+	defer s.holdCollector(r.ID)() // CRIU cannot attach to a traced process
+	response, err := s.TTRPCTaskService.Checkpoint(ctx, r)
+	if c := s.containers.get(r.ID); err == nil && c != nil && c.init != nil {
+		if err := c.init.Save(r.Path, c.snapshot().decision); err != nil {
+			return nil, fmt.Errorf("reapshim: add the init to the checkpoint: %w", err)
+		}
+	}
+	return response, err
+}
+
+func (s *service) holdCollector(id string) (release func()) {
+	resume := func() {}
+	s.with("hold", id, func(c *container) {
+		if watcher := c.snapshot().watcher; watcher != nil {
+			resume = watcher.Hold()
+		}
+	})
+	return func() { _ = guard.Do("hold", resume) }
+}

@@ -1,0 +1,157 @@
+package shim
+
+import (
+	"fmt"
+	"os/exec"
+	"sync"
+
+	"github.com/containerd/containerd/v2/pkg/sys/reaper"
+	runc "github.com/containerd/go-runc"
+
+	"github.com/reapshim/reapshim/runtime/guard"
+	"github.com/reapshim/reapshim/shim/internal/exits"
+)
+
+// maxUnsorted bounds the exits that wait for a start to finish.
+const maxUnsorted = 1024
+
+// ledger tells the orphans that the shim adopts as subreaper from its own
+// children: runc, the helper, containers and execs. Upstream's loop reaps them
+// all, and tells only pid and status.
+//
+// A child can exit before we learn its pid. So while any start is under way,
+// unknown exits wait.
+type ledger struct {
+	adopted func(runc.Exit) // called with mu held
+
+	mu       sync.Mutex
+	own      map[int]bool // nil once nobody reads exits any more
+	starts   int
+	unsorted []runc.Exit
+}
+
+func newLedger(adopted func(runc.Exit)) *ledger {
+	return &ledger{adopted: adopted, own: map[int]bool{}}
+}
+
+// attach connects the ledger to upstream's reaper. Call it after
+// NewTaskService, which also sets runc.Monitor.
+func (l *ledger) attach() {
+	runc.Monitor = monitor{reaper.Default, l}
+	subscription := reaper.Default.Subscribe()
+	go func() {
+		_ = guard.Do("subreaper", func() {
+			for exit := range subscription {
+				guard.Failpoint("subreaper-exit")
+				l.exited(exit)
+			}
+		})
+		// A subscriber that does not read would delay every exit in the pod.
+		reaper.Default.Unsubscribe(subscription)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.own = nil
+	}()
+}
+
+// starting runs start, which returns the pid of a child of our own, or 0.
+func (l *ledger) starting(start func() (pid int)) {
+	l.mu.Lock()
+	l.starts++
+	l.mu.Unlock()
+
+	pid := start()
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.starts--
+	if pid != 0 && l.own != nil {
+		l.own[pid] = true
+	}
+	if len(l.unsorted) > 0 {
+		_ = guard.Do("subreaper-sort", l.sort)
+	}
+}
+
+func (l *ledger) exited(exit runc.Exit) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unsorted = append(l.unsorted, exit)
+	l.sort()
+}
+
+func (l *ledger) sort() {
+	waiting := l.unsorted
+	l.unsorted = nil
+	force := len(waiting) > maxUnsorted
+	for _, exit := range waiting {
+		switch {
+		case l.own[exit.Pid]:
+			delete(l.own, exit.Pid)
+		case l.starts > 0 && !force:
+			l.unsorted = append(l.unsorted, exit)
+		default:
+			l.adopted(exit)
+		}
+	}
+}
+
+// spawn starts a command of our own. Upstream's loop takes its status, so
+// cmd.Run would fail.
+func (l *ledger) spawn(cmd *exec.Cmd) (wait func() error, err error) {
+	m := monitor{reaper.Default, l}
+	subscription, err := m.Start(cmd)
+	if err != nil {
+		return nil, err
+	}
+	// Read at once: the caller may have other things to do before it waits.
+	result := make(chan error, 1)
+	go func() {
+		status, err := m.Wait(cmd, subscription)
+		if err == nil && status != 0 {
+			err = fmt.Errorf("exit status %d", status)
+		}
+		result <- err
+	}()
+	return func() error { return <-result }, nil
+}
+
+// monitor enters in the ledger each command that go-runc starts.
+type monitor struct {
+	*reaper.Monitor
+	ledger *ledger
+}
+
+func (m monitor) Start(cmd *exec.Cmd) (chan runc.Exit, error) { return m.enter(cmd, m.Monitor.Start) }
+
+func (m monitor) StartLocked(cmd *exec.Cmd) (chan runc.Exit, error) {
+	return m.enter(cmd, m.Monitor.StartLocked)
+}
+
+func (m monitor) enter(cmd *exec.Cmd, start func(*exec.Cmd) (chan runc.Exit, error)) (exited chan runc.Exit, err error) {
+	m.ledger.starting(func() int {
+		if exited, err = start(cmd); err != nil {
+			return 0
+		}
+		return cmd.Process.Pid
+	})
+	return exited, err
+}
+
+// reportAdopted records an orphan. Only a container in the host's PID namespace
+// can leave us one; of several such we know only the pod.
+func (s *service) reportAdopted(exit runc.Exit) {
+	owner := ""
+	for _, c := range s.containers.list() {
+		switch {
+		case c.sandbox || c.settings.Disabled || !c.snapshot().hostPID:
+		case owner == "":
+			owner = c.id
+		default:
+			owner = s.id
+		}
+	}
+	if owner != "" {
+		s.hub.Add(exits.Record{ContainerID: owner, PID: exit.Pid, Status: exit.Status << 8, Time: exit.Timestamp, By: exits.ByShim})
+	}
+}
