@@ -102,6 +102,12 @@ func TestAgesLastAndHabitsAreLearnt(t *testing.T) {
 		t.Fatalf("zombies %+v became %+v", first.Zombies, second.Zombies)
 	}
 
+	time.Sleep(2 * tick)
+	p.Do(t, "sleepers 1")
+	if parent := expect(t, c, 4).Parents[0]; second.LastStart != second.Zombies[3].Started() || parent.LastStart <= second.LastStart {
+		t.Errorf("the last start went from %v to %v", second.LastStart, parent.LastStart)
+	}
+
 	c.Claim(p.PID, first.Zombies[:1])
 	p.Do(t, "reap 1")
 	if third := expect(t, c, 3).Parents[0]; third.LongestDelay != 0 || third.Zombies[0] != first.Zombies[1] {

@@ -76,6 +76,8 @@ type Parent struct {
 	Cgroup    string // the content of /proc/PID/cgroup
 	// Waiting says that one of its threads is blocked in wait4 or waitid.
 	Waiting bool
+	// LastStart is when its newest child, dead or alive, was started.
+	LastStart time.Duration
 	// LongestDelay is the longest that a child is known to have been dead
 	// before this parent collected it by itself.
 	LongestDelay time.Duration

@@ -44,7 +44,7 @@ func (c *Census) Tree() ([]Process, error) {
 			continue
 		}
 		add(stat)
-		_, children := w.deadChildren(pid)
+		children := w.family(pid).unlisted
 		for _, child := range children[:min(len(children), max(0, c.maxZombies-w.zombies))] {
 			if stat, err := procfs.ReadStat(child); w.ok(err) && stat.Zombie() && stat.PPID == pid {
 				add(stat)

@@ -74,20 +74,28 @@ func (w *walk) member(pid int) (procfs.Stat, bool) {
 	return stat, ours
 }
 
-// deadChildren returns the threads of pid, and those of its children that the
-// cgroup did not list as alive. They are its zombies, or newer than the
-// listing, or elsewhere.
-func (w *walk) deadChildren(pid int) (threads, children []int) {
+// family is a process's threads and their children.
+type family struct {
+	threads []int
+	// unlisted are the children that the cgroup did not list as alive. They
+	// are zombies, or newer than the listing, or elsewhere.
+	unlisted []int
+	youngest []int // the last child of each thread
+}
+
+func (w *walk) family(pid int) family {
 	threads, err := procfs.Tasks(pid)
 	if !w.ok(err) {
-		return nil, nil
+		return family{}
 	}
+	f := family{threads: threads}
 	for _, tid := range threads {
-		if more, err := procfs.TaskChildren(pid, tid); w.ok(err) {
-			children = append(children, more...)
+		if children, err := procfs.TaskChildren(pid, tid); w.ok(err) && len(children) > 0 {
+			f.youngest = append(f.youngest, children[len(children)-1])
+			f.unlisted = append(f.unlisted, slices.DeleteFunc(children, func(child int) bool { return w.members[child] })...)
 		}
 	}
-	return threads, slices.DeleteFunc(children, func(child int) bool { return w.members[child] })
+	return f
 }
 
 // visit records the zombies of one process. known is its pile in the last
@@ -96,8 +104,8 @@ func (w *walk) visit(pid int, known *pile) {
 	if !w.members[pid] {
 		return
 	}
-	threads, children := w.deadChildren(pid)
-	if len(children) == 0 && known == nil {
+	f := w.family(pid)
+	if len(f.unlisted) == 0 && known == nil {
 		return
 	}
 	if len(w.piles) >= maxPiles {
@@ -116,14 +124,19 @@ func (w *walk) visit(pid int, known *pile) {
 		childFaults: stat.ChildFaults,
 		seen:        w.began,
 	}
-	w.keep(p, known, children)
-	w.add(p, children)
+	w.keep(p, known, f.unlisted)
+	w.add(p, f.unlisted)
 	if len(p.Zombies) > 0 {
 		membership, err := procfs.ReadFile(procfs.Path(pid, "cgroup"))
 		if !w.ok(err) {
 			return
 		}
-		p.Cgroup, p.InnerPID, p.Waiting = string(membership), w.census.InnerPID(pid), w.waiting(pid, threads)
+		p.Cgroup, p.InnerPID, p.Waiting = string(membership), w.census.InnerPID(pid), w.waiting(pid, f.threads)
+		for _, child := range f.youngest {
+			if stat, err := procfs.ReadStat(child); w.ok(err) && stat.PPID == pid {
+				p.LastStart = max(p.LastStart, time.Duration(stat.StartTime)*tick)
+			}
+		}
 	}
 	if len(p.Zombies) > 0 || p.LongestDelay > 0 {
 		w.piles[pid] = p

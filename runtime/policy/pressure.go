@@ -112,8 +112,9 @@ func candidatesOf(d *Decision, now time.Duration, limit census.Limit, failed boo
 		return nil
 	}
 	// The evidence against a leaker, with seconds in place of the grace. A
-	// batch that is started in one go never supplies it.
-	old := diedBy(p.Zombies, lastStart(p.Zombies)-pressureGrace)
+	// batch that is started in one go never supplies it. A live child will do
+	// as the witness here: there is no time to wait for it to die.
+	old := diedBy(p.Zombies, max(p.LastStart, lastStart(p.Zombies))-pressureGrace)
 	r := growing
 	switch grows := len(old) > 0 && now-p.Zombies[len(p.Zombies)-1].Died <= recent; {
 	case !grows && p.Waiting:

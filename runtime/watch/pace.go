@@ -16,8 +16,8 @@ const (
 	// of the others. Each divides idleSleep, so that the watchers of a pod
 	// wake together.
 	idleSleep  = 5 * time.Second
-	calmSleep  = 2500 * time.Millisecond // no zombies, so nothing can be due sooner
-	stillSleep = time.Second             // zombies, but nothing moves
+	calmSleep  = 2500 * time.Millisecond // nothing moves
+	shortSleep = time.Second             // no zombies, so nothing can be due sooner
 	busySleep  = 125 * time.Millisecond
 
 	// assumedLeak is the growth that we are always ready for, in percent of a
@@ -121,7 +121,7 @@ func (p *pace) wantsUpdate(now time.Duration) bool {
 	case p.dead > 0 && p.near():
 		// Only an update notices a failed fork. A container that stands
 		// still near its limit must not pay for one at every poll.
-		return p.moving(now) || now >= p.update.at+idleSleep && now >= p.update.restedAt(idleRest/2) ||
+		return p.moving(now) || now >= p.update.at+idleSleep && now >= p.update.restedAt(idleRest) ||
 			p.usage[0].Reaches(100) || p.usage[1].Reaches(100)
 	}
 	return false
@@ -150,22 +150,22 @@ func (p *pace) sleep(now time.Duration, set settings.Settings) time.Duration {
 	switch {
 	case p.moving(now) && p.dead > 0:
 		sleep = max(sleep, busySleep)
-	case p.moving(now) || p.dead > 0:
-		sleep = max(sleep, stillSleep)
+	case p.moving(now):
+		sleep = max(sleep, shortSleep)
 	default:
 		sleep = max(sleep, calmSleep)
 	}
 	if p.moving(now) {
-		sleep = min(sleep, max(set.Grace/2, stillSleep)) // ages must be known to within the grace
+		sleep = min(sleep, max(set.Grace/2, shortSleep)) // ages must be known to within the grace
 	}
-	for _, step := range [...]time.Duration{idleSleep, calmSleep, stillSleep} {
+	for _, step := range [...]time.Duration{idleSleep, calmSleep, shortSleep} {
 		if sleep >= step {
 			sleep = untilMultiple(now, step)
 			break
 		}
 	}
 	if p.due > 0 {
-		soonest := stillSleep
+		soonest := shortSleep
 		if p.near() {
 			soonest = busySleep
 		}

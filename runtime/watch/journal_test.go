@@ -1,0 +1,46 @@
+package watch
+
+import (
+	"maps"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/runtime/policy"
+)
+
+func TestALogLineNamesTheStatusesAndStaysText(t *testing.T) {
+	var got map[string]string
+	j := newJournal(func(_ string, fields map[string]string) { got = fields })
+	d := policy.Decision{Parent: census.Parent{PID: 40, Name: "a\n\x1b[2J"}, Reason: policy.Leaker, Detail: "why"}
+	j.collected(time.Hour, d, []Exit{{Name: "wc"}, {Name: "wc"}, {Name: "b\r", InnerPID: 8, Status: 7 << 8}, {Name: "c", InnerPID: 9, Status: 9}})
+	want := map[string]string{
+		"parent": `a\n\x1b[2J`, "parent_pid": "40", "reason": "leaker", "detail": "why", "child": "wc", "count": "4",
+		"statuses": "2 x exit 0, 1 x SIGKILL, 1 x exit 7", "failures": `b\r[8] exit 7, c[9] SIGKILL`,
+	}
+	if !maps.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestTheLogIsBoundedAndLosesNoCount(t *testing.T) {
+	lines, size, logged, taken := 0, 0, 0, 0
+	j := newJournal(func(_ string, fields map[string]string) {
+		n, _ := strconv.Atoi(fields["count"])
+		lines, logged, size = lines+1, logged+n, max(size, len(fields["statuses"])+len(fields["failures"]))
+	})
+	exits := make([]Exit, 256)
+	for i := range exits {
+		exits[i].Status = i << 8
+	}
+	for now := time.Hour; now < 2*time.Hour; now += time.Second {
+		j.collected(now, policy.Decision{}, exits)
+		j.catchUp(now)
+		taken += len(exits)
+	}
+	j.flush()
+	if lines > logBurst+61 || size > 512 || logged != taken {
+		t.Errorf("%d lines of up to %d bytes account for %d of %d zombies", lines, size, logged, taken)
+	}
+}

@@ -1,0 +1,128 @@
+package watch
+
+import (
+	"testing"
+	"time"
+
+	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/runtime/policy"
+	"github.com/reapshim/reapshim/runtime/settings"
+)
+
+// shape is a container at one moment.
+type shape struct{ live, dead, limit int }
+
+// follow paces the looks at a container whose shape is a function of time. It
+// calls judge at each update, and returns the polls and the estimated cost.
+func follow(length time.Duration, at func(time.Duration) shape, judge func(census.Usage)) (polls int, cost time.Duration) {
+	const boot = time.Hour
+	p := pace{thorough: effort{at: boot}}
+	for now := boot + firstLook; now < boot+length; now += p.sleep(now, settings.Default()) {
+		s := at(now - boot)
+		usage := census.Usage{Used: s.live + s.dead, Max: s.limit}
+		polls++
+		p.polled(now, usage, census.Usage{})
+		list := 30*time.Microsecond + time.Duration(s.live)*time.Microsecond
+		if p.wantsCount(now) {
+			p.counted(now, s.dead, list)
+			cost += list
+		}
+		snapshot := census.Snapshot{Now: now, Container: census.Limit{Usage: usage, Dead: s.dead}, Cost: 2*list + 300*time.Microsecond}
+		if p.wantsThorough(now) {
+			snapshot.Cost += time.Duration(s.live) * 30 * time.Microsecond
+			p.thorough = effort{at: now, cost: snapshot.Cost}
+		} else if !p.wantsUpdate(now) {
+			continue
+		}
+		p.judged(snapshot)
+		cost += snapshot.Cost
+		judge(usage)
+	}
+	return polls, cost
+}
+
+func TestAnIdleContainerCostsNextToNothing(t *testing.T) {
+	const length = 24 * time.Hour
+	for name, test := range map[string]struct {
+		shape
+		sleep time.Duration
+	}{
+		"small":                      {shape{5, 0, 0}, idleSleep},
+		"with a limit":               {shape{5, 0, 1000}, idleSleep},
+		"with old zombies":           {shape{5, 200, 0}, idleSleep},
+		"huge":                       {shape{10000, 1, 0}, idleSleep},
+		"threads near the limit":     {shape{90, 0, 100}, calmSleep},
+		"old zombies near the limit": {shape{10, 80, 100}, calmSleep},
+		"huge, near the limit":       {shape{9000, 1, 10000}, calmSleep},
+	} {
+		polls, cost := follow(length, func(time.Duration) shape { return test.shape }, func(census.Usage) {})
+		if polls > int(length/test.sleep)+100 || cost > length/7000 {
+			t.Errorf("%s: %d polls, and looks that cost %v a day", name, polls, cost)
+		}
+	}
+}
+
+func TestABusyContainerCostsABoundedShare(t *testing.T) {
+	for limit, rest := range map[int]time.Duration{0: busyRest, 12000: urgentRest} {
+		step := 0
+		_, cost := follow(time.Hour, func(time.Duration) shape {
+			step++
+			return shape{10000, 1000 + step%7, limit}
+		}, func(census.Usage) {})
+		if cost > 2*time.Hour/rest+time.Second {
+			t.Errorf("under a limit of %d, looks cost %v an hour", limit, cost)
+		}
+	}
+}
+
+func TestALeakIsJudgedSoonAfterItPassesTheMark(t *testing.T) {
+	for _, limit := range []int{100, 1000} {
+		for _, live := range []int{5, 40, 70} {
+			for begins := time.Minute; begins < time.Minute+idleSleep; begins += 370 * time.Millisecond {
+				first := 0
+				follow(2*time.Minute, func(now time.Duration) shape {
+					return shape{live * limit / 100, int(max(0, now-begins).Seconds() * float64(limit) * assumedLeak / 100), limit}
+				}, func(u census.Usage) {
+					if first == 0 && u.Reaches(policy.ActMark) {
+						first = u.Used * 100 / limit
+					}
+				})
+				if first == 0 || first > policy.ActMark+1 {
+					t.Errorf("limit %d, %d%% alive, leaking from %v: first judged at %d%%", limit, live, begins, first)
+				}
+			}
+		}
+	}
+}
+
+func TestRetriesBackOff(t *testing.T) {
+	for _, test := range []struct {
+		retry, urgent bool
+		attempts      int
+		want          time.Duration
+	}{
+		{true, false, 0, 0},
+		{true, false, 1, firstRetry},
+		{true, false, 4, 8 * firstRetry},
+		{true, false, 1000, lastRetry},
+		{true, true, 1000, urgentRetry},
+		{false, false, 1, refusedRetry},
+		{false, true, 1, refusedUrgent},
+	} {
+		if got := (setback{Skip: Skip{Retry: test.retry}, attempts: test.attempts}).retryAt(test.urgent); got != test.want {
+			t.Errorf("%+v: got %v", test, got)
+		}
+	}
+}
+
+func TestHelpersAreRationed(t *testing.T) {
+	b, started := bucket{burst: helperBurst, every: helperEvery}, 0
+	for now := time.Hour; now <= time.Hour+time.Minute; now += time.Millisecond {
+		if b.take(now) {
+			started++
+		}
+	}
+	if want := helperBurst + int(time.Minute/helperEvery); started != want {
+		t.Errorf("%d helpers in a minute, want %d", started, want)
+	}
+}
