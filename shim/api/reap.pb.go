@@ -146,7 +146,7 @@ type Container struct {
 	// set, the container runs as under the stock shim.
 	ConfigError  string `protobuf:"bytes,5,opt,name=config_error,json=configError,proto3" json:"config_error,omitempty"`
 	ReapedByInit uint64 `protobuf:"varint,6,opt,name=reaped_by_init,json=reapedByInit,proto3" json:"reaped_by_init,omitempty"`
-	// Counted for the whole pod, on the container that the shim was started for.
+	// Counted on the sandbox if several containers share the host's PID namespace.
 	ReapedByShim uint64 `protobuf:"varint,7,opt,name=reaped_by_shim,json=reapedByShim,proto3" json:"reaped_by_shim,omitempty"`
 	Collected    uint64 `protobuf:"varint,8,opt,name=collected,proto3" json:"collected,omitempty"`
 	// The last few exits, oldest first.
@@ -937,7 +937,7 @@ func (x *ExitsResponse) GetSummaries() []*Summary {
 
 type Exit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// If by is "shim", the container that the shim was started for.
+	// If by is "shim", it may be the pod's sandbox.
 	ContainerId string `protobuf:"bytes,1,opt,name=container_id,json=containerId,proto3" json:"container_id,omitempty"`
 	// "init", "shim" or "collector".
 	By string `protobuf:"bytes,2,opt,name=by,proto3" json:"by,omitempty"`

@@ -21,8 +21,8 @@ const maxName = 64
 
 // Record is the exit of one process.
 type Record struct {
-	// ContainerID is, for ByShim, the id that the shim was started with: the
-	// shim learns only a pid and a status, and so only the pod.
+	// ContainerID is, for ByShim, the pod's sandbox unless only one container
+	// can have left the orphan: the shim learns just a pid and a status.
 	ContainerID string
 	// PID is as the container sees it.
 	PID int
