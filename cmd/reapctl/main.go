@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inspect"
 	"github.com/reapshim/reapshim/internal/version"
 )
 
@@ -36,6 +37,7 @@ func newRoot() *cobra.Command {
 	flags.StringP("namespace", "n", os.Getenv("CONTAINERD_NAMESPACE"),
 		"containerd namespace, such as k8s.io; all if not given [$CONTAINERD_NAMESPACE]")
 
+	root.AddCommand(inspect.Commands()...)
 	return root
 }
 

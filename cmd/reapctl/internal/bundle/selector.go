@@ -10,13 +10,19 @@ import (
 // ErrNoMatch means that an argument names no container.
 var ErrNoMatch = errors.New("no such container or pod")
 
-// Named reports whether arg is the container's whole id, its pod as
+// named reports whether arg is the container's whole id, its pod as
 // NAMESPACE/POD, or itself as NAMESPACE/POD/CONTAINER.
-func (b Bundle) Named(arg string) bool {
+func (b Bundle) named(arg string) bool {
 	return arg != "" && (arg == b.ID || arg == b.Pod.String() || arg == b.Label())
 }
 
-// Select returns the containers that arg stands for. It takes what Named takes,
+// Matches reports whether arg could stand for the container, or for its pod. It
+// is for containers yet to come, where nothing can be ambiguous.
+func (b Bundle) Matches(arg string) bool {
+	return arg != "" && (b.named(arg) || arg == b.Pod.Name || strings.HasPrefix(b.ID, arg) || strings.HasPrefix(b.SandboxID, arg))
+}
+
+// Select returns the containers that arg stands for. It takes a full name,
 // then a pod's bare name, then the start of an id. The id of a sandbox stands
 // for the whole pod, as it does for crictl.
 func Select(bundles []Bundle, arg string) ([]Bundle, error) {
@@ -27,7 +33,7 @@ func Select(bundles []Bundle, arg string) ([]Bundle, error) {
 		thing   func(Bundle) string // all matches must be of one thing
 	}{
 		{func(b Bundle) bool { return arg == b.ID }, byID},
-		{func(b Bundle) bool { return b.Named(arg) }, byPod},
+		{func(b Bundle) bool { return b.named(arg) }, byPod},
 		{func(b Bundle) bool { return arg == b.Pod.Name }, byPod},
 		{func(b Bundle) bool { return strings.HasPrefix(b.ID, arg) }, byID},
 	} {

@@ -1,0 +1,212 @@
+// Package diagnose says in words what a survey found: which program leaks, what
+// reapshim does about it, and what would fix it. It reads nothing itself.
+package diagnose
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/internal/report"
+)
+
+// HostOrphans is the shape of orphans in the host's PID namespace. They never
+// pile up, so a census knows only the other shapes.
+const HostOrphans = "host-orphans"
+
+// Finding is one leak, present or dealt with. It is part of the JSON output.
+type Finding struct {
+	Shape string `json:"shape"`
+	// Program is the parent that holds or held the zombies, if there is one.
+	Program string `json:"program,omitempty"`
+	Zombies int    `json:"zombies"`
+	What    string `json:"what"`
+	Action  string `json:"action"`
+	Fix     string `json:"fix"`
+}
+
+// Container returns a container's findings, the largest pile first.
+func Container(c survey.Container) []Finding {
+	findings := []Finding{}
+	var collectedFrom string
+	if c.LastCollected != nil {
+		collectedFrom = c.LastCollected.Parent
+	}
+	told := false // of the collections
+	if c.Census != nil {
+		for _, p := range c.Parents {
+			findings = append(findings, Parent(c, p))
+			told = told || p.Name == collectedFrom
+		}
+	}
+	if c.Totals == nil {
+		return findings
+	}
+	if c.Totals.Collected > 0 && !told {
+		findings = append(findings, Collected(c))
+	}
+	if n := c.Totals.ReapedByInit; n > 0 {
+		findings = append(findings, Finding{
+			Shape:  report.Orphans,
+			What:   "Processes outlive their parents and are left to PID 1" + recentNames(c) + ".",
+			Action: fmt.Sprintf("reapshim's init is PID 1 and has reaped %s.", Count(n, "orphan")),
+			Fix:    "Nothing is needed here. Without reapshim the image needs an init, such as tini, as its entrypoint.",
+		})
+	}
+	if n := c.Totals.ReapedByShim; n > 0 {
+		findings = append(findings, Finding{
+			Shape:  HostOrphans,
+			What:   "Processes in the host's PID namespace outlive their parents.",
+			Action: fmt.Sprintf("The shim, as their subreaper, has reaped %s.", Count(n, "orphan")),
+			Fix:    "Nothing is needed.",
+		})
+	}
+	return findings
+}
+
+// Parent describes one pile of zombies.
+func Parent(c survey.Container, p survey.Parent) Finding {
+	f := Finding{Shape: p.Shape, Program: p.Name, Zombies: p.Zombies, Action: action(c, p)}
+	pile := fmt.Sprintf("%q (pid %d) holds %s (%s)", p.Name, p.PID, Count(p.Zombies, "zombie"), Children(p))
+	switch p.Shape {
+	case report.Orphans:
+		f.What = pile + ": orphans that it adopted as PID 1 and does not reap."
+		f.Fix = fixOrphans(c)
+	case report.Either:
+		f.What = pile + ": its own children, or orphans that it adopted as PID 1. It has not waited for them."
+		f.Fix = "If it started them: " + fixNeglect(p) + " If they are orphans: " + fixOrphans(c)
+	default:
+		f.What = pile + ": children that it has not waited for."
+		f.Fix = fixNeglect(p)
+	}
+	return f
+}
+
+// Collected describes a leak that the collector has cleared. The container must
+// have Totals.
+func Collected(c survey.Container) Finding {
+	f := Finding{
+		Shape:  report.Neglected,
+		What:   "A program does not wait for its children.",
+		Action: fmt.Sprintf("reapshim has collected %s in this container.", Count(c.Totals.Collected, "zombie")),
+		Fix:    fixNeglect(survey.Parent{}),
+	}
+	if last := c.LastCollected; last != nil && last.Parent != "" {
+		f.Program = last.Parent
+		f.What = fmt.Sprintf("%q does not wait for its children, most recently %q.", last.Parent, last.Name)
+	}
+	return f
+}
+
+func action(c survey.Container, p survey.Parent) string {
+	switch {
+	case !c.Bundle.Ours:
+		return "None: the container does not run under reapshim. The zombies stay until their parent waits or exits."
+	case c.ConfigError != "":
+		return "None: the node's config was broken when the container was created. Repair it, and recreate the container."
+	case c.Settings != nil && c.Settings.Disabled:
+		return "None: the node's config disables reapshim for this container."
+	case p.Reason == "":
+		return "Not known: the shim gave no report."
+	}
+
+	text := fmt.Sprintf("Leaving them for now (%s): %s", p.Reason, sentence(p.Detail))
+	if p.Due > 0 {
+		text = fmt.Sprintf("Collecting %d (%s): %s", p.Due, p.Reason, sentence(p.Detail))
+	}
+	if p.Skip != nil {
+		text += fmt.Sprintf(" The last attempt was skipped (%s): %s", p.Skip.Reason, sentence(p.Skip.Detail))
+	}
+	if age := time.Duration(p.DeadForSeconds) * time.Second; age > 0 {
+		text += fmt.Sprintf(" The oldest has been dead for at least %v.", age)
+	}
+	if c.Totals != nil && c.Totals.Collected > 0 {
+		text += fmt.Sprintf(" So far %d have been collected in this container.", c.Totals.Collected)
+	}
+	return text
+}
+
+func fixNeglect(p survey.Parent) string {
+	fix := "The program must wait for every child that it starts (waitpid in C, Cmd.Wait in Go, Popen.wait in Python)."
+	killed := 0
+	for _, group := range p.Children {
+		killed += group.Killed
+	}
+	if killed > p.Zombies/2 {
+		fix += " These died of a signal: killing a child does not replace the wait."
+	}
+	if p.FromStartup {
+		fix += " All date from its first seconds, so they may come from an entrypoint that runs `helper & exec program`:" +
+			" then the script should wait for the helper, or start it as `(helper &)` under an init."
+	}
+	return fix
+}
+
+func fixOrphans(c survey.Container) string {
+	switch {
+	case !c.Bundle.Ours:
+		return "PID 1 must reap orphans. Run the container under reapshim, or give the image an init, such as tini, as its entrypoint."
+	case c.Init.Reason == "":
+		return "PID 1 must reap orphans. Give the image an init, such as tini, as its entrypoint."
+	}
+	return fmt.Sprintf("PID 1 must reap orphans, and reapshim's init was left out (%s). Let it in, or give the image an init, such as tini, as its entrypoint.", c.Init.Reason)
+}
+
+// Children names the most frequent of a parent's zombies.
+func Children(p survey.Parent) string {
+	const shown = 3
+	var parts []string
+	rest := p.Zombies
+	for _, group := range p.Children[:min(len(p.Children), shown)] {
+		part := fmt.Sprintf("%d %q", group.Count, group.Name)
+		if group.Failed > 0 {
+			part += fmt.Sprintf(" of which %d failed", group.Failed)
+		}
+		parts = append(parts, part)
+		rest -= group.Count
+	}
+	if rest > 0 {
+		parts = append(parts, Count(rest, "other"))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func recentNames(c survey.Container) string {
+	var names []string
+	seen := map[string]bool{"": true}
+	for _, e := range c.RecentExits {
+		if e.By == "init" && !seen[e.Name] {
+			seen[e.Name] = true
+			names = append(names, fmt.Sprintf("%q", e.Name))
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return ", most recently " + strings.Join(names, ", ")
+}
+
+func sentence(s string) string { return strings.TrimSuffix(s, ".") + "." }
+
+// Count returns "1 zombie" or "2 zombies".
+func Count[N int | uint64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Status returns "exit 2" or "SIGKILL".
+func Status(status, signal int) string {
+	if signal == 0 {
+		return fmt.Sprintf("exit %d", status)
+	}
+	if name := unix.SignalName(syscall.Signal(signal)); name != "" {
+		return name
+	}
+	return fmt.Sprintf("signal %d", signal)
+}

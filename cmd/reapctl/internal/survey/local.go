@@ -1,0 +1,91 @@
+package survey
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
+	"github.com/reapshim/reapshim/internal/report"
+	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/runtime/procfs"
+	"github.com/reapshim/reapshim/shim/api"
+)
+
+var errStopped = errors.New("the container has stopped")
+
+// walkers bounds the walks of /proc that run at once, and with them the threads.
+var walkers = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
+
+func localCensus(ctx context.Context, b bundle.Bundle, timeout time.Duration) (*api.Census, error) {
+	return walk(ctx, b, timeout, func(c *census.Census) (*api.Census, error) {
+		snapshot, err := c.Take()
+		if err != nil {
+			return nil, err
+		}
+		return report.Census(snapshot, nil), nil
+	})
+}
+
+// Tree returns the processes of a running container.
+func Tree(ctx context.Context, b bundle.Bundle, timeout time.Duration) ([]census.Process, error) {
+	return walk(ctx, b, timeout, (*census.Census).Tree)
+}
+
+// walk leaves behind a read that takes too long: one of /proc can wait for a
+// process that is stuck in exec, and cannot be cancelled.
+func walk[T any](ctx context.Context, b bundle.Bundle, timeout time.Duration, read func(*census.Census) (T, error)) (T, error) {
+	walkers <- struct{}{}
+	defer func() { <-walkers }()
+
+	type result struct {
+		value T
+		err   error
+	}
+	done := make(chan result, 1)
+	go func() {
+		var r result
+		var c *census.Census
+		if c, r.err = open(b); r.err == nil {
+			r.value, r.err = read(c)
+		}
+		if procfs.Gone(r.err) {
+			r.err = errStopped
+		}
+		done <- r
+	}()
+
+	var none T
+	select {
+	case r := <-done:
+		return r.value, r.err
+	case <-time.After(timeout):
+		return none, fmt.Errorf("could not read the container's processes within %v", timeout)
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
+
+func open(b bundle.Bundle) (*census.Census, error) {
+	// The bundle of a stopped container names a pid that may be another's by now.
+	cgroups, err := procfs.ReadFile(procfs.Path(b.PID, "cgroup"))
+	if err != nil {
+		return nil, err
+	}
+	if !bytes.Contains(cgroups, []byte(cgroupName(b))) {
+		return nil, errStopped
+	}
+	return census.Open(census.Container{PID: b.PID, ID: b.ID, CgroupsPath: b.CgroupsPath, Init: b.Init.Injected})
+}
+
+// cgroupName returns the last part of /a/b/NAME or of systemd's slice:prefix:NAME.
+// Without a path runc names the cgroup after the container.
+func cgroupName(b bundle.Bundle) string {
+	path := strings.TrimRight(b.CgroupsPath, "/")
+	return cmp.Or(path[strings.LastIndexAny(path, "/:")+1:], b.ID)
+}

@@ -1,0 +1,144 @@
+// Package survey looks at a node's containers. Our shims are asked; for other
+// shims, and ours that do not answer, it takes the census itself.
+package survey
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/containerd/ttrpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
+	"github.com/reapshim/reapshim/shim/api"
+)
+
+// Take returns a container for each bundle that still exists, in the same order.
+// Every shim is asked at once, so any number of hung ones cost one timeout.
+func Take(ctx context.Context, bundles []bundle.Bundle, timeout time.Duration) []Container {
+	answers := map[string]func() (*api.StatusResponse, error){}
+	for _, b := range bundles {
+		if b.Ours && b.ShimAddress != "" && answers[b.ShimAddress] == nil {
+			answers[b.ShimAddress] = sync.OnceValues(func() (*api.StatusResponse, error) {
+				return ask(ctx, b.ShimAddress, timeout)
+			})
+		}
+	}
+
+	containers := make([]Container, len(bundles))
+	var group sync.WaitGroup
+	for i, b := range bundles {
+		group.Go(func() { containers[i] = look(ctx, b, answers[b.ShimAddress], timeout) })
+	}
+	group.Wait()
+
+	// A container that was deleted under our eyes is no failure.
+	kept := containers[:0]
+	for _, c := range containers {
+		if c.Error != "" {
+			if _, err := os.Stat(c.Bundle.Dir); errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+		}
+		kept = append(kept, c)
+	}
+	return kept
+}
+
+func look(ctx context.Context, b bundle.Bundle, answer func() (*api.StatusResponse, error), timeout time.Duration) Container {
+	c := Container{Identity: Identify(b), Bundle: b, State: Unknown, PID: b.PID, Shim: shimName(b), Init: b.Init}
+	if !b.Ours {
+		c.Init = bundle.Decision{Reason: "other-shim", Detail: "the container does not run under reapshim"}
+	}
+	var shimErr error
+	if answer != nil {
+		var shim *api.StatusResponse
+		shim, shimErr = answer()
+		for _, known := range shim.GetContainers() {
+			if known.GetId() == b.ID {
+				c.fill(shim, known)
+			}
+		}
+	}
+	if c.Census != nil || b.PID == 0 {
+		return c
+	}
+
+	census, err := localCensus(ctx, b, timeout)
+	switch {
+	case errors.Is(err, errStopped):
+		c.State, err = Stopped, nil
+		// A shim ends with its last container, a moment before the bundle goes.
+		if errors.Is(shimErr, errShimGone) {
+			shimErr = nil
+		}
+	case err == nil:
+		c.State, c.Census = Running, censusOf(census)
+	}
+	for _, err := range []error{shimErr, b.Err, err} {
+		if err != nil && c.Error == "" {
+			c.Error = err.Error()
+		}
+	}
+	return c
+}
+
+// shimName shortens containerd-shim-NAME-v2 to NAME.
+func shimName(b bundle.Bundle) string {
+	if b.Ours {
+		return Ours
+	}
+	if b.ShimBinary == "" {
+		return "unknown"
+	}
+	name := strings.TrimPrefix(filepath.Base(b.ShimBinary), "containerd-shim-")
+	return strings.TrimSuffix(strings.TrimSuffix(name, "-v1"), "-v2")
+}
+
+func ask(ctx context.Context, address string, timeout time.Duration) (*api.StatusResponse, error) {
+	return Call(ctx, address, timeout, func(ctx context.Context, shim *api.Client) (*api.StatusResponse, error) {
+		return shim.Status(ctx, &api.StatusRequest{})
+	})
+}
+
+var errShimGone = errors.New("the shim is not running")
+
+// Call makes one call to a shim, and words its failure for an operator.
+func Call[T any](ctx context.Context, address string, timeout time.Duration, call func(context.Context, *api.Client) (*T, error)) (*T, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	shim, err := api.Dial(ctx, address)
+	if err != nil {
+		return nil, Explain(err, timeout)
+	}
+	defer shim.Close()
+	answer, err := call(ctx, shim)
+	return answer, Explain(err, timeout)
+}
+
+// Explain words the failure of a call to a shim.
+func Explain(err error, timeout time.Duration) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, context.DeadlineExceeded), status.Code(err) == codes.DeadlineExceeded:
+		return fmt.Errorf("the shim did not answer within %v", timeout)
+	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, fs.ErrNotExist), errors.Is(err, ttrpc.ErrClosed):
+		return errShimGone
+	case status.Code(err) == codes.Unimplemented:
+		return errors.New("the shim does not offer reapshim's service")
+	}
+	if s, ok := status.FromError(err); ok {
+		return errors.New(s.Message())
+	}
+	return fmt.Errorf("cannot reach the shim: %w", err)
+}
