@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/agent"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inspect"
 	"github.com/reapshim/reapshim/internal/version"
@@ -38,6 +39,7 @@ func newRoot() *cobra.Command {
 		"containerd namespace, such as k8s.io; all if not given [$CONTAINERD_NAMESPACE]")
 
 	root.AddCommand(inspect.Commands()...)
+	root.AddCommand(agent.Command())
 	return root
 }
 

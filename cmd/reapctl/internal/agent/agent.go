@@ -1,0 +1,185 @@
+// Package agent is `reapctl agent`: it surveys the node at intervals, serves
+// the result to Prometheus, and can post a Warning event on a pod that leaks.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/spf13/cobra"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/cluster"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/daemon"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+)
+
+const minInterval = 100 * time.Millisecond
+
+type agent struct {
+	address, namespace string
+	listen             string
+	interval, timeout  time.Duration
+
+	podEvents        bool
+	kubeconfig, node string
+	leaks            leaks
+
+	log     *slog.Logger
+	metrics *metrics
+}
+
+// Command returns the command. The root must define the flags address and namespace.
+func Command() *cobra.Command {
+	var a agent
+	cmd := &cobra.Command{
+		Use:   "agent",
+		Short: "Serve Prometheus metrics, and warn of leaking pods",
+		Long: "Serve Prometheus metrics on /metrics for every container of the node, under any runc shim.\n" +
+			"With --pod-events, also post a Warning event that names the leaking program on its pod.",
+		Example: "  reapctl agent\n  reapctl agent --listen :9847 --pod-events --kubeconfig /etc/reapshim/kubeconfig",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := a.check(); err != nil {
+				return exitcode.With(exitcode.Usage, err)
+			}
+			a.address, _ = cmd.Flags().GetString("address")
+			a.namespace, _ = cmd.Flags().GetString("namespace")
+			a.log, a.metrics = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)), newMetrics()
+			return a.run(cmd.Context())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&a.listen, "listen", "127.0.0.1:9847", "where to serve /metrics and /healthz")
+	flags.DurationVar(&a.interval, "interval", 15*time.Second, "time between two surveys of the node")
+	flags.DurationVar(&a.timeout, "timeout", 5*time.Second, "how long to wait for a shim")
+	flags.BoolVar(&a.podEvents, "pod-events", false, "post a Warning event on a pod that leaks")
+	flags.StringVar(&a.kubeconfig, "kubeconfig", "", "credentials for --pod-events; without it, those of the agent's own pod")
+	flags.StringVar(&a.node, "node-name", "", "the node to name as the source of events")
+	flags.IntVar(&a.leaks.zombies, "leak-zombies", 20, "a parent leaks if it holds this many zombies for --leak-after")
+	flags.DurationVar(&a.leaks.after, "leak-after", 5*time.Minute, "how long a parent must hold --leak-zombies")
+	flags.DurationVar(&a.leaks.every, "event-interval", 30*time.Minute, "least time between two events on one pod")
+	return cmd
+}
+
+func (a *agent) check() error {
+	switch {
+	case a.interval < minInterval:
+		return fmt.Errorf("--interval must be at least %v", minInterval)
+	case a.timeout <= 0:
+		return errors.New("--timeout must be above zero")
+	case a.leaks.zombies < 1:
+		return errors.New("--leak-zombies must be at least 1")
+	case a.leaks.after < 0:
+		return errors.New("--leak-after must not be negative")
+	case a.leaks.every < time.Second:
+		return errors.New("--event-interval must be at least 1s")
+	case a.kubeconfig != "" && !a.podEvents:
+		return errors.New("--kubeconfig is only used with --pod-events")
+	}
+	// An empty address would mean every interface.
+	if _, _, err := net.SplitHostPort(a.listen); err != nil {
+		return fmt.Errorf("--listen wants HOST:PORT or :PORT: %w", err)
+	}
+	return nil
+}
+
+func (a *agent) run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	// An API server that is slow must not make the metrics stale.
+	surveys := make(chan []survey.Container, 1)
+	if a.podEvents {
+		client, err := cluster.New(a.kubeconfig)
+		if err != nil {
+			return err
+		}
+		go a.warn(ctx, client, surveys)
+	}
+
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", a.listen)
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(a.metrics.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute}
+	defer server.Close()
+	stopped := make(chan error, 1)
+	go func() { stopped <- server.Serve(listener) }()
+	a.log.Info("serving metrics", "url", "http://"+listener.Addr().String()+"/metrics")
+
+	ticker := time.NewTicker(a.interval)
+	defer ticker.Stop()
+	var lastProblem string
+	for {
+		// containerd may come later than we do, so a failure is no reason to stop.
+		containers, err := a.survey(ctx)
+		a.metrics.surveyed(containers, err, time.Now())
+		if err == nil {
+			lastProblem = ""
+			select {
+			case surveys <- containers:
+			default:
+			}
+		} else if err.Error() != lastProblem {
+			lastProblem = err.Error()
+			a.log.Error("cannot list the node's containers", "error", err)
+		}
+
+		select {
+		case <-ticker.C:
+		case err := <-stopped:
+			return err
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (a *agent) survey(ctx context.Context) ([]survey.Container, error) {
+	d, err := daemon.Find(a.address)
+	if err != nil {
+		return nil, err
+	}
+	tasks, err := d.Tasks()
+	if err != nil {
+		return nil, err
+	}
+	bundles, err := bundle.List(tasks, a.namespace)
+	if err != nil {
+		return nil, err
+	}
+	return survey.Take(ctx, bundles, a.timeout), nil
+}
+
+func (a *agent) warn(ctx context.Context, client *cluster.Client, surveys <-chan []survey.Container) {
+	for {
+		var containers []survey.Container
+		select {
+		case containers = <-surveys:
+		case <-ctx.Done():
+			return
+		}
+		for _, w := range a.leaks.due(containers, time.Now()) {
+			pod := w.container.Pod.String()
+			if err := postWarning(ctx, client, a.node, w, time.Now()); err != nil {
+				a.metrics.podEvents.WithLabelValues("failed").Inc()
+				a.log.Error("cannot post an event", "pod", pod, "error", err)
+				continue
+			}
+			a.leaks.posted(w, time.Now())
+			a.metrics.podEvents.WithLabelValues("posted").Inc()
+			a.log.Info("posted an event", "pod", pod, "message", w.message)
+		}
+	}
+}

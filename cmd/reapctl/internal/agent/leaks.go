@@ -1,0 +1,97 @@
+package agent
+
+import (
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/runtime/text"
+)
+
+const (
+	// maxWarnings is for one survey; the other pods have their turn in the next.
+	maxWarnings = 5
+	// retryAfter is the wait after an event that could not be posted.
+	retryAfter = time.Minute
+	// maxMessage is what the API server takes in an event's note.
+	maxMessage = 1024
+)
+
+// leaks decides which pods to warn of. It reads no clock.
+type leaks struct {
+	// A parent leaks if it holds this many zombies for this long, or if the
+	// collector has had to step in.
+	zombies int
+	after   time.Duration
+	// every is the least time between two warnings of one pod.
+	every time.Duration
+
+	containers map[string]history // by bundle
+	quietUntil map[bundle.Pod]time.Time
+}
+
+type history struct {
+	pileSince time.Time // zero while no parent holds enough
+	warnedOf  uint64    // how many had been collected at the last warning
+}
+
+type warning struct {
+	container survey.Container
+	message   string
+}
+
+// due takes in a survey and returns the warnings to post. Report each to posted.
+func (l *leaks) due(containers []survey.Container, now time.Time) []warning {
+	if l.quietUntil == nil {
+		l.quietUntil = map[bundle.Pod]time.Time{}
+	}
+	maps.DeleteFunc(l.quietUntil, func(_ bundle.Pod, until time.Time) bool { return !now.Before(until) })
+
+	var warnings []warning
+	histories := map[string]history{}
+	for _, c := range containers {
+		h := l.containers[c.Bundle.Dir]
+		switch {
+		case c.Census == nil: // not seen this time
+		case len(c.Parents) == 0 || c.Parents[0].Zombies < l.zombies:
+			h.pileSince = time.Time{}
+		case h.pileSince.IsZero():
+			h.pileSince = now
+		}
+		histories[c.Bundle.Dir] = h
+
+		if _, quiet := l.quietUntil[c.Pod]; quiet || c.Pod.Name == "" || len(warnings) == maxWarnings {
+			continue
+		}
+		if finding, leaking := l.judge(c, h, now); leaking {
+			message := fmt.Sprintf("Container %s: %s Action: %s Fix: %s", c.Name, finding.What, finding.Action, finding.Fix)
+			warnings = append(warnings, warning{c, text.Clean(message, maxMessage)})
+			l.quietUntil[c.Pod] = now.Add(min(retryAfter, l.every))
+		}
+	}
+	l.containers = histories
+	return warnings
+}
+
+func (l *leaks) judge(c survey.Container, h history, now time.Time) (diagnose.Finding, bool) {
+	switch {
+	case c.Census != nil && !h.pileSince.IsZero() && now.Sub(h.pileSince) >= l.after:
+		return diagnose.Parent(c, c.Parents[0]), true
+	case c.Totals != nil && c.Totals.Collected > h.warnedOf:
+		return diagnose.Collected(c), true
+	}
+	return diagnose.Finding{}, false
+}
+
+func (l *leaks) posted(w warning, now time.Time) {
+	c := w.container
+	l.quietUntil[c.Pod] = now.Add(l.every)
+	if c.Totals != nil {
+		h := l.containers[c.Bundle.Dir]
+		h.warnedOf = c.Totals.Collected
+		l.containers[c.Bundle.Dir] = h
+	}
+}

@@ -1,0 +1,194 @@
+package agent
+
+import (
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/internal/version"
+	"github.com/reapshim/reapshim/runtime/text"
+)
+
+// A label's value is a container's name or one of our own codes, never the name
+// of a process: a workload must not be able to mint series.
+var (
+	infoDesc = describe("container_info",
+		"Always 1. Says which shim runs the container, and whether reapshim's init is its PID 1 or why not.", "shim", "init")
+	readableDesc = describe("container_readable",
+		"1 if the container could be read in full, 0 if for instance its shim did not answer.")
+	configErrorDesc = describe("container_config_error",
+		"1 if the container runs as under the stock shim because the node's config was broken when it was created.")
+	zombiesDesc = describe("zombies",
+		"Dead processes in the container that their parents have not waited for.")
+	skippedDesc = describe("zombies_uncollectable",
+		"Zombies whose parent the collector had to skip.", "reason")
+	reapedDesc = describe("reaped_total",
+		"Dead processes that reapshim has put to rest, by its init, the shim or the collector.", "by")
+	pidsUsedDesc = describe("pids_used",
+		"Threads and zombies counted against the pids limit of the container or of its pod.", "scope")
+	pidsLimitDesc = describe("pids_limit",
+		"The pids limit of the container or of its pod. Absent if there is none.", "scope")
+	panicsDesc = describe("shim_panics_total",
+		"Internal errors that the container's shim has contained. The containers of a pod share the count.")
+)
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("reapshim_"+name, help, append([]string{"namespace", "pod", "container"}, labels...), nil)
+}
+
+// metrics serves the last survey, so that a scrape costs the node nothing and
+// cannot hang on a shim.
+type metrics struct {
+	registry     *prometheus.Registry
+	lastSurvey   prometheus.Gauge
+	surveyErrors prometheus.Counter
+	podEvents    *prometheus.CounterVec
+
+	mu         sync.Mutex
+	containers map[labels]survey.Container
+}
+
+type labels struct{ namespace, pod, container string }
+
+func newMetrics() *metrics {
+	m := &metrics{
+		registry: prometheus.NewRegistry(),
+		lastSurvey: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "reapshim_agent_last_survey_timestamp_seconds", Help: "When the agent last listed the node's containers.",
+		}),
+		surveyErrors: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "reapshim_agent_survey_errors_total", Help: "Times that the agent could not list the node's containers.",
+		}),
+		podEvents: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "reapshim_agent_pod_events_total", Help: "Warning events that the agent has tried to post.",
+		}, []string{"result"}),
+	}
+	m.podEvents.WithLabelValues("posted")
+	m.podEvents.WithLabelValues("failed")
+	build := prometheus.NewGauge(prometheus.GaugeOpts{
+		Name: "reapshim_agent_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version.String()},
+	})
+	build.Set(1)
+	m.registry.MustRegister(m, m.lastSurvey, m.surveyErrors, m.podEvents, build,
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+func labelsOf(c survey.Container) labels {
+	const maxLabel = 253 // the longest name of a pod
+	l := labels{c.Pod.Namespace, c.Pod.Name, c.Name}
+	if c.Pod.Name == "" || c.Name == "" && !c.Sandbox {
+		l.container = c.Namespace + "/" + c.ID
+	}
+	return labels{text.Clean(l.namespace, maxLabel), text.Clean(l.pod, maxLabel), text.Clean(l.container, maxLabel)}
+}
+
+func (m *metrics) set(containers []survey.Container) {
+	byLabels := map[labels]survey.Container{}
+	for _, c := range containers {
+		// During a restart two containers have the same names. A sum of their
+		// counters would fall when the old one goes, and read as a reset.
+		if other, ok := byLabels[labelsOf(c)]; !ok || other.State != survey.Running {
+			byLabels[labelsOf(c)] = c
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.containers = byLabels
+}
+
+// surveyed takes in a survey. After one that failed, no series is better than a
+// stale one.
+func (m *metrics) surveyed(containers []survey.Container, err error, now time.Time) {
+	m.set(containers)
+	if err != nil {
+		m.surveyErrors.Inc()
+		return
+	}
+	m.lastSurvey.Set(float64(now.UnixMilli()) / 1000)
+}
+
+// Describe implements prometheus.Collector.
+func (m *metrics) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{
+		infoDesc, readableDesc, configErrorDesc, zombiesDesc, skippedDesc, reapedDesc, pidsUsedDesc, pidsLimitDesc, panicsDesc,
+	} {
+		out <- desc
+	}
+}
+
+// Collect implements prometheus.Collector.
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	m.mu.Lock()
+	containers := m.containers // never changed, only replaced
+	m.mu.Unlock()
+	for l, c := range containers {
+		series{out, l}.container(c)
+	}
+}
+
+// series writes the metrics of one container.
+type series struct {
+	out chan<- prometheus.Metric
+	labels
+}
+
+func (s series) write(desc *prometheus.Desc, kind prometheus.ValueType, value uint64, more ...string) {
+	s.out <- prometheus.MustNewConstMetric(desc, kind, float64(value), append([]string{s.namespace, s.pod, s.labels.container}, more...)...)
+}
+
+func (s series) container(c survey.Container) {
+	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
+	const maxCode = 64
+	totals := c.Totals
+	// A sandbox is left out unless the pod's orphans are counted on it.
+	if c.Sandbox && (totals == nil || totals.ReapedByShim == 0) && (c.Census == nil || c.Zombies == 0) {
+		return
+	}
+
+	pid1 := c.Init.Reason
+	if c.Init.Injected {
+		pid1 = "injected"
+	}
+	s.write(infoDesc, gauge, 1, text.Clean(c.Shim, maxCode), text.Clean(pid1, maxCode))
+	s.write(readableDesc, gauge, oneIf(c.Error == ""))
+	if totals != nil {
+		s.write(configErrorDesc, gauge, oneIf(c.ConfigError != ""))
+		s.write(panicsDesc, counter, c.ShimPanics)
+		s.write(reapedDesc, counter, totals.ReapedByInit, "init")
+		s.write(reapedDesc, counter, totals.ReapedByShim, "shim")
+		s.write(reapedDesc, counter, totals.Collected, "collector")
+	}
+	if c.Census == nil {
+		return
+	}
+
+	s.write(zombiesDesc, gauge, uint64(c.Zombies))
+	skipped := map[string]uint64{}
+	for _, p := range c.Parents {
+		if p.Skip != nil {
+			skipped[p.Skip.Reason] += uint64(p.Zombies)
+		}
+	}
+	for reason, n := range skipped {
+		s.write(skippedDesc, gauge, n, reason)
+	}
+	for scope, pids := range map[string]survey.Pids{"container": c.Pids, "pod": c.PodPids} {
+		if pids.Used > 0 {
+			s.write(pidsUsedDesc, gauge, pids.Used, scope)
+		}
+		if pids.Limit > 0 {
+			s.write(pidsLimitDesc, gauge, pids.Limit, scope)
+		}
+	}
+}
+
+func oneIf(condition bool) uint64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
