@@ -29,6 +29,7 @@ type service struct {
 func (s *service) RegisterTTRPC(server *ttrpc.Server) error {
 	taskapi.RegisterTTRPCTaskService(server, s)
 	registerTaskV2(server, s)
+	registerStatus(server, s)
 	return nil
 }
 

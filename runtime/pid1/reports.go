@@ -64,10 +64,11 @@ func parseReports(data []byte, total uint64, reaped func(Orphan)) uint64 {
 		r := wire.Report{
 			Total:      order.Uint64(data),
 			PID:        int32(order.Uint32(data[8:])),
-			WaitStatus: order.Uint32(data[12:]),
+			WaitStatus: order.Uint16(data[12:]),
+			Mark:       order.Uint16(data[14:]),
 			Name:       [16]byte(data[16:]),
 		}
-		if r.Total <= total || r.Total-total > maxUnlisted || r.PID <= 1 || r.PID > maxPID || r.WaitStatus > 0xffff || r.Name[15] != 0 {
+		if r.Mark != wire.ReportMark || r.Total <= total || r.Total-total > maxUnlisted || r.PID <= 1 || r.PID > maxPID || r.Name[15] != 0 {
 			data = data[1:]
 			continue
 		}

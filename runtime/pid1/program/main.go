@@ -106,7 +106,7 @@ func stepAside(workload *command, plan *wire.Plan) {
 
 // supervise sleeps until a signal comes, and does not return.
 func supervise(workload int, plan *wire.Plan) {
-	var report wire.Report
+	report := wire.Report{Mark: wire.ReportMark}
 	for {
 		var info signalInfo
 		sig := waitForSignal(&info)
@@ -137,7 +137,7 @@ func reap(workload int, report *wire.Report) {
 		}
 		readName(pid, &report.Name)
 		report.PID = int32(pid)
-		report.WaitStatus = collect(pid)
+		report.WaitStatus = uint16(collect(pid))
 		report.Total++
 		send(report)
 	}

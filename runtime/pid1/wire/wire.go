@@ -37,10 +37,14 @@ const (
 	SignalsFD = 5
 )
 
+// ReportMark tells a Report from what a workload may write into the pipe.
+const ReportMark = 0xfe01
+
 // Report says that the init reaped one orphan.
 type Report struct {
 	Total      uint64 // orphans reaped so far, so a lost report loses no count
 	PID        int32  // in the container's namespace
-	WaitStatus uint32
+	WaitStatus uint16
+	Mark       uint16   // always ReportMark
 	Name       [16]byte // padded with zeros
 }
