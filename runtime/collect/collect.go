@@ -1,37 +1,53 @@
 // Package collect makes a live parent call wait4 for dead children that it
 // neglects. The work is done with ptrace, in a short-lived helper process that
 // may be killed at any instruction without harm to the parent.
+//
+// Run (this file) starts the helper. The helper (helper.go) chooses a thread
+// (choose.go) and borrows it for a millisecond at a time (borrow.go).
 package collect
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
+	"time"
+
+	"github.com/reapshim/reapshim/runtime/guard"
+	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 // HelperArg is the first argument of the helper process. A program that calls
 // Run must call HelperMain when it is started with it.
 const HelperArg = "collect-helper"
 
+const (
+	// runLimit is when Run asks the helper to finish, if its context has not.
+	runLimit = 20 * time.Second
+	// exitGrace is how long a helper gets to finish, and then to die. Killing
+	// it is safe, but only a helper that finishes is wholly invisible.
+	exitGrace = time.Second
+)
+
 // Process names a process in a way that survives the reuse of its pid.
 type Process struct {
-	PID       int    `json:"pid"`   // in the caller's PID namespace
-	StartTime uint64 `json:"start"` // clock ticks since boot
+	PID       int    // in the caller's PID namespace
+	StartTime uint64 // clock ticks since boot
 }
 
 // Request names the dead children to collect from one parent.
 type Request struct {
-	Parent Process `json:"parent"`
+	Parent Process
 	// Cgroup is the content of the parent's /proc/PID/cgroup, as the census saw it.
-	Cgroup string `json:"cgroup"`
+	Cgroup string
 	// Children are collected in this order.
-	Children []Process `json:"children"`
+	Children []Process
 }
 
-// Reason is a stable code that says why not every child was collected.
-type Reason string
-
-// Result says what became of a Request.
+// Result says what became of a Request. A child that had gone already is
+// neither collected nor a Reason.
 type Result struct {
 	Collected []int  // pids, as in the Request
 	Reason    Reason // empty if none of the children is left
@@ -39,13 +55,140 @@ type Result struct {
 	Retry     bool   // a better moment may come
 }
 
-// Spawner starts a command. Its wait function returns once the process has ended.
+// Spawner starts a command. Its wait function returns once the process has
+// ended. The command's standard streams are files, so nothing needs copying.
 type Spawner func(*exec.Cmd) (wait func() error, err error)
 
-// Run collects the children of req.
-func Run(ctx context.Context, spawn Spawner, req Request) (Result, error) {
-	return Result{Reason: "unsupported", Detail: "collection is not built yet"}, nil
+// order is the helper's input. It then watches its standard input, and takes
+// the end of it as the request to finish.
+type order struct {
+	Request
+	Memory memory
 }
 
-// HelperMain is the helper process. It does not return.
-func HelperMain() { os.Exit(1) }
+// report is one line of the helper's output. It reports as it goes, so that
+// little is lost if it is killed.
+type report struct {
+	Trying    []int   `json:",omitempty"` // zombies now, and next in turn
+	Collected []int   `json:",omitempty"` // the outcome of the last Trying
+	Memory    *memory `json:",omitempty"`
+	Done      bool    `json:",omitempty"`
+	Skip      *skip   `json:",omitempty"`
+}
+
+// Run collects the children of req. It returns within two seconds of the end
+// of ctx, whatever the parent does. An error means that no helper was started;
+// all else is in the Result, which may be a partial one.
+func Run(ctx context.Context, spawn Spawner, req Request) (Result, error) {
+	if len(req.Children) == 0 {
+		return Result{}, nil
+	}
+	known := memories.of(req.Parent)
+	if known.Barred != nil {
+		return known.Barred.result(nil), nil
+	}
+	if err := ctx.Err(); err != nil {
+		return Result{}, err
+	}
+	h, err := startHelper(spawn)
+	if err != nil {
+		return Result{}, fmt.Errorf("start the collection helper: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, runLimit)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		_ = h.input.Close()
+		_ = h.output.SetReadDeadline(time.Now().Add(exitGrace))
+	})()
+
+	// A failed write shows as a helper that ends without its last report.
+	_ = json.NewEncoder(h.input).Encode(order{req, known})
+	var collected, unsure []int
+	var last report
+	for lines := json.NewDecoder(h.output); !last.Done; {
+		last = report{}
+		if lines.Decode(&last) != nil {
+			break
+		}
+		collected = append(collected, last.Collected...)
+		if !last.Done {
+			unsure = last.Trying
+		}
+		if last.Memory != nil {
+			memories.keep(req.Parent, *last.Memory)
+		}
+	}
+	exit := h.end(last.Done)
+	collected = append(collected, vanished(unsure)...)
+	switch {
+	case last.Done:
+		return last.Skip.result(collected), nil
+	case ctx.Err() != nil:
+		return errInterrupted.result(collected), nil
+	default:
+		return skipf(HelperFailed, "the helper ended before it was done: %v", exit).result(collected), nil
+	}
+}
+
+// vanished returns those of a lost helper's last batch that are gone. They
+// were neglected zombies a moment ago, so it is we who collected them.
+func vanished(pids []int) (gone []int) {
+	if len(pids) > 0 {
+		time.Sleep(10 * time.Millisecond) // the parent may be about to finish one wait4 by itself
+	}
+	for _, pid := range pids {
+		if _, err := procfs.ReadStat(pid); procfs.Gone(err) {
+			gone = append(gone, pid)
+		}
+	}
+	return gone
+}
+
+type helperProcess struct {
+	process       *os.Process
+	input, output *os.File
+	exited        chan error
+}
+
+func startHelper(spawn Spawner) (*helperProcess, error) {
+	stdin, input, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer stdin.Close()
+	output, stdout, err := os.Pipe()
+	if err != nil {
+		return nil, errors.Join(err, input.Close())
+	}
+	defer stdout.Close()
+	cmd := &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{os.Args[0], HelperArg},
+		Env: []string{"GOMAXPROCS=2"}, Dir: "/",
+		Stdin: stdin, Stdout: stdout,
+	}
+	wait, err := spawn(cmd)
+	if err != nil {
+		return nil, errors.Join(err, input.Close(), output.Close())
+	}
+	h := &helperProcess{cmd.Process, input, output, make(chan error, 1)}
+	guard.Go("collect-wait", func() { h.exited <- wait() })
+	return h, nil
+}
+
+// end makes sure that the helper goes, and returns how it did. One that hangs
+// in a file system of the workload's may outlast SIGKILL; it is left behind,
+// and its lock on the parent keeps others from joining it.
+func (h *helperProcess) end(done bool) error {
+	defer h.output.Close()
+	_ = h.input.Close()
+	if !done {
+		_ = h.process.Kill()
+	}
+	select {
+	case err := <-h.exited:
+		return err
+	case <-time.After(exitGrace):
+		_ = h.process.Kill()
+		return errors.New("it does not exit")
+	}
+}

@@ -1,0 +1,137 @@
+package collect
+
+import "golang.org/x/sys/unix"
+
+const (
+	auditArch = unix.AUDIT_ARCH_X86_64
+
+	sysPause     = unix.SYS_PAUSE
+	sysPoll      = unix.SYS_POLL
+	sysSelect    = unix.SYS_SELECT
+	sysEpollWait = unix.SYS_EPOLL_WAIT
+
+	syscallInstruction = "\x0f\x05"
+
+	// stubStart makes the call in the registers, and then restores the mask.
+	// No instruction of the stub changes the flags.
+	stubStart = syscallInstruction +
+		"\xb8\x0e\x00\x00\x00" + // mov $SYS_rt_sigprocmask, %eax
+		"\xbf\x02\x00\x00\x00" + // mov $SIG_SETMASK, %edi
+		"\x48\x8d\x35\xe5\xff\xff\xff" + // lea slotMask, %rsi
+		"\xba\x00\x00\x00\x00" + // mov $0, %edx
+		"\x41\xba\x08\x00\x00\x00" + // mov $8, %r10d
+		syscallInstruction
+
+	slotUnblocked = slotCode + uint64(len(stubStart))
+	slotSize      = 136
+)
+
+var stubMark = stubStart[:markSize]
+
+type registers unix.PtraceRegs
+
+func (r registers) pc() uint64    { return r.Rip }
+func (r registers) sp() uint64    { return r.Rsp }
+func (r registers) result() int64 { return int64(r.Rax) }
+
+// stub returns the content of a slot that leaves the thread in the state of r.
+func stub(_ uint64, r registers, mask uint64) []byte {
+	slot := append(le.AppendUint64(le.AppendUint64(nil, r.Rsp), mask), stubStart...)
+	for _, load := range []struct {
+		opcode string
+		value  uint64
+	}{
+		{"\x48\xb8", r.Rax}, {"\x48\xbf", r.Rdi}, {"\x48\xbe", r.Rsi}, {"\x48\xba", r.Rdx}, {"\x49\xba", r.R10}, // movabs
+		{"\x48\xb9", r.Rcx}, {"\x49\xbb", r.R11}, // which the syscall instruction overwrites
+		{"\x3e\xff\x25\x03\x00\x00\x00\xcc\xcc\xcc", r.Rip}, // notrack jmp *3(%rip)
+	} {
+		slot = le.AppendUint64(append(slot, load.opcode...), load.value)
+	}
+	return slot
+}
+
+// reaches reports whether a stub at from can jump to pc.
+func reaches(_, _ uint64) bool { return true }
+
+// calling returns a call of ours by an instruction that ends at pc, as seccomp
+// will see it.
+func (m moment) calling(pc uint64, number int, a, b, c, d uint64) call {
+	return call{number, [6]uint64{a, b, c, d, m.R8, m.R9}, m.Rsp, pc}
+}
+
+// before returns the registers that make the thread run c next.
+func (m moment) before(c call) registers {
+	r := m.registers
+	r.Rip, r.Rax = c.pc-uint64(len(syscallInstruction)), uint64(c.number)
+	r.Rdi, r.Rsi, r.Rdx, r.R10 = c.args[0], c.args[1], c.args[2], c.args[3]
+	r.Orig_rax = ^uint64(0) // in no call, so that the kernel restarts none
+	return r
+}
+
+// resumed returns the registers with which the kernel would send the thread
+// back to its code, if no handler ran.
+func (m moment) resumed() registers {
+	r := m.registers
+	if m.inCall && restarts(r.result()) {
+		r.Rip, r.Rax = r.Rip-uint64(len(syscallInstruction)), r.Orig_rax
+		if m.result() == restartBlock {
+			r.Rax = unix.SYS_RESTART_SYSCALL
+		}
+	}
+	return r
+}
+
+func (m moment) ownCall() call {
+	return m.calling(m.Rip, int(int32(m.Orig_rax)), m.Rdi, m.Rsi, m.Rdx, m.R10)
+}
+
+func (l *loan) setResult(result int64) error {
+	l.own.Rax = uint64(result)
+	return l.setRegisters(l.own.registers)
+}
+
+// mend takes back an EINTR that our stop has caused. If a handler is due, the
+// kernel turns restartNoHand into EINTR again.
+func (l *loan) mend() error {
+	l.own.inCall = int32(l.own.Orig_rax) >= 0
+	if !l.own.inCall || l.own.result() != -int64(unix.EINTR) || !l.nativeCall() || !l.mendable(l.own.ownCall()) {
+		return nil
+	}
+	l.mended = true
+	return l.setResult(restartNoHand)
+}
+
+// nativeCall is false for int $0x80, whose calls have other numbers.
+func (l *loan) nativeCall() bool {
+	return l.holds(l.own.Rip-uint64(len(syscallInstruction)), syscallInstruction)
+}
+
+func (l *loan) unmend() error { return nil }
+
+// checkRestart saves a thread whose filter forbids restart_syscall from the
+// mere stop: it makes its own call again instead.
+func (l *loan) checkRestart() error {
+	restart := l.own.ownCall()
+	restart.number = unix.SYS_RESTART_SYSCALL
+	if !l.own.inCall || l.own.result() != restartBlock || l.seccomp.allow(restart) {
+		return nil
+	}
+	if err := l.setResult(restartNoHand); err != nil {
+		return err
+	}
+	return refusedBySeccomp("restart_syscall")
+}
+
+// settle has little to do: the registers show all of the thread's call.
+func (l *loan) settle() error {
+	if l.own.inCall && restarts(l.own.result()) && !l.nativeCall() {
+		return errForeignABI
+	}
+	return nil
+}
+
+func (l *loan) lastCall() (c call, needed bool) { return call{}, false }
+
+// prepareReturn returns the registers that end the loan. The kernel decides on
+// a restart from them alone, at whatever stop they are put back.
+func (l *loan) prepareReturn() (registers, error) { return l.own.registers, nil }

@@ -1,0 +1,269 @@
+package collect
+
+import (
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+const (
+	auditArch = unix.AUDIT_ARCH_AARCH64
+
+	// arm64 lacks these calls, and no thread shows these numbers.
+	sysPause, sysPoll, sysSelect, sysEpollWait = -10, -11, -12, -13
+
+	syscallInstruction = "\x01\x00\x00\xd4" // svc #0
+	instructionSize    = 4
+
+	// stubStart makes the call in the registers, and then restores the mask.
+	// No instruction of the stub changes the flags.
+	stubStart = syscallInstruction +
+		"\xe8\x10\x80\xd2" + // mov x8, #SYS_rt_sigprocmask
+		"\x40\x00\x80\xd2" + // mov x0, #SIG_SETMASK
+		"\x61\xff\xff\x10" + // adr x1, slotMask
+		"\x02\x00\x80\xd2" + // mov x2, #0
+		"\x03\x01\x80\xd2" + // mov x3, #8
+		syscallInstruction
+
+	slotUnblocked = slotCode + uint64(len(stubStart))
+	slotSize      = 128
+)
+
+// Register sets.
+const (
+	noteSystemCall   = 0x404
+	noteSVE          = 0x405
+	noteStreamingSVE = 0x40b
+	noteGCS          = 0x410
+)
+
+var stubMark = stubStart[:markSize]
+
+type registers unix.PtraceRegs
+
+func (r registers) pc() uint64    { return r.Pc }
+func (r registers) sp() uint64    { return r.Sp }
+func (r registers) result() int64 { return int64(r.Regs[0]) }
+
+// stub returns the content of a slot at address that leaves the thread in the
+// state of r. No register is free to jump through, so it ends in a direct
+// branch, which BTI does not check either.
+func stub(address uint64, r registers, mask uint64) []byte {
+	const movz, movk, branch = 0xd2800000, 0xf2800000, 0x14000000
+	slot := append(le.AppendUint64(le.AppendUint64(nil, r.Sp), mask), stubStart...)
+	for _, x := range []uint32{0, 1, 2, 3, 8} {
+		slot = le.AppendUint32(slot, movz|uint32(uint16(r.Regs[x]))<<5|x)
+		for part := uint32(1); part < 4; part++ {
+			if bits := uint32(uint16(r.Regs[x] >> (16 * part))); bits != 0 {
+				slot = le.AppendUint32(slot, movk|part<<21|bits<<5|x)
+			}
+		}
+	}
+	distance := r.Pc - (address + uint64(len(slot)))
+	slot = le.AppendUint32(slot, branch|uint32(distance/instructionSize)&(1<<26-1))
+	return append(slot, make([]byte, len(slot)%8)...)
+}
+
+// reaches reports whether a stub at from can jump to pc.
+func reaches(from, pc uint64) bool {
+	const reach = 128 << 20
+	return pc-from+reach < 2*reach
+}
+
+// calling returns a call of ours by an instruction that ends at pc, as seccomp
+// will see it.
+func (m moment) calling(pc uint64, number int, a, b, c, d uint64) call {
+	return call{number, [6]uint64{a, b, c, d, m.Regs[4], m.Regs[5]}, m.Sp, pc}
+}
+
+// before returns the registers that make the thread run c next.
+func (m moment) before(c call) registers {
+	const branchType = 3 << 10 // after an indirect branch, BTI would fault on the stub
+	r := m.registers
+	r.Pc, r.Regs[8], r.Pstate = c.pc-instructionSize, uint64(c.number), r.Pstate&^branchType
+	copy(r.Regs[:4], c.args[:])
+	return r
+}
+
+func (m moment) restarting() bool { return m.inCall && restarts(m.result()) }
+
+// resumed returns the registers with which the kernel would send the thread
+// back to its code, if no handler ran.
+func (m moment) resumed() registers {
+	r := m.registers
+	if m.restarting() {
+		r.Pc, r.Regs[0] = r.Pc-instructionSize, m.arg0
+		if m.result() == restartBlock {
+			r.Regs[8] = unix.SYS_RESTART_SYSCALL
+		}
+	}
+	return r
+}
+
+// nextCall returns the call that the thread is about to make, if any. The
+// kernel rewinds an interrupted call before the stop, so this includes those.
+func (l *loan) nextCall() (call, bool) {
+	m := l.own
+	c := m.calling(m.Pc+instructionSize, int(int32(m.Regs[8])), m.Regs[0], m.Regs[1], m.Regs[2], m.Regs[3])
+	return c, l.holds(m.Pc, syscallInstruction)
+}
+
+// mend takes back an EINTR that our stop has caused. The result has replaced
+// the first argument, so we can do it only for the call that we have just seen.
+func (l *loan) mend() error {
+	m, seen := &l.own, l.thread.call
+	if m.result() != -int64(unix.EINTR) || m.Pc != seen.pc || m.Sp != seen.sp ||
+		m.Regs[8] != uint64(seen.number) || m.Regs[1] != seen.args[1] || !l.mendable(seen) {
+		return nil
+	}
+	l.mended = true
+	m.Pc, m.Regs[0] = m.Pc-instructionSize, seen.args[0]
+	return l.setRegisters(m.registers)
+}
+
+// unmend gives the EINTR back if a handler is due before the thread is in its
+// call again. The kernel takes the rewound thread for one in no call.
+func (l *loan) unmend() error {
+	if !l.mended || l.own.inCall {
+		return nil
+	}
+	status, err := procfs.ReadStatus(l.thread.tid)
+	due := (status.Pending | status.SharedPending) &^ status.Blocked
+	if sig := l.stop.signal(); sig != 0 {
+		due |= signalSet(sig)
+	}
+	if err != nil || due&status.Caught == 0 {
+		return err
+	}
+	return l.failCall()
+}
+
+func (l *loan) failCall() error {
+	result := -int64(unix.EINTR)
+	l.own.Pc, l.own.Regs[0] = l.own.Pc+instructionSize, uint64(result)
+	return l.setRegisters(l.own.registers)
+}
+
+// checkRestart saves a thread whose filter forbids restart_syscall from the
+// mere stop. Only moving it off the call keeps the kernel from using that.
+func (l *loan) checkRestart() error {
+	c, ok := l.nextCall()
+	timed := c.number == unix.SYS_NANOSLEEP ||
+		c.number == unix.SYS_CLOCK_NANOSLEEP && c.args[1]&unix.TIMER_ABSTIME == 0 ||
+		c.number == unix.SYS_FUTEX && c.args[3] != 0 && isFutexWait(c.args[1])
+	c.number = unix.SYS_RESTART_SYSCALL
+	if !ok || !timed || l.seccomp.allow(c) {
+		return nil
+	}
+	if err := l.failCall(); err != nil {
+		return err
+	}
+	return refusedBySeccomp("restart_syscall")
+}
+
+func isFutexWait(operation uint64) bool {
+	const command, wait, waitBitset = 0x7f, 0, 9
+	return operation&command == wait || operation&command == waitBitset
+}
+
+// settle finds out how the thread's call is to be restarted, which the kernel
+// keeps to itself at the first stop. The thread enters the call again, with an
+// interrupt waiting, and at the exit the result tells.
+func (l *loan) settle() (err error) {
+	var gcs struct{ enabled, locked, pointer uint64 }
+	if _, err := l.regset(unix.PTRACE_GETREGSET, noteGCS, unsafe.Pointer(&gcs), unsafe.Sizeof(gcs)); err == nil && gcs.enabled&1 != 0 {
+		return errShadowStack
+	}
+	c, ok := l.nextCall()
+	if !ok {
+		return l.checkVectors()
+	}
+	if classify(c, l.tracee).effect >= unknown {
+		return notNow("the parent is busy with system calls that a stop could cut short")
+	}
+	for _, interrupt := range []bool{false, true} {
+		if interrupt {
+			err = l.interrupt()
+		}
+		if err == nil {
+			l.stop, err = l.advance()
+		}
+		if err != nil {
+			l.stranded = true
+			return err
+		}
+		if err := l.checkStop(syscallStop); err != nil {
+			return err
+		}
+	}
+	r, err := l.registers()
+	if err != nil {
+		return err
+	}
+	r.Regs[7] = l.own.Regs[7] // at a syscall stop, x7 shows entry or exit
+	l.own = moment{r, true, c.args[0]}
+	if r.result() != -int64(unix.EINTR) || !l.mendable(c) {
+		return nil
+	}
+	result := int64(restartNoHand)
+	l.own.Regs[0], l.mended = uint64(result), true
+	return l.setRegisters(l.own.registers)
+}
+
+// checkVectors refuses a thread that has state which any system call discards:
+// SME's streaming mode, and of SVE all but the low 128 bits of each vector.
+func (l *loan) checkVectors() error {
+	const header, maxSize, sveFormat, vectors = 16, 9 << 10, 1, 32
+	data := make([]byte, maxSize)
+	live := func(note uintptr) bool {
+		_, err := l.regset(unix.PTRACE_GETREGSET, note, unsafe.Pointer(&data[0]), maxSize)
+		return err == nil && le.Uint16(data[12:])&sveFormat != 0
+	}
+	inUse := notNow("the parent is computing with SVE or SME registers, which a system call would clear")
+	if live(noteStreamingSVE) {
+		return inUse
+	}
+	if !live(noteSVE) {
+		return nil
+	}
+	length := int(le.Uint16(data[8:]))
+	size := vectors*length + 17*length/8 // then 16 predicates and FFR
+	if header+size > maxSize {
+		return inUse
+	}
+	state := data[header:][:size]
+	for z := range vectors {
+		clear(state[z*length:][:16])
+	}
+	if slices.Max(state) != 0 {
+		return inUse
+	}
+	return nil
+}
+
+// lastCall is a wait4 that fails at once for its flags. It is there for its
+// first argument: the kernel restarts a call with the x0 of the latest entry,
+// and ptrace cannot set that.
+func (l *loan) lastCall() (c call, needed bool) {
+	return l.wait4(l.own.arg0, unix.WNOHANG|unix.WEXITED), l.own.restarting()
+}
+
+// prepareReturn returns the registers that end the loan. At the exit of a call
+// the kernel can still decide on a restart; at any other stop we do it.
+func (l *loan) prepareReturn() (registers, error) {
+	// In no call, a value in x0 is not mistaken for the request to restart one.
+	none := int32(noCall)
+	if _, err := l.regset(unix.PTRACE_SETREGSET, noteSystemCall, unsafe.Pointer(&none), unsafe.Sizeof(none)); err != nil {
+		return registers{}, err
+	}
+	if last, needed := l.lastCall(); needed && l.stop == syscallStop {
+		_, err := l.call(last)
+		if err == nil || l.stranded {
+			return l.own.registers, err
+		}
+	}
+	return l.own.resumed(), nil
+}

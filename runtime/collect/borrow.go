@@ -1,0 +1,288 @@
+package collect
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+const (
+	// stopBudget is the time after which a stop starts no further wait4.
+	stopBudget = 700 * time.Microsecond
+	// minBatch keeps a slow machine from spending its stops on nothing else
+	// than stopping.
+	minBatch = 4
+	// waitFlags never block, and take a child whatever its exit signal.
+	waitFlags = unix.WNOHANG | unix.WALL
+)
+
+// A loan is one stop of one thread, in which it calls wait4 for some of a batch.
+//
+// The thread is parked on a stub that we write into its process:
+//
+//	system call            whichever the registers ask for
+//	rt_sigprocmask         back to the thread's own mask
+//	load the registers that these calls change
+//	jump to where the thread was
+//
+// For each child we point it at the stub's start, and stop it after the first
+// instruction. In the end we put back its mask and registers ourselves. So the
+// rest of the stub runs only if we die, and this is the invariant: after every
+// ptrace request, the thread either has its own state or is on the stub.
+//
+// Nothing else is touched: not the stack, the floating-point state, nor the
+// kernel's record of an interrupted sleep's deadline.
+type loan struct {
+	*job
+	tracee
+	thread    thread
+	batch     []child // what is still to do
+	collected []int
+	learned   *memory // if this loan has added to it
+
+	began    time.Time
+	stop     stop   // the current one
+	own      moment // what the thread must go back to
+	mended   bool   // we have turned an EINTR into a restart
+	seccomp  filters
+	ownMask  uint64
+	slot     uint64
+	parked   bool
+	stranded bool // it is not in a stop at which it can be let go
+}
+
+func (l *loan) run() error {
+	l.tracee = tracee(l.thread.tid)
+	if err := l.attach(); err != nil {
+		return err
+	}
+	err := l.inspect()
+	if err == nil {
+		err = l.collect()
+	}
+	if s := (*skip)(nil); errors.As(err, &s) && s.Reason == Seccomp {
+		l.Memory.Barred, l.learned = s, &l.Memory
+	}
+	return cmp.Or(l.giveBack(), err)
+}
+
+// attach stops the thread. If it fails, the thread has not been disturbed.
+func (l *loan) attach() error {
+	if err := l.seize(); err != nil {
+		// EPERM also stands for a thread that is exiting, or has a tracer.
+		status, statusErr := procfs.ReadStatus(l.thread.tid)
+		if status.State == 'Z' || status.State == 'X' {
+			err = unix.ESRCH
+		}
+		return cmp.Or(statusErr, checkUntraced(status), err)
+	}
+	// A traced thread's id is not reused. Once it is known to be the parent's,
+	// which look proves by its path, it stays so.
+	if err := l.checkParent(); err != nil {
+		return err
+	}
+	for start := time.Now(); ; time.Sleep(50 * time.Microsecond) {
+		now, err := look(l.Parent.PID, l.thread.tid)
+		if err != nil {
+			return err
+		}
+		l.began = time.Now()
+		if now.effect < unknown && now.effect <= l.thread.effect || now.effect == unknown && l.thread.effect == unknown {
+			l.thread = now
+			if err := l.interrupt(); err != nil {
+				return err
+			}
+			l.stop, err = l.wait(0)
+			return err
+		}
+		// A signal may be stopping it. If so there may be an EINTR to mend:
+		// it gets those too that it ignores, now that it is traced.
+		if l.stop, err = l.wait(unix.WNOHANG); l.stop != 0 || err != nil {
+			return err
+		}
+		if now.effect != unknown && now.call.number != noCall || time.Since(start) > lastResort {
+			return notNow("the parent's threads do not stay in a safe place for long enough")
+		}
+	}
+}
+
+// inspect makes sure that the stopped thread can be borrowed, and finds out
+// what it must go back to.
+func (l *loan) inspect() (err error) {
+	if l.own.registers, err = l.registers(); err != nil {
+		return err
+	}
+	if err := l.mend(); err != nil {
+		return err
+	}
+	status, err := procfs.ReadStatus(l.thread.tid)
+	if err != nil {
+		return err
+	}
+	if status.Seccomp == unix.SECCOMP_MODE_FILTER {
+		if l.seccomp, err = l.filters(); err != nil {
+			return err
+		}
+		if err := l.checkRestart(); err != nil {
+			return err
+		}
+	}
+	if err := cmp.Or(checkThread(status), l.checkStop(interruptStop)); err != nil {
+		return err
+	}
+	if l.dispatchesSyscalls() {
+		return errDispatch
+	}
+	if err := l.settle(); err != nil {
+		return err
+	}
+	if !l.own.inCall {
+		if err := l.checkOutsideRseq(l.own.pc()); err != nil {
+			return err
+		}
+	}
+	if (l.thread.masked || l.thread.effect == unknown) && !l.showsOwnMask() {
+		return l.chooser.reject(l.thread.tid, notNow("before Linux 5.3 a thread in ppoll or its like cannot be borrowed"))
+	}
+	l.ownMask, err = l.mask()
+	return err
+}
+
+func (l *loan) checkStop(want stop) error {
+	if l.stop != want {
+		return notNow("the parent gets signals too often")
+	}
+	return nil
+}
+
+func (l *loan) collect() error {
+	resumed := l.own.resumed()
+	var ok bool
+	if l.slot, ok = l.findSlot(l.images, resumed); !ok {
+		if l.thread.effect == unknown { // it moves on, perhaps to within reach of a slot
+			return notNow(errNoRoom.Detail)
+		}
+		return l.chooser.reject(l.thread.tid, errNoRoom)
+	}
+	unblock := l.own.calling(l.slot+slotUnblocked, unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, l.slot+slotMask, 0, 8)
+	if !l.seccomp.allow(unblock) {
+		return refusedBySeccomp("rt_sigprocmask")
+	}
+	if last, needed := l.lastCall(); needed && !l.seccomp.allow(last) {
+		return refusedBySeccomp("wait4")
+	}
+	if err := l.write(l.slot, stub(l.slot, resumed, l.ownMask)); err != nil {
+		return err
+	}
+	for n := 0; len(l.batch) > 0 && (n < minBatch || time.Since(l.began) < stopBudget); n++ {
+		if c := l.batch[0]; l.accept(c.check(l.Parent.PID)) {
+			result, err := l.call(l.wait4(uint64(c.local), waitFlags))
+			if err != nil {
+				return err
+			}
+			if result == int64(c.local) {
+				l.collected = append(l.collected, c.PID)
+			} else if c.check(l.Parent.PID) == nil {
+				l.leftover = skipf(Withheld, "the kernel does not yet let the parent collect process %d: a tracer has to see it first", c.PID)
+			}
+		}
+		l.batch = l.batch[1:]
+	}
+	return nil
+}
+
+func (l *loan) wait4(pid, flags uint64) call {
+	return l.own.calling(l.slot+slotCode+uint64(len(syscallInstruction)), unix.SYS_WAIT4, pid, 0, flags, 0)
+}
+
+// call has the thread make one system call at the start of the stub.
+func (l *loan) call(c call) (int64, error) {
+	if !l.seccomp.allow(c) {
+		return 0, refusedBySeccomp("wait4")
+	}
+	if err := l.setRegisters(l.own.before(c)); err != nil {
+		return 0, err
+	}
+	if !l.parked {
+		l.parked = true
+		// Signals wait until the thread is back in its own call, and interrupt
+		// that. A fault must not be blocked, or the kernel resets its handler.
+		if err := l.setMask(l.ownMask | ^faultSignals); err != nil {
+			return 0, err
+		}
+	}
+	for range 2 { // entry and exit
+		var err error
+		if l.stop, err = l.advance(); err != nil {
+			l.stranded = true
+			return 0, err
+		}
+		if sig := l.stop.signal(); sig != 0 && l.faulted(sig) {
+			l.stop = interruptStop // our doing, so it is not passed on
+			if sig == unix.SIGSYS {
+				return 0, errDispatch
+			}
+			return 0, skipf(HelperFailed, "the parent could not run the stub: %v", sig)
+		}
+		if err := l.checkStop(syscallStop); err != nil {
+			return 0, err
+		}
+	}
+	r, err := l.registers()
+	return r.result(), err
+}
+
+// giveBack ends the stop. If it fails half-way, the stub does the rest.
+func (l *loan) giveBack() error {
+	if l.stranded {
+		return nil
+	}
+	if l.parked {
+		own, err := l.prepareReturn()
+		if err != nil {
+			return err
+		}
+		// The mask comes first: off the stub, nothing would restore it.
+		if err := l.setMask(l.ownMask); err != nil {
+			return err
+		}
+		if err := l.setRegisters(own); err != nil {
+			return err
+		}
+	} else if err := l.unmend(); err != nil {
+		return err
+	}
+	if l.slot != 0 {
+		_ = l.write(l.slot+slotCode, make([]byte, markSize)) // at worst the slot stays taken
+	}
+	if l.mended && l.thread.effect == postpones {
+		status, _ := procfs.ReadFile(procfs.Path(l.thread.tid, "status"))
+		l.Memory.putOff(l.thread.tid, switches(status)+1) // it is about to go back to sleep
+		l.learned = &l.Memory
+	}
+	// Detaching sends the thread through the kernel's signal code, which
+	// restarts its call, or fails it if a handler is due.
+	return l.detach(l.stop.signal())
+}
+
+// mendable reports whether c, having failed with EINTR, has done nothing and
+// may be made again.
+func (l *loan) mendable(c call) bool {
+	switch c.number {
+	case unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_IO_GETEVENTS, unix.SYS_IO_URING_ENTER:
+		return true // never chosen, but a running thread may just have entered one
+	}
+	effect := classify(c, l.tracee).effect
+	return effect == mendable || effect == postpones
+}
+
+// moment is the state of a stopped thread.
+type moment struct {
+	registers
+	inCall bool   // it is on its way out of a system call
+	arg0   uint64 // of that call, on arm64, where the result has replaced it
+}

@@ -1,0 +1,131 @@
+package collect
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// batchSize is the most children of one stop; stopBudget usually ends it sooner.
+	batchSize = 48
+	// stallLimit ends a helper that waits for a thread, or for its memory, in
+	// vain. It allows for a container that has used up its CPU quota.
+	stallLimit = 5 * time.Second
+	// maxMisses is how many bad moments in a row the helper puts up with.
+	maxMisses = 50
+)
+
+// job is the helper's work on one Request.
+type job struct {
+	order
+	depth    int // of the parent's PID namespace below ours
+	images   []image
+	chooser  chooser
+	leftover error // why some child was passed over
+
+	outputMu sync.Mutex
+	output   *json.Encoder
+}
+
+// HelperMain is the helper process. It does not return.
+func HelperMain() {
+	j := &job{output: json.NewEncoder(os.Stdout)}
+	if err := json.NewDecoder(os.Stdin).Decode(&j.order); err != nil {
+		fmt.Fprintf(os.Stderr, "%s is for the shim's own use: %v\n", HelperArg, err)
+		os.Exit(2)
+	}
+	stalled := time.AfterFunc(stallLimit, func() {
+		j.exit(skipf(Unresponsive, "the parent did not respond within %v", stallLimit))
+	})
+	j.exit(explain(j.run(func() { stalled.Reset(stallLimit) }), j.Parent))
+}
+
+func (j *job) report(r report) {
+	j.outputMu.Lock()
+	defer j.outputMu.Unlock()
+	_ = j.output.Encode(r) // without a reader, cancelled ends the job
+}
+
+func (j *job) exit(why *skip) {
+	j.report(report{Done: true, Skip: why})
+	os.Exit(0)
+}
+
+// cancelled reports whether Run has closed our input, or has died.
+func cancelled() bool {
+	input := []unix.PollFd{{Fd: 0}}
+	n, _ := unix.Poll(input, 0)
+	return n > 0
+}
+
+func (j *job) run(progress func()) error {
+	if err := j.prepare(); err != nil {
+		return err
+	}
+	j.chooser = chooser{pid: j.Parent.PID, memory: &j.Memory, watched: map[int]*watched{}}
+	var batch []child
+	for misses := 0; ; {
+		progress()
+		if batch = j.fill(batch); len(batch) == 0 {
+			return j.leftover
+		}
+		if err := checkNotFrozen(j.Cgroup); err != nil {
+			return err
+		}
+		thread, err := j.chooser.choose()
+		if err != nil {
+			return err
+		}
+		progress()
+		j.report(report{Trying: hostPIDs(batch)})
+		l := loan{job: j, thread: thread, batch: batch}
+		err = onDisposableThread(l.run)
+		j.report(report{Collected: l.collected, Memory: l.learned})
+		if len(l.batch) < len(batch) {
+			misses = 0
+		}
+		batch = l.batch
+		if err != nil {
+			if misses++; misses > maxMisses || !worthAnotherTry(explain(err, j.Parent)) {
+				return err
+			}
+		}
+		time.Sleep(stopBudget) // the thread is its own for at least half of the time
+	}
+}
+
+func worthAnotherTry(s *skip) bool { return s.Reason == NoSafeMoment || s.Reason == Changed }
+
+// fill tops the batch up with children that are still what the census saw.
+func (j *job) fill(batch []child) []child {
+	for len(batch) < batchSize && len(j.Children) > 0 {
+		next := j.Children[0]
+		j.Children = j.Children[1:]
+		if c, err := findChild(next, j.Parent.PID, j.depth); j.accept(err) {
+			batch = append(batch, c)
+		}
+	}
+	return batch
+}
+
+// accept reports whether a child passed a check, and notes why not.
+func (j *job) accept(err error) bool {
+	if err != nil && !errors.Is(err, errGone) {
+		j.leftover = err
+	}
+	return err == nil
+}
+
+func hostPIDs(batch []child) []int {
+	pids := make([]int, len(batch))
+	for i, c := range batch {
+		pids[i] = c.PID
+	}
+	return pids
+}

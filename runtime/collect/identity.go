@@ -1,0 +1,159 @@
+package collect
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+func taskPath(pid, tid int, name string) string {
+	return procfs.Path(pid, "task/"+strconv.Itoa(tid)+"/"+name)
+}
+
+// taskStat is procfs.ReadStat for one thread. It does not add up the others,
+// and it fails if tid belongs to another process.
+func taskStat(pid, tid int) (procfs.Stat, error) {
+	data, err := procfs.ReadFile(taskPath(pid, tid, "stat"))
+	if err != nil {
+		return procfs.Stat{}, err
+	}
+	return procfs.ParseStat(data)
+}
+
+// stat returns errGone unless p's pid still belongs to p.
+func (p Process) stat() (procfs.Stat, error) {
+	stat, err := taskStat(p.PID, p.PID)
+	if procfs.Gone(err) || err == nil && stat.StartTime != p.StartTime {
+		return stat, errGone
+	}
+	return stat, err
+}
+
+// exists returns errGone if p is dead, collected or not.
+func (p Process) exists() error {
+	stat, err := p.stat()
+	if err == nil && stat.Zombie() {
+		return errGone
+	}
+	return err
+}
+
+func (r *Request) checkParent() error {
+	if err := r.Parent.exists(); err != nil {
+		return err
+	}
+	cgroup, err := procfs.ReadFile(procfs.Path(r.Parent.PID, "cgroup"))
+	if err == nil && string(bytes.TrimSpace(cgroup)) != strings.TrimSpace(r.Cgroup) {
+		return &skip{Changed, "the parent is no longer in the cgroup where it was found"}
+	}
+	return err
+}
+
+// prepare learns what it can without touching the parent.
+func (j *job) prepare() error {
+	if err := j.checkParent(); err != nil {
+		return err
+	}
+	// Two helpers on two threads could choose the same place for their stubs.
+	// The lock lasts until we exit.
+	lock, err := unix.Open(procfs.Path(j.Parent.PID, "mem"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ESRCH) { // the main thread has exited, and has no memory
+		lock, err = unix.Open(procfs.Path(j.Parent.PID, "stat"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	}
+	if err != nil {
+		return fmt.Errorf("open its memory: %w", err)
+	}
+	if errors.Is(unix.Flock(lock, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		return &skip{Traced, "another helper is still at work on the parent"}
+	}
+	status, err := procfs.ReadStatus(j.Parent.PID)
+	if err != nil {
+		return err
+	}
+	j.depth = len(status.NSpid) - 1
+	if err := checkUntraced(status); err != nil {
+		return err
+	}
+	j.images, err = readImages(j.Parent.PID)
+	return err
+}
+
+func checkUntraced(status procfs.Status) error {
+	if status.TracerPID != 0 {
+		return skipf(Traced, "the parent is being traced by process %d", status.TracerPID)
+	}
+	return nil
+}
+
+// checkThread refuses a thread that must not be made to run anything.
+func checkThread(status procfs.Status) error {
+	switch {
+	case status.State == 'T':
+		return errStopped
+	case status.Seccomp == unix.SECCOMP_MODE_STRICT:
+		return &skip{Seccomp, "the parent is in seccomp's strict mode, where wait4 would kill it"}
+	case strings.Contains(status.ThreadFeatures, "shstk"):
+		return errShadowStack
+	}
+	return nil
+}
+
+// checkNotFrozen looks at the freezers of a /proc/PID/cgroup. Where it cannot
+// see one, a frozen parent shows as unresponsive or as never in a safe call.
+func checkNotFrozen(cgroups string) error {
+	holds := func(path, text string) bool {
+		data, _ := procfs.ReadFile("/sys/fs/cgroup" + path)
+		return bytes.Contains(data, []byte(text))
+	}
+	for line := range strings.Lines(cgroups) {
+		_, line, _ = strings.Cut(strings.TrimSuffix(line, "\n"), ":")
+		controllers, dir, _ := strings.Cut(line, ":")
+		v1 := strings.Contains(controllers, "freezer") && holds("/"+controllers+dir+"/freezer.state", "FR") // FREEZING too
+		v2 := controllers == "" && (holds(dir+"/cgroup.events", "frozen 1") || holds("/unified"+dir+"/cgroup.events", "frozen 1"))
+		if v1 || v2 {
+			return &skip{Frozen, "the parent's cgroup is frozen"}
+		}
+	}
+	return nil
+}
+
+// child is a zombie, with the pid by which its parent knows it.
+type child struct {
+	Process
+	local int
+}
+
+func findChild(p Process, parent, depth int) (child, error) {
+	// Status comes first: check then proves that it was this process's.
+	status, err := procfs.ReadStatus(p.PID)
+	if procfs.Gone(err) {
+		return child{}, errGone
+	}
+	if err != nil {
+		return child{}, err
+	}
+	c := child{Process: p}
+	if err := c.check(parent); err != nil {
+		return child{}, err
+	}
+	// wait4 takes 0 and less to mean any of a group of children.
+	if depth < 0 || depth >= len(status.NSpid) || status.NSpid[depth] <= 0 {
+		return child{}, skipf(Changed, "process %d has no pid in the parent's namespace", p.PID)
+	}
+	c.local = status.NSpid[depth]
+	return c, nil
+}
+
+func (c child) check(parent int) error {
+	stat, err := c.stat()
+	if err == nil && (!stat.Zombie() || stat.PPID != parent) {
+		return skipf(Changed, "process %d is not a dead child of this parent", c.PID)
+	}
+	return err
+}

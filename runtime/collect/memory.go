@@ -1,0 +1,50 @@
+package collect
+
+import (
+	"maps"
+	"sync"
+)
+
+// memory is what one helper must tell the next about a parent, so that a
+// disturbance that can be borne once is not repeated.
+type memory struct {
+	// PutOff names the waits whose timeout we have restarted: the thread, and
+	// its count of voluntary context switches for as long as that wait lasts.
+	PutOff map[int]uint64
+	// Barred is set once a seccomp filter has refused us. Filters are for life.
+	Barred *skip
+}
+
+// maxPutOff bounds PutOff in a parent whose threads come and go.
+const maxPutOff = 1024
+
+func (m *memory) putOff(tid int, switches uint64) {
+	if m.PutOff == nil || len(m.PutOff) >= maxPutOff {
+		m.PutOff = map[int]uint64{}
+	}
+	m.PutOff[tid] = switches
+}
+
+type memoryTable struct {
+	mu       sync.Mutex
+	byParent map[Process]memory
+	sweepAt  int
+}
+
+var memories = memoryTable{byParent: map[Process]memory{}}
+
+func (t *memoryTable) of(parent Process) memory {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.byParent[parent]
+}
+
+func (t *memoryTable) keep(parent Process, m memory) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.byParent) > t.sweepAt {
+		maps.DeleteFunc(t.byParent, func(p Process, _ memory) bool { return p.exists() != nil })
+		t.sweepAt = 2 * len(t.byParent)
+	}
+	t.byParent[parent] = m
+}

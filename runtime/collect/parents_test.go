@@ -1,0 +1,144 @@
+package collect
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+func TestCollectsExactlyTheChosenChildren(t *testing.T) {
+	each(t, []string{
+		"futex", "sleep", "read", "socket", "sigsuspend", "sigwait", "ppoll", "pselect", "spin",
+		"epoll", "epoll-masked", "epoll ms=20", "epoll ms=3600000", "sigwait ms=20", "socket ms=20",
+		"epoll threads=300", "write threads=1", "futex main-exits", "futex no-dump",
+	}, func(t *testing.T, traits string) {
+		p := startC(t, 70, traits)
+		p.collect(p.dead[5:65])
+		if left, want := p.zombies(), slices.Concat(p.dead[:5], p.dead[65:]); !slices.Equal(left, want) {
+			t.Errorf("left %v, want %v", left, want)
+		}
+		if traits != "write threads=1" { // a signal would cut that short
+			p.checkUndisturbed()
+		} else if len(p.lines) > 0 {
+			t.Error(p.next())
+		}
+	})
+}
+
+func TestStaticParents(t *testing.T) {
+	each(t, []string{"gcc", "musl-gcc"}, func(t *testing.T, compiler string) {
+		program := fixture(t, "parent-static-"+compiler, compiler, "-O1", "-static", "-pthread", "testdata/parent.c")
+		p := start(t, 20, exec.Command(program, "20", "epoll"))
+		p.collect(p.dead)
+		p.checkUndisturbed()
+	})
+}
+
+func TestParentWithNoSignalCode(t *testing.T) {
+	t.Parallel()
+	p := start(t, 3, exec.Command(fixture(t, "bare", "musl-gcc", "-O1", "-static", "testdata/bare.c")))
+	p.collect(p.dead)
+	p.checkEchoes()
+}
+
+func TestParentsInNamespaces(t *testing.T) {
+	ids := []syscall.SysProcIDMap{{HostID: 200000, Size: 65536}}
+	attributes := map[string]*syscall.SysProcAttr{
+		"our own":  {},
+		"non-root": {Cloneflags: unix.CLONE_NEWPID, Credential: &syscall.Credential{Uid: 2000, Gid: 2000}},
+		"user": {
+			Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWUSER, Credential: &syscall.Credential{Uid: 5, Gid: 5, NoSetGroups: true},
+			UidMappings: ids, GidMappings: ids,
+		},
+		"children one deeper": nil,
+	}
+	each(t, []string{"our own", "non-root", "user", "children one deeper"}, func(t *testing.T, name string) {
+		cmd := exec.Command(glibcParent(t), "1", "futex")
+		if cmd.SysProcAttr = attributes[name]; cmd.SysProcAttr == nil {
+			cmd = exec.Command("busybox", "unshare", "--pid", glibcParent(t), "1", "futex")
+		}
+		p := start(t, 1, cmd)
+		if depth := len(must(procfs.ReadStatus(p.dead[0].PID)).NSpid) - len(must(procfs.ReadStatus(p.pid)).NSpid); (depth == 1) != (attributes[name] == nil) {
+			t.Fatalf("the child is %d namespaces below its parent", depth)
+		}
+		p.collect(p.dead)
+		p.checkUndisturbed()
+	})
+}
+
+const goParentArg = "go-parent"
+
+func goParent() {
+	for range 5 {
+		if err := exec.Command("/bin/true").Start(); err != nil {
+			panic(err)
+		}
+	}
+	fmt.Println("ready")
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		fmt.Println(lines.Text())
+	}
+	os.Exit(0)
+}
+
+func (p *parent) checkEchoes() {
+	p.Helper()
+	fmt.Fprintln(p.input, "still here")
+	p.expect("still here")
+}
+
+// Node and Java wait for the children that they start, so they inherit theirs.
+func TestParentsInOtherLanguages(t *testing.T) {
+	const inherit = `for i in 1 2 3 4 5; do (while [ "$(cat /proc/$PARENT/comm)" = sh ]; do sleep 0.1; done) & done; exec "$@"`
+	commands := map[string][]string{
+		"go": {"/proc/self/exe", goParentArg},
+		"python": {"python3", "-uc", `
+import os, selectors, sys
+for _ in range(5): os.fork() or os._exit(7)
+s = selectors.EpollSelector(); s.register(0, selectors.EVENT_READ)
+print("ready")
+while s.select(): print(sys.stdin.readline(), end="")`},
+		"node":    {"sh", "-c", `read PARENT _ </proc/self/stat;` + inherit, "sh", "node", "-e", `console.log("ready"); process.stdin.pipe(process.stdout)`},
+		"java":    {"sh", "-c", `read PARENT _ </proc/self/stat;` + inherit, "sh", "java", "-Xshare:auto", "-XX:TieredStopAtLevel=1", "testdata/Echo.java"},
+		"busybox": {"sh", "-c", `read PARENT _ </proc/self/stat; echo ready;` + inherit, "sh", "busybox", "cat"},
+	}
+	each(t, []string{"java", "node", "go", "python", "busybox"}, func(t *testing.T, name string) {
+		p := start(t, 5, exec.Command(commands[name][0], commands[name][1:]...))
+		p.checkEchoes()
+		p.collect(p.dead)
+		p.checkEchoes()
+	})
+}
+
+func TestParentEndsInMidCollection(t *testing.T) {
+	each(t, []string{"exit", "exec"}, func(t *testing.T, how string) {
+		for step := 1; step < 50; step += 4 {
+			p := startC(t, 20, "futex threads=1 "+how)
+			trigger := procfs.Path(os.Getpid(), "fd/"+strconv.Itoa(int(p.input.Fd())))
+			req := p.request(p.dead)
+			result := p.run(atStep(step, "WRITE_FILE="+trigger, "WRITE_TEXT=x"), req)
+			if !slices.Contains([]Reason{"", Gone, Changed, NoSafeMoment, NoRoom}, result.Reason) {
+				t.Errorf("step %d: %+v", step, result)
+			}
+			if how == "exit" {
+				if err := p.cmd.Wait(); err != nil {
+					t.Errorf("step %d: the parent ended with %v", step, err)
+				}
+				continue
+			}
+			p.expect("ready")
+			p.collect(p.zombies())
+			p.checkUndisturbed()
+			p.kill()
+		}
+	})
+}

@@ -1,0 +1,225 @@
+package collect
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+	"strconv"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// afterStep runs after each ptrace request, and with -1 after each wait. Only
+// tests set it.
+var afterStep = func(_ int) {}
+
+// tracee is one traced thread. Its methods must run on the OS thread that
+// seized it.
+type tracee int
+
+// A stop is the kernel's code for why a tracee has stopped: a signal that it
+// is about to get, or one of these.
+type stop int
+
+const (
+	syscallStop   = stop(unix.SIGTRAP) | 0x80
+	interruptStop = stop(unix.SIGTRAP) | unix.PTRACE_EVENT_STOP<<8
+)
+
+// signal returns the signal that must be passed on when the stop ends, or 0.
+func (s stop) signal() unix.Signal {
+	if s >= 0x80 {
+		return 0
+	}
+	return unix.Signal(s)
+}
+
+// onDisposableThread runs fn on an OS thread that has exited by the time it
+// returns. That is the only way to let go of a tracee that is not stopped, and
+// it makes any failure of fn the same as the helper's death, which is safe.
+func onDisposableThread(fn func() error) (err error) {
+	ended := make(chan int)
+	go func() {
+		runtime.LockOSThread()
+		tid := unix.Gettid()
+		if tid == os.Getpid() { // the main thread never exits: keep it occupied
+			err = onDisposableThread(fn)
+			runtime.UnlockOSThread()
+			close(ended)
+			return
+		}
+		// Whenever this thread waits for a CPU, so does the workload's.
+		_ = unix.Setpriority(unix.PRIO_PROCESS, tid, -15)
+		err = fn()
+		ended <- tid
+	}()
+	if tid, ok := <-ended; ok {
+		for unix.Access("/proc/self/task/"+strconv.Itoa(tid), unix.F_OK) == nil {
+			time.Sleep(50 * time.Microsecond)
+		}
+	}
+	return err
+}
+
+func (t tracee) outcome(request int, result uintptr, errno unix.Errno) (int, error) {
+	afterStep(request)
+	if errno != 0 {
+		return 0, fmt.Errorf("ptrace request %#x: %w", request, errno)
+	}
+	return int(result), nil
+}
+
+func (t tracee) request(request int, addr, data uintptr) error {
+	result, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(t), addr, data, 0, 0)
+	_, err := t.outcome(request, result, errno)
+	return err
+}
+
+func (t tracee) transfer(request int, addr uintptr, data unsafe.Pointer) (int, error) {
+	result, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(t), addr, uintptr(data), 0, 0)
+	return t.outcome(request, result, errno)
+}
+
+// seize does not disturb the thread. If a tracer dies, the kernel sends the
+// code of a syscall stop as a signal; TRACESYSGOOD makes that code no signal.
+func (t tracee) seize() error { return t.request(unix.PTRACE_SEIZE, 0, unix.PTRACE_O_TRACESYSGOOD) }
+
+func (t tracee) interrupt() error { return t.request(unix.PTRACE_INTERRUPT, 0, 0) }
+
+func (t tracee) detach(sig unix.Signal) error { return t.request(unix.PTRACE_DETACH, 0, uintptr(sig)) }
+
+// advance runs the thread to its next stop, at the latest a system call's
+// entry or exit.
+func (t tracee) advance() (stop, error) {
+	if err := t.request(unix.PTRACE_SYSCALL, 0, 0); err != nil {
+		return 0, err
+	}
+	return t.wait(0)
+}
+
+// siginfo is siginfo_t, with the fields of SIGCHLD.
+type siginfo struct {
+	signo, errno, code, _, pid, uid, status int32
+	_                                       [100]byte
+}
+
+// wait returns the thread's stop, or 0 if WNOHANG finds none. It only peeks: a
+// wait that consumed the stop would lose its signal if we died next.
+func (t tracee) wait(flags int) (stop, error) {
+	const cldTrapped = 4
+	var info siginfo
+	err := error(unix.EINTR)
+	for errors.Is(err, unix.EINTR) {
+		err = unix.Waitid(unix.P_PID, int(t), (*unix.Siginfo)(unsafe.Pointer(&info)), flags|unix.WSTOPPED|unix.WEXITED|unix.WALL|unix.WNOWAIT, nil)
+	}
+	afterStep(-1)
+	if errors.Is(err, unix.ECHILD) || info.pid != 0 && info.code != cldTrapped {
+		err = fs.ErrNotExist
+	}
+	return stop(info.status), err
+}
+
+// regset reads or writes a register set, and returns its size.
+func (t tracee) regset(request int, note uintptr, data unsafe.Pointer, size uintptr) (uintptr, error) {
+	vector := unix.Iovec{Base: (*byte)(data), Len: uint64(size)}
+	_, err := t.transfer(request, note, unsafe.Pointer(&vector))
+	return uintptr(vector.Len), err
+}
+
+func (t tracee) registers() (r registers, err error) {
+	size, err := t.regset(unix.PTRACE_GETREGSET, unix.NT_PRSTATUS, unsafe.Pointer(&r), unsafe.Sizeof(r))
+	if err == nil && size != unsafe.Sizeof(r) {
+		err = errForeignABI
+	}
+	return r, err
+}
+
+// setRegisters changes them all in one step, which our death cannot split.
+func (t tracee) setRegisters(r registers) error {
+	_, err := t.regset(unix.PTRACE_SETREGSET, unix.NT_PRSTATUS, unsafe.Pointer(&r), unsafe.Sizeof(r))
+	return err
+}
+
+// showsOwnMask reports whether mask is right for a thread in ppoll or its
+// like. That came in Linux 5.1; the nearest thing that can be probed, in 5.3.
+func (t tracee) showsOwnMask() bool { return t.request(unix.PTRACE_GET_SYSCALL_INFO, 0, 0) == nil }
+
+// mask returns the blocked signals. In ppoll and its like, that is the mask to
+// which the call will return, not the one that it has put in for the wait.
+func (t tracee) mask() (mask uint64, err error) {
+	_, err = t.transfer(unix.PTRACE_GETSIGMASK, unsafe.Sizeof(mask), unsafe.Pointer(&mask))
+	return mask, err
+}
+
+func (t tracee) setMask(mask uint64) error {
+	_, err := t.transfer(unix.PTRACE_SETSIGMASK, unsafe.Sizeof(mask), unsafe.Pointer(&mask))
+	return err
+}
+
+// faulted reports whether the signal of this stop came from the thread's own
+// last instruction rather than from a sender.
+func (t tracee) faulted(sig unix.Signal) bool {
+	var info siginfo
+	_, err := t.transfer(unix.PTRACE_GETSIGINFO, 0, unsafe.Pointer(&info))
+	return err == nil && signalSet(sig)&faultSignals != 0 && info.code > 0
+}
+
+// write changes read-only code as a debugger does: the process gets a private
+// copy of the page. len(data) and address are multiples of 8.
+func (t tracee) write(address uint64, data []byte) error {
+	for i := 0; i < len(data); i += 8 {
+		if err := t.request(unix.PTRACE_POKETEXT, uintptr(address)+uintptr(i), uintptr(le.Uint64(data[i:]))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// read needs no stop, and no tracing. It fills data or fails.
+func (t tracee) read(address uint64, data []byte) error {
+	local := []unix.Iovec{{Base: &data[0], Len: uint64(len(data))}}
+	n, err := unix.ProcessVMReadv(int(t), local, []unix.RemoteIovec{{Base: uintptr(address), Len: len(data)}}, 0)
+	if err == nil && n < len(data) {
+		return unix.EFAULT
+	}
+	return err
+}
+
+func (t tracee) holds(address uint64, code string) bool {
+	data := make([]byte, len(code))
+	return t.read(address, data) == nil && string(data) == code
+}
+
+// dispatchesSyscalls asks a kernel from 6.4 on about syscall user dispatch.
+// An older one tells us by a SIGSYS, which loan.call takes back.
+func (t tracee) dispatchesSyscalls() bool {
+	var config struct{ mode, selector, offset, length uint64 }
+	_, err := t.transfer(unix.PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG, unsafe.Sizeof(config), unsafe.Pointer(&config))
+	return err == nil && config.mode != 0
+}
+
+// checkOutsideRseq refuses a thread in a restartable sequence. Any stop must
+// abort the sequence, but the kernel does that only if it finds the thread
+// there when it next runs, and it would find it in our stub.
+func (t tracee) checkOutsideRseq(pc uint64) error {
+	var config struct {
+		address                   uint64
+		size, signature, flags, _ uint32
+	}
+	if _, err := t.transfer(unix.PTRACE_GET_RSEQ_CONFIGURATION, unsafe.Sizeof(config), unsafe.Pointer(&config)); err != nil {
+		return notNow("the parent is computing, and before Linux 5.13 only a thread in a system call can be borrowed")
+	}
+	var rseq [16]byte    // cpu_id_start, cpu_id, rseq_cs
+	var section [24]byte // version, flags, start_ip, post_commit_offset
+	if config.address == 0 || t.read(config.address, rseq[:]) == nil && le.Uint64(rseq[8:]) == 0 {
+		return nil
+	}
+	if t.read(le.Uint64(rseq[8:]), section[:]) != nil || pc-le.Uint64(section[8:]) < le.Uint64(section[16:]) {
+		return notNow("the parent is inside a restartable sequence")
+	}
+	return nil
+}
