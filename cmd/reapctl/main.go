@@ -14,6 +14,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/agent"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inspect"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install"
 	"github.com/reapshim/reapshim/internal/version"
 )
 
@@ -40,6 +41,7 @@ func newRoot() *cobra.Command {
 
 	root.AddCommand(inspect.Commands()...)
 	root.AddCommand(agent.Command())
+	root.AddCommand(install.Commands()...)
 	return root
 }
 

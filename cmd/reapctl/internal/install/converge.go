@@ -1,0 +1,210 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/cri"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
+)
+
+// converge brings containerd to the goal, or back to where it was.
+func (s *site) converge(ctx context.Context, goal plan.Goal, result *result) error {
+	st, err := s.decide(ctx, goal)
+	if err != nil {
+		return err
+	}
+	result.add(s, st)
+	if s.dryRun {
+		return nil
+	}
+	if err := s.begin(st); err != nil {
+		return err
+	}
+	if err := s.apply(ctx, st); err != nil {
+		return s.rollBack(ctx, err)
+	}
+	if st.restart && s.noRestart {
+		return nil // the journal stays, for the run after the user's restart
+	}
+	s.record.Goal, s.record.Pending = goal, nil
+	if goal.Handler != plan.Active && s.record.Version == 0 {
+		return nil
+	}
+	return s.record.save()
+}
+
+// begin writes the journal.
+func (s *site) begin(st steps) error {
+	r := s.record
+	changes := slices.Concat(st.reportOnly, st.config)
+	if r.Pending == nil && len(changes) == 0 && !st.restart && st.shim == nil {
+		return nil
+	}
+	if r.Pending == nil {
+		r.Pending = &journal{Handlers: s.foreignHandlers(), CNI: s.live.CNI}
+	}
+	r.Pending.add(changes)
+	for _, c := range changes {
+		r.willWrite(c.Path)
+	}
+	if st.shim != nil {
+		r.willWrite(s.shimPath())
+	}
+	return r.save()
+}
+
+func (s *site) foreignHandlers() []string {
+	return slices.DeleteFunc(s.live.Handlers.Names(), func(name string) bool {
+		// 1.x gives the table default_runtime the name "default".
+		return name == plan.HandlerName || name == "default"
+	})
+}
+
+// apply goes in an order in which the node boots after every step: the shim is
+// there before a config names it, and report-only holds before a pod can reach
+// the shim, and for as long as the change may still be rolled back.
+func (s *site) apply(ctx context.Context, st steps) error {
+	if st.shim != nil {
+		if err := s.putShim(ctx, *st.shim); err != nil {
+			return err
+		}
+	}
+	first, last := st.reportOnly, []plan.Change(nil)
+	if !s.reportOnly {
+		first, last = last, first
+	}
+	if err := s.write(slices.Concat(first, st.config)); err != nil {
+		return err
+	}
+	if st.restart && s.noRestart {
+		return s.write(last)
+	}
+	if st.restart {
+		if err := s.restart(ctx); err != nil {
+			return err
+		}
+	}
+	if err := s.verify(st.goal); err != nil {
+		return err
+	}
+	return s.write(last)
+}
+
+func (s *site) restart(ctx context.Context) error {
+	s.say("Restarting %s; pods keep running", s.record.Unit)
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	s.restarted = true
+	if err := s.record.Unit.Restart(ctx); err != nil {
+		return err
+	}
+	return s.await(ctx)
+}
+
+func (s *site) await(ctx context.Context) error {
+	live, err := cri.Await(ctx, s.record.Address)
+	if err == nil {
+		s.live = live
+	}
+	return err
+}
+
+// verify checks that containerd has what we added, and has lost nothing by it.
+func (s *site) verify(goal plan.Goal) error {
+	if err := s.live.Handlers.Check(goal); err != nil {
+		return fmt.Errorf("containerd did not take the new config: %w", err)
+	}
+	before := s.record.Pending
+	if before == nil || len(before.Changes) == 0 {
+		return nil
+	}
+	for _, name := range before.Handlers {
+		if _, ok := s.live.Handlers.ByName[name]; !ok {
+			return fmt.Errorf("with the new config containerd has lost the handler %s", name)
+		}
+	}
+	if s.live.CNI != before.CNI {
+		return errors.New("with the new config containerd's CNI settings are different")
+	}
+	return nil
+}
+
+// revive brings up a containerd that a killed run has left down: with the new
+// config if that works, and else with the old.
+func (s *site) revive(ctx context.Context) error {
+	s.say("An earlier run did not finish, and containerd does not answer")
+	if err := s.restart(ctx); err != nil {
+		return s.rollBack(ctx, err)
+	}
+	return nil
+}
+
+// rollBack undoes the journal. It returns cause, with how that went.
+func (s *site) rollBack(ctx context.Context, cause error) error {
+	if s.record.Pending == nil {
+		return cause
+	}
+	s.say("Rolling back: %v", cause)
+	err := s.restore()
+	if err == nil && (s.restarted || s.live.Handlers.Check(s.record.Goal) != nil) && !s.noRestart && s.record.Unit != "" {
+		if err = s.restart(ctx); err != nil {
+			// k3s and rke2 try again by themselves after a failed start.
+			patience, cancel := context.WithTimeout(ctx, s.timeout)
+			defer cancel()
+			err = s.await(patience)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("%w\nThe rollback failed too: %w\nSee `journalctl -u %s`, and run this again to retry. The old text of each file is in %s",
+			cause, err, s.record.Unit, recordPath)
+	}
+	s.record.Pending = nil
+	if err := s.record.save(); err != nil {
+		return errors.Join(cause, err)
+	}
+	return rolledBack{cause}
+}
+
+// rolledBack is the error of a run that left containerd as it found it.
+type rolledBack struct{ error }
+
+func (r rolledBack) Error() string {
+	return r.error.Error() + "\nThe change was rolled back, and containerd is running as before"
+}
+
+// restore puts back the old text of each file that still has our new one. From
+// a file that has been edited since, it takes only what is ours.
+func (s *site) restore() error {
+	edited := false
+	for _, c := range slices.Backward(s.record.Pending.Changes) {
+		host.Discard(c.Path)
+		now, err := host.Read(c.Path, host.MaxText)
+		switch {
+		case err != nil:
+			return err
+		case plan.Same(now, c.Before):
+		case plan.Same(now, c.After):
+			if err := s.write([]plan.Change{{Path: c.Path, Before: now, After: c.Before}}); err != nil {
+				return err
+			}
+		default:
+			edited = true
+		}
+	}
+	if !edited {
+		return nil
+	}
+	node, err := host.ReadNode(s.record.Release, s.record.Config)
+	if err != nil {
+		return err
+	}
+	changes, err := plan.Make(node, s.record.Goal)
+	if err != nil {
+		return err
+	}
+	return s.write(changes)
+}

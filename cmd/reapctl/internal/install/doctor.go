@@ -1,0 +1,197 @@
+package install
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
+	"github.com/reapshim/reapshim/internal/version"
+	"github.com/reapshim/reapshim/runtime/settings"
+)
+
+// A finding is the outcome of one check. Its JSON is promised.
+type finding struct {
+	Check  string `json:"check"`
+	Status status `json:"status"`
+	Detail string `json:"detail"`
+	Advice string `json:"advice,omitempty"`
+}
+
+type status string
+
+const (
+	statusOK      status = "ok"
+	statusWarning status = "warning" // reapshim works, with less than all that it can do
+	statusFailed  status = "failed"
+)
+
+func ok(check, detail string) finding { return finding{check, statusOK, detail, ""} }
+
+func warning(check, detail, advice string) finding {
+	return finding{check, statusWarning, detail, advice}
+}
+
+func failed(check, detail, advice string) finding {
+	return finding{check, statusFailed, detail, advice}
+}
+
+func doctorCommand() *cobra.Command {
+	var o options
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check this node, and say what to do about each finding",
+		Long:  "Check the shim, the handler, the configs, cgroups and ptrace. It changes nothing,\nand exits with 3 if a check fails.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := o.complete(cmd); err != nil {
+				return err
+			}
+			findings := examine(cmd.Context(), o)
+			var text strings.Builder
+			failures := 0
+			for _, f := range findings {
+				fmt.Fprintf(&text, "%-8s %-11s %s\n", f.Status, f.Check, f.Detail)
+				if f.Advice != "" {
+					fmt.Fprintf(&text, "%20s -> %s\n", "", f.Advice)
+				}
+				if f.Status == statusFailed {
+					failures++
+				}
+			}
+			report := struct {
+				Findings []finding `json:"findings"`
+			}{findings}
+			if err := o.print(cmd, report, text.String()); err != nil || failures == 0 {
+				return err
+			}
+			return exitcode.With(exitcode.Found, fmt.Errorf("%s failed", count(failures, "check")))
+		},
+	}
+	o.addNodeFlags(cmd)
+	return cmd
+}
+
+func examine(ctx context.Context, o options) []finding {
+	root := os.DirFS("/")
+	s, err := openSite(o)
+	if err == nil {
+		err = s.look(ctx)
+	}
+	if err != nil {
+		advice := "Start containerd, k3s or rke2, or name its socket with --address."
+		if s != nil && s.record.Pending != nil {
+			advice = "An install or uninstall did not finish: run it again."
+		}
+		return []finding{failed("containerd", err.Error(), advice), checkSettings(), checkCgroups(root, false), checkPtrace(root, 0)}
+	}
+	return []finding{
+		ok("containerd", fmt.Sprintf("%s at %s", s.live.Version, s.record.Address)),
+		s.checkBinary(ctx),
+		s.checkHandler(),
+		s.checkConfig(ctx),
+		checkSettings(),
+		checkCgroups(root, s.live.Handlers.ByName["runc"].SystemdCgroup()),
+		checkPtrace(root, s.live.PID),
+	}
+}
+
+// inUse is the goal that the node was given: by install, or else by hand.
+func (s *site) inUse() plan.Goal {
+	handlers := s.live.Handlers
+	shim := handlers.ByName[plan.HandlerName].Path
+	if s.record.Goal.Handler != plan.Absent || shim == "" {
+		return s.record.Goal
+	}
+	return plan.Goal{Handler: plan.Active, Shim: shim, Default: handlers.ByName[handlers.Default].Path == shim}
+}
+
+// reinstall names the command that keeps the node's choices.
+func (s *site) reinstall() string {
+	command := "reapctl install"
+	if s.record.Goal.Default {
+		command += " --default"
+	}
+	if config, err := settings.Load(settings.DefaultPath); err == nil && config.ReportOnly() {
+		command += " --report-only"
+	}
+	return "`" + command + "`"
+}
+
+func (s *site) checkBinary(ctx context.Context) finding {
+	path := s.inUse().Shim
+	if !exists(path) {
+		return failed("binary", path+" does not exist", "Run "+s.reinstall()+".")
+	}
+	installed, err := host.ShimVersion(ctx, path)
+	switch {
+	case err != nil:
+		return failed("binary", err.Error(), "Run "+s.reinstall()+". If that mount is noexec, choose another with --bin-dir.")
+	case installed != version.String():
+		return warning("binary", fmt.Sprintf("%s is version %s, and reapctl is %s", path, installed, version.String()),
+			"Run "+s.reinstall()+" from the release that you want.")
+	}
+	return ok("binary", path+", version "+installed)
+}
+
+func (s *site) checkHandler() finding {
+	goal := s.inUse()
+	switch err := s.live.Handlers.Check(goal); {
+	case goal.Handler == plan.Absent:
+		return failed("handler", "containerd has no handler reap that runs our shim", "Run "+s.reinstall()+".")
+	case goal.Handler == plan.Retired:
+		return warning("handler", "reap runs the stock shim, for pods from before the uninstall", "Recreate them, then run `reapctl uninstall` again.")
+	case err != nil && s.record.Goal.Handler == plan.Absent:
+		return failed("handler", err.Error(), "Make reap a copy of the runc handler, plus runtime_path and pod_annotations, and restart containerd.")
+	case err != nil:
+		return failed("handler", err.Error(), "Run "+s.reinstall()+".")
+	case goal.Default:
+		return ok("handler", "reap, and the default for pods with no RuntimeClass")
+	}
+	return ok("handler", "reap, for pods with that RuntimeClass")
+}
+
+// checkConfig asks whether the next start of containerd will be like the last.
+func (s *site) checkConfig(ctx context.Context) finding {
+	if s.record.Pending != nil {
+		return failed("config", "an install or uninstall has not finished", "Run it again.")
+	}
+	if s.record.Goal.Handler == plan.Absent && s.inUse().Handler == plan.Active {
+		return ok("config", "not managed by reapctl")
+	}
+	node, err := s.readNode()
+	var changes []plan.Change
+	if err == nil {
+		changes, err = plan.Make(node, s.record.Goal)
+	}
+	if err != nil {
+		first, _, _ := strings.Cut(err.Error(), "\n")
+		return failed("config", first, "Fix that before containerd restarts.")
+	}
+	if len(changes) > 0 {
+		return failed("config", changes[0].Path+" no longer matches what was installed", "Run "+s.reinstall()+"; with --dry-run it shows the difference.")
+	}
+	if err := s.findUnit(ctx, node); err != nil {
+		return warning("config", node.Config+"; "+err.Error(), "Until then, install and uninstall cannot restart containerd.")
+	}
+	return ok("config", fmt.Sprintf("%s, run by %s", node.Config, s.record.Unit))
+}
+
+func checkSettings() finding {
+	switch config, err := settings.Load(settings.DefaultPath); {
+	case err != nil:
+		return failed("settings", err.Error(), "Fix the file. Until then the shim acts as the stock one.")
+	case config.Disabled():
+		return warning("settings", "disabled: the shim acts as the stock one", "Remove that key from "+settings.DefaultPath+".")
+	case config.ReportOnly():
+		return warning("settings", "report-only: zombies are reported and not removed", "When ready, install without --report-only, or remove that key from "+settings.DefaultPath+".")
+	case !exists(settings.DefaultPath):
+		return ok("settings", "the defaults")
+	}
+	return ok("settings", settings.DefaultPath)
+}

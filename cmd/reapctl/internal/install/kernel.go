@@ -1,0 +1,67 @@
+package install
+
+import (
+	"fmt"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// The doctor's checks of the kernel read a file system, so that a test can
+// show them nodes other than its own.
+
+func readText(root fs.FS, name string) (string, bool) {
+	data, err := fs.ReadFile(root, name)
+	return strings.TrimSpace(string(data)), err == nil
+}
+
+func has(root fs.FS, name string) bool {
+	_, err := fs.Stat(root, name)
+	return err == nil
+}
+
+func checkCgroups(root fs.FS, systemdDriver bool) finding {
+	layout, pids := "v1", has(root, "sys/fs/cgroup/pids/cgroup.procs")
+	if controllers, ok := readText(root, "sys/fs/cgroup/cgroup.controllers"); ok {
+		layout, pids = "v2", slices.Contains(strings.Fields(controllers), "pids")
+	}
+	switch {
+	case !pids:
+		return warning("cgroups", "cgroup "+layout+" has no pids controller, so the collector cannot see a pids limit coming",
+			"Boot a kernel with CONFIG_CGROUP_PIDS, and without cgroup_disable=pids.")
+	case systemdDriver && !has(root, "run/systemd/system"):
+		return failed("cgroups", "the runc handler has SystemdCgroup = true, but systemd is not running",
+			"Set it to false, for the kubelet's cgroupDriver too.")
+	case systemdDriver:
+		return ok("cgroups", layout+" with the pids controller, systemd driver")
+	}
+	return ok("cgroups", layout+" with the pids controller, cgroupfs driver")
+}
+
+var boundingSet = regexp.MustCompile(`(?m)^CapBnd:\s*([0-9a-f]+)$`)
+
+// checkPtrace looks at containerd, because shims inherit its limits, not ours.
+func checkPtrace(root fs.FS, containerd int) finding {
+	const loss = "orphans are reaped, but the neglected children of a live parent are only reported"
+	if scope, _ := readText(root, "proc/sys/kernel/yama/ptrace_scope"); scope == "3" {
+		return warning("ptrace", "kernel.yama.ptrace_scope is 3: "+loss, "Set it to 2 or less in /etc/sysctl.d and reboot; 2 still keeps ptrace to root.")
+	}
+	status, _ := readText(root, fmt.Sprintf("proc/%d/status", containerd))
+	match := boundingSet.FindStringSubmatch(status)
+	if match == nil {
+		return warning("ptrace", "cannot see containerd's process, so its rights are unknown", "Run this on the node, or in a pod with hostPID, while containerd runs.")
+	}
+	if set, _ := strconv.ParseUint(match[1], 16, 64); set&(1<<unix.CAP_SYS_PTRACE) == 0 {
+		return warning("ptrace", "containerd lacks CAP_SYS_PTRACE: "+loss, "Add it to CapabilityBoundingSet in containerd's unit.")
+	}
+	if strings.Contains(status, "Seccomp:\t2") {
+		// PTRACE_SECCOMP_GET_FILTER refuses a tracer that has a filter itself.
+		return warning("ptrace", "containerd runs under a seccomp filter, so the collector cannot read a parent's own, and skips parents that have one",
+			"Remove SystemCallFilter and the like from containerd's unit.")
+	}
+	return ok("ptrace", "allowed for containerd's shims")
+}

@@ -1,0 +1,115 @@
+package install
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
+)
+
+const (
+	recordPath    = "/var/lib/reapshim/install.json"
+	recordVersion = 1
+	maxRecord     = 64 << 20
+)
+
+// A record is what one run leaves for the next. What is ours in a config file
+// is known from the file itself, so a lost record loses no node.
+type record struct {
+	Version int `json:"version"`
+	// Goal is the last one that containerd was seen to have reached.
+	Goal plan.Goal `json:"goal"`
+
+	// How to reach and restart containerd, for when it is down and cannot say.
+	Address string       `json:"address"`
+	Config  string       `json:"config"`
+	Unit    host.Unit    `json:"unit,omitempty"`
+	Release plan.Release `json:"release"`
+
+	// Dirs are the directories that we created.
+	Dirs    []string `json:"dirs,omitempty"`
+	Pending *journal `json:"pending,omitempty"`
+}
+
+// A journal is written before the first change, and dropped once containerd
+// has proved that it runs with the last.
+type journal struct {
+	Changes []plan.Change `json:"changes"`
+	// What containerd had before, and must still have afterwards.
+	Handlers []string `json:"handlers"`
+	CNI      string   `json:"cni"`
+}
+
+// loadRecord returns a record with Version 0 if there is none.
+func loadRecord() (*record, error) {
+	r := &record{Goal: plan.Goal{Handler: plan.Absent}}
+	text, err := host.Read(recordPath, maxRecord)
+	if err != nil || text == nil {
+		return r, err
+	}
+	// The version alone, as other fields may have other types in a later one.
+	var head struct{ Version int }
+	if err := json.Unmarshal([]byte(*text), &head); err == nil && head.Version > recordVersion {
+		return nil, fmt.Errorf("%s has format %d, and this reapctl reads %d: use the newer reapctl that wrote it", recordPath, head.Version, recordVersion)
+	}
+	if err := json.Unmarshal([]byte(*text), r); err != nil {
+		return nil, fmt.Errorf("%s is damaged (%w): remove it and run this again", recordPath, err)
+	}
+	if r.Version != recordVersion || filepath.Base(r.Goal.Shim) != host.ShimName {
+		return nil, fmt.Errorf("%s is not an install record: remove it and run this again", recordPath)
+	}
+	return r, nil
+}
+
+// save writes nothing if nothing has changed.
+func (r *record) save() error {
+	r.Version = recordVersion
+	data, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	text := string(data) + "\n"
+	if old, _ := host.Read(recordPath, maxRecord); plan.Same(old, &text) {
+		return nil
+	}
+	// Private, because the journal quotes containerd's config.
+	return host.Write(recordPath, text, 0o600, nil)
+}
+
+// willWrite notes the directories that writing path will create.
+func (r *record) willWrite(path string) {
+	r.Dirs = append(r.Dirs, host.MissingDirs(path)...)
+	slices.Sort(r.Dirs)
+	r.Dirs = slices.Compact(r.Dirs)
+}
+
+// remove removes the record last, and before it those of our directories that
+// nobody has put anything into.
+func (r *record) remove() error {
+	for _, dir := range slices.Backward(r.Dirs) {
+		_ = os.Remove(dir)
+	}
+	err := host.Remove(recordPath)
+	_ = os.Remove(filepath.Dir(recordPath))
+	return err
+}
+
+// add keeps, for a file that a killed run has changed already, the text from
+// before that run: it is the last one that containerd is known to start with.
+func (j *journal) add(changes []plan.Change) {
+	for _, c := range changes {
+		i := slices.IndexFunc(j.Changes, func(old plan.Change) bool { return old.Path == c.Path })
+		switch {
+		case i < 0:
+			j.Changes = append(j.Changes, c)
+		case plan.Same(j.Changes[i].After, c.Before):
+			j.Changes[i].After = c.After
+		default:
+			j.Changes[i] = c
+		}
+	}
+}

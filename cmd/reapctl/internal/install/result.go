@@ -1,0 +1,210 @@
+package install
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aymanbagabas/go-udiff"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/cri"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
+	"github.com/reapshim/reapshim/runtime/settings"
+	"github.com/reapshim/reapshim/runtime/text"
+)
+
+// result is what a run did, or with --dry-run would do. Its JSON is promised.
+type result struct {
+	Changed bool   `json:"changed"`
+	Restart bool   `json:"restart"`
+	Unit    string `json:"unit,omitempty"`
+	// Shim is "install" or "remove" if the binary changes.
+	Shim  string     `json:"shim,omitempty"`
+	Files []fileDiff `json:"files"`
+
+	// StockPods and Uncovered are install's.
+	StockPods []stockPod `json:"stockPods"`
+	Uncovered []string   `json:"uncoveredHandlers"`
+	// Remaining is uninstall's: what pods still need.
+	Remaining []string `json:"remaining"`
+}
+
+type fileDiff struct {
+	Path string `json:"path"`
+	Diff string `json:"diff"`
+}
+
+// stockPod is a running pod that another shim than ours started.
+type stockPod struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Sandbox   string `json:"sandbox"`
+	Static    bool   `json:"static"`
+}
+
+// newResult makes empty lists print as [], not as null.
+func newResult() *result {
+	return &result{Files: []fileDiff{}, StockPods: []stockPod{}, Uncovered: []string{}, Remaining: []string{}}
+}
+
+func (r *result) add(s *site, st steps) {
+	r.addChanges(slices.Concat(st.config, st.reportOnly))
+	if st.shim != nil {
+		r.Changed, r.Shim = true, "install"
+	}
+	if st.restart {
+		r.Changed, r.Restart, r.Unit = true, true, string(s.record.Unit)
+	}
+}
+
+func (r *result) addChanges(changes []plan.Change) {
+	for _, c := range changes {
+		side := func(content *string) (name, text string) {
+			if content == nil {
+				return "/dev/null", ""
+			}
+			return c.Path, *content
+		}
+		oldName, before := side(c.Before)
+		newName, after := side(c.After)
+		r.Changed, r.Files = true, append(r.Files, fileDiff{c.Path, udiff.Unified(oldName, newName, before, after)})
+	}
+}
+
+func (r *result) keep(format string, args ...any) {
+	r.Remaining = append(r.Remaining, fmt.Sprintf(format, args...))
+}
+
+// describePods lists what an install does not reach.
+func (r *result) describePods(s *site) error {
+	handlers := s.live.Handlers
+	for _, name := range s.foreignHandlers() {
+		// k3s defines the runhcs handler on Linux too, where it cannot run.
+		if name != "runc" && !strings.HasPrefix(name, "runhcs") && handlers.ByName[name].Path != s.shimPath() {
+			r.Uncovered = append(r.Uncovered, name)
+		}
+	}
+	shims, err := host.Shims(s.live.State)
+	for _, p := range s.live.Pods {
+		if p.Ready && shims[p.ID] != s.shimPath() && !slices.Contains(r.Uncovered, cmp.Or(p.Handler, handlers.Default)) {
+			r.StockPods = append(r.StockPods, stockPod{p.Namespace, p.Name, p.ID, p.Static})
+		}
+	}
+	slices.SortFunc(r.StockPods, func(a, b stockPod) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return err
+}
+
+func podName(namespace, name string) string { return text.Clean(namespace+"/"+name, 320) }
+
+func podNames(pods []cri.Pod) string {
+	var names []string
+	for _, p := range pods {
+		names = append(names, podName(p.Namespace, p.Name))
+	}
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), ", ")
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// preview says what --dry-run left undone.
+func (r *result) preview(s *site) string {
+	var out strings.Builder
+	for _, f := range r.Files {
+		out.WriteString(f.Diff + "\n")
+	}
+	if r.Shim != "" {
+		fmt.Fprintf(&out, "Would %s %s\n", r.Shim, s.shimPath())
+	}
+	if r.Restart && !s.noRestart {
+		fmt.Fprintf(&out, "Would restart %s\n", r.Unit)
+	}
+	return out.String()
+}
+
+// outcome is the start of what both commands print.
+func (r *result) outcome(s *site, done string) string {
+	switch {
+	case !r.Changed:
+		return "Nothing to change.\n"
+	case s.dryRun:
+		return r.preview(s)
+	case r.Restart && s.noRestart:
+		return "Restart containerd (on k3s and rke2, their service), then run this again to check the result.\n"
+	}
+	return done
+}
+
+func (r *result) afterUninstall(s *site) string {
+	if len(r.Remaining) == 0 {
+		return r.outcome(s, "reapshim is uninstalled.\n")
+	}
+	return r.outcome(s, "New pods get the stock shim.\n") +
+		"\nStill needed, and so kept:\n  " + strings.Join(r.Remaining, "\n  ") +
+		"\nOnce those pods have been recreated without runtimeClassName: reap, run `reapctl uninstall` again.\n"
+}
+
+func (r *result) afterInstall(s *site) string {
+	var out strings.Builder
+	reach := "Pods with runtimeClassName: reap get it; --default would add those with no RuntimeClass."
+	if s.makeDefault {
+		reach = "Pods with no RuntimeClass get it, and those with runtimeClassName: reap."
+	}
+	out.WriteString(r.outcome(s, "reapshim is installed. "+reach+"\n"))
+	if !s.dryRun {
+		if note := settingsNote(); note != "" {
+			out.WriteString(note + "\n")
+		}
+	}
+	if len(r.Uncovered) > 0 {
+		fmt.Fprintf(&out, "\nPods of these handlers are not covered: %s\n", strings.Join(r.Uncovered, ", "))
+	}
+	if len(r.StockPods) == 0 {
+		return out.String()
+	}
+
+	fmt.Fprintf(&out, "\nThe stock shim runs %s, and will until each is recreated:\n", count(len(r.StockPods), "pod"))
+	for _, p := range r.StockPods {
+		fmt.Fprintf(&out, "  %s", podName(p.Namespace, p.Name))
+		if p.Static {
+			fmt.Fprintf(&out, " (static, sandbox %.13s)", p.Sandbox)
+		}
+		out.WriteString("\n")
+	}
+	if s.makeDefault {
+		out.WriteString("To recreate them: kubectl rollout restart, or kubectl delete pod.\n")
+	} else {
+		out.WriteString("To move one: set runtimeClassName: reap in its pod template.\n")
+	}
+	if slices.ContainsFunc(r.StockPods, func(p stockPod) bool { return p.Static }) {
+		if !s.makeDefault {
+			out.WriteString("Only --default reaches static pods whose manifest is not yours to edit.\n")
+		}
+		fmt.Fprintf(&out, "kubectl does not recreate a static pod. Stop its sandbox, and the kubelet starts a new one:\n"+
+			"  crictl --runtime-endpoint unix://%s stopp SANDBOX\n"+
+			"etcd and the API server need not move: reapshim leaves them alone by default.\n", s.record.Address)
+	}
+	return out.String()
+}
+
+// settingsNote says why an installed reapshim would change no container.
+func settingsNote() string {
+	switch config, err := settings.Load(settings.DefaultPath); {
+	case err != nil:
+		return fmt.Sprintf("The shim acts as the stock one until this is fixed: %v", err)
+	case config.Disabled():
+		return "The shim acts as the stock one: " + settings.DefaultPath + " says disabled."
+	case config.ReportOnly():
+		return "Zombies are reported and no container is changed: " + settings.DefaultPath + " says report-only."
+	}
+	return ""
+}

@@ -1,0 +1,104 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
+)
+
+// connect takes the first look at containerd.
+func (s *site) connect(ctx context.Context) error {
+	err := s.look(ctx)
+	if err != nil && s.record.Pending != nil && s.record.Unit != "" && !s.dryRun && !s.noRestart {
+		return s.revive(ctx)
+	}
+	return err
+}
+
+func (s *site) install(ctx context.Context, result *result) error {
+	err := s.connect(ctx)
+	if err == nil {
+		err = s.converge(ctx, plan.Goal{Handler: plan.Active, Default: s.makeDefault, Shim: s.shimPath()}, result)
+	}
+	if _, ok := errors.AsType[rolledBack](err); ok && s.record.Goal.Handler != plan.Active {
+		// Pods may have started with the handler in the moments that it was there.
+		return errors.Join(err, s.withdraw(ctx, newResult()))
+	}
+	if err != nil {
+		return err
+	}
+	return result.describePods(s)
+}
+
+func (s *site) uninstall(ctx context.Context, result *result) error {
+	err := s.connect(ctx)
+	if _, ok := errors.AsType[rolledBack](err); err != nil && !ok {
+		return err
+	}
+	return s.withdraw(ctx, result)
+}
+
+// withdraw removes all that no pod needs.
+func (s *site) withdraw(ctx context.Context, result *result) error {
+	goal := s.removal()
+	if err := s.converge(ctx, goal, result); err != nil {
+		return err
+	}
+	// A pod may have taken the handler between our look and the restart.
+	if again := s.removal(); goal.Handler == plan.Absent && again != goal {
+		goal = again
+		if err := s.converge(ctx, goal, result); err != nil {
+			return err
+		}
+	}
+
+	if goal.Handler == plan.Retired {
+		result.keep("the handler reap, now with the stock shim, for %s", podNames(s.podsNamingUs()))
+	}
+	users, err := s.shimUsers()
+	switch {
+	case err != nil:
+		return err
+	case users > 0:
+		// report-only stays too: that shim would start a restarted container.
+		result.keep("%s, for %s that it started", s.shimPath(), count(users, "running container"))
+		return nil
+	case s.noRestart && result.Restart:
+		result.keep("%s, until containerd has been restarted", s.shimPath())
+		return nil
+	}
+	return s.removeShim(goal, result)
+}
+
+func (s *site) removeShim(goal plan.Goal, result *result) error {
+	changes, err := reportOnlyChange(false)
+	if err != nil {
+		return err
+	}
+	result.addChanges(changes)
+	installed := exists(s.shimPath())
+	if installed {
+		result.Changed, result.Shim = true, "remove"
+	}
+	if s.dryRun {
+		return nil
+	}
+	if err := host.Remove(s.shimPath()); err != nil {
+		return err
+	}
+	if installed {
+		s.say("Removed %s", s.shimPath())
+	}
+	if err := s.write(changes); err != nil || goal.Handler != plan.Absent {
+		return err
+	}
+	return s.record.remove()
+}
+
+// say reports progress. It goes on if nobody is left to read it.
+func (s *site) say(format string, args ...any) {
+	_, _ = fmt.Fprintf(s.progress, format+"\n", args...)
+}
