@@ -1,0 +1,41 @@
+//go:build conformance
+
+package conformance
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/reapshim/reapshim/integration/node"
+)
+
+func TestClient(t *testing.T) {
+	suite{run: client, differences: map[string]string{
+		"TestContainerPids": "counts the container's processes",
+	}}.check(t, "client")
+}
+
+// client runs containerd's integration/client, which starts its own daemon
+// and, with -v, prints the daemon's log last.
+func client(t *testing.T, shim node.Shim, prefix string) (results, string) {
+	// Some tests name the stock runtime outright, and some run only under that
+	// name. So our shim takes the name, as it does behind runtime_path.
+	first := t.TempDir()
+	if shim == node.Ours {
+		node.Must(t, os.Symlink(node.ShimPath(t), filepath.Join(first, "containerd-shim-runc-v2")))
+	}
+	node.Program(t, "lsof") // without it, a test for leaked pipes finds none
+	dir := tool(t, "containerd")
+	path := []string{first, dir, filepath.Join(node.Tools(), "containerd", node.Versions[0]), os.Getenv("PATH")}
+
+	cmd := exec.Command(filepath.Join(dir, "client.test"), "-test.root", "-test.v", "-test.parallel=2",
+		"-test.timeout=20m", "-test.run="+*focus, "-no-criu="+strconv.FormatBool(!*criu))
+	cmd.Dir = dir
+	cmd.Env = append(cmd.Environ(), "PATH="+strings.Join(path, ":"), "TEST_RUNTIME="+string(node.Stock))
+	output := runLogged(t, cmd, prefix+".log")
+	return parseGoTest(output), string(output)
+}

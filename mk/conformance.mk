@@ -1,0 +1,15 @@
+# Upstream's own suites under both shims. See docs/conformance.md.
+
+# Critest or Client, and a pattern of upstream's test names.
+CONFORMANCE_SUITE ?=
+CONFORMANCE_RUN   ?=
+
+.PHONY: conformance
+
+conformance: root shim ## Run critest and containerd's client tests under the stock shim and ours, and compare
+	TOOLS=$(TOOLS) hack/tools.sh runc containernetworking-plugins iptables containerd-2.4
+	hack/conformance-tools.sh $(TOOLS)
+	$(GO) mod download
+	cd integration/conformance && \
+	REAPSHIM_TEST_TOOLS=$(TOOLS) REAPSHIM_TEST_SHIM=$(abspath $(BIN))/containerd-shim-reap-v2 \
+		$(GO) test -tags conformance -v -timeout 90m -run '^Test($(or $(CONFORMANCE_SUITE),Critest|Client))$$' -focus '$(value CONFORMANCE_RUN)'
