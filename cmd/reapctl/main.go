@@ -15,6 +15,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inspect"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/rollout"
 	"github.com/reapshim/reapshim/internal/version"
 )
 
@@ -41,6 +42,7 @@ func newRoot() *cobra.Command {
 
 	root.AddCommand(inspect.Commands()...)
 	root.AddCommand(agent.Command())
+	root.AddCommand(rollout.Command())
 	root.AddCommand(install.Commands()...)
 	return root
 }

@@ -1,0 +1,131 @@
+// Package rollout is what the Helm chart runs on each node: the installer, and
+// around it the agreement that only one node restarts at a time.
+//
+// It has two steps, in two init containers. That the second one starts at all
+// shows that the kubelet and the restarted runtime can still run a container,
+// which a Ready condition, up to a minute stale, does not.
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+// The first step leaves these files in the pod's own folder.
+const (
+	failedFile = "failed" // holds the installer's error
+	labelFile  = "label"  // holds a labelChange
+)
+
+type labelChange string
+
+const (
+	addLabel    labelChange = "add"
+	keepLabel   labelChange = "keep"
+	removeLabel labelChange = "remove"
+)
+
+// outcome is the part of the installer's JSON output that matters here.
+type outcome struct {
+	Restart   bool     `json:"restart"`
+	Remaining []string `json:"remaining"`
+}
+
+type rollout struct {
+	node      string
+	namespace string
+	lease     string
+	state     string
+
+	api   api
+	log   *log.Logger
+	pause time.Duration // between the first tries of a request
+}
+
+// labelAfter decides what becomes of the node's label. It stays for as long as
+// the handler does, because a restarting kubelet ends every running pod whose
+// node selector no longer matches, and the RuntimeClass gave ours that selector.
+func labelAfter(action string, result outcome) labelChange {
+	switch {
+	case action == "install":
+		return addLabel
+	case len(result.Remaining) > 0:
+		return keepLabel
+	default:
+		return removeLabel
+	}
+}
+
+// apply is the first step. args are the installer's, starting with its action.
+func (r *rollout) apply(ctx context.Context, installer func(args []string) (outcome, error), args []string) error {
+	// The kubelet retries a failed container for ever, and each try would
+	// restart the runtime twice: once to install and once to roll back.
+	failure, err := os.ReadFile(filepath.Join(r.state, failedFile))
+	if err == nil {
+		return fmt.Errorf("not trying again until this pod is deleted, because the last try failed: %s", failure)
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+
+	// A node that has only rebooted, or that the installer refuses, stays out
+	// of the queue.
+	plan, err := installer(append(slices.Clone(args), "--dry-run"))
+	if err != nil {
+		return err
+	}
+	if plan.Restart {
+		if err := r.takeTurn(ctx); err != nil {
+			return err
+		}
+	}
+
+	// From here on a stopping pod is no reason to stop half-way.
+	result, err := installer(args)
+	if err != nil {
+		if plan.Restart {
+			err = fmt.Errorf("%w\nThis node keeps its turn, so that no other node restarts into the same fault", err)
+			return errors.Join(err, os.WriteFile(filepath.Join(r.state, failedFile), []byte(err.Error()), 0o644))
+		}
+		return err
+	}
+	for _, kept := range result.Remaining {
+		r.log.Printf("Kept for now: %s", kept)
+	}
+	return os.WriteFile(filepath.Join(r.state, labelFile), []byte(labelAfter(args[0], result)), 0o644)
+}
+
+// finish is the second step.
+func (r *rollout) finish(ctx context.Context) error {
+	data, err := os.ReadFile(filepath.Join(r.state, labelFile))
+	if err != nil {
+		return fmt.Errorf("the first step left no result: %w", err)
+	}
+	change := labelChange(data)
+
+	err = r.poll(ctx, func() (string, error) {
+		ready, _, err := r.api.node(ctx, r.node)
+		if err != nil || !ready {
+			return "this node is not Ready", err
+		}
+		if change == keepLabel {
+			return "", nil
+		}
+		return "", r.api.setLabel(ctx, r.node, change == addLabel)
+	})
+	if err != nil {
+		return err
+	}
+	if err := r.passTurn(ctx); err != nil {
+		return err
+	}
+	r.log.Printf("Node %s is done.", r.node)
+	return nil
+}

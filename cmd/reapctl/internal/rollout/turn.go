@@ -1,0 +1,91 @@
+package rollout
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// The turn is the right to restart a node's container runtime. It is kept in a
+// Lease that is never renewed and never runs out: on k3s the restart takes the
+// API server down with it, and a node that does not come back must stop the
+// rollout rather than pass the same fault to the next one.
+
+// mayTake decides whether node may take the turn from holder, which is empty
+// when nobody has it.
+func mayTake(node, holder string, holderExists bool) (ok bool, reason string) {
+	switch {
+	case holder == "":
+		return true, "no other node is restarting"
+	case holder == node:
+		return true, "an earlier run on this node did not finish"
+	case !holderExists:
+		return true, fmt.Sprintf("node %s has left the cluster", holder)
+	default:
+		return false, fmt.Sprintf("node %s has not finished", holder)
+	}
+}
+
+// takeTurn returns once this node holds the turn.
+func (r *rollout) takeTurn(ctx context.Context) error {
+	return r.poll(ctx, func() (string, error) {
+		lease, err := r.api.lease(ctx)
+		if err != nil {
+			return "", err
+		}
+		exists := false
+		if lease.holder != "" {
+			if _, exists, err = r.api.node(ctx, lease.holder); err != nil {
+				return "", err
+			}
+		}
+		ok, reason := mayTake(r.node, lease.holder, exists)
+		if !ok {
+			return reason + ". If it never will, free the turn with: kubectl -n " + r.namespace +
+				" patch lease " + r.lease + ` -p '{"spec":{"holderIdentity":null}}'`, nil
+		}
+		if err := r.api.setHolder(ctx, lease, r.node); err != nil {
+			return "", err
+		}
+		r.log.Printf("Taking the turn: %s.", reason)
+		return "", nil
+	})
+}
+
+// passTurn gives the turn up, if this node holds it.
+func (r *rollout) passTurn(ctx context.Context) error {
+	return r.poll(ctx, func() (string, error) {
+		lease, err := r.api.lease(ctx)
+		if err != nil || lease.holder != r.node {
+			return "", err
+		}
+		return "", r.api.setHolder(ctx, lease, "")
+	})
+}
+
+// poll repeats try until it has no error and nothing to wait for. No error is
+// final: the API server may be the very thing that is restarting, and Helm
+// gives no promise that the Lease and the roles exist before the pods do.
+func (r *rollout) poll(ctx context.Context, try func() (waitingFor string, err error)) error {
+	last, pause := "", r.pause
+	for {
+		reason, err := try()
+		if err != nil {
+			reason = err.Error()
+		}
+		if reason == "" {
+			return nil
+		}
+		if reason != last {
+			r.log.Printf("Waiting: %s", reason)
+			last = reason
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("stopped while waiting: %s", reason)
+		case <-time.After(pause):
+		}
+		// Every node of a large cluster may be in this loop.
+		pause = min(pause+pause/4, 10*r.pause)
+	}
+}
