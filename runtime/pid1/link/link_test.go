@@ -20,7 +20,7 @@ func TestCommittedExecutablesMatchTheSource(t *testing.T) {
 			t.Fatal(err)
 		}
 		if !bytes.Equal(fresh, committed) {
-			t.Errorf("init_%s.elf differs from what its source gives with this Go release: run make generate", arch.name)
+			t.Errorf("init_%s.elf differs from what its source gives: run make generate", arch.name)
 		}
 	}
 }

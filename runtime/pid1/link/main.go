@@ -13,6 +13,10 @@ import (
 
 const program = "github.com/reapshim/reapshim/runtime/pid1/program"
 
+// toolchain is pinned so that everyone gets the same bytes. The go command
+// fetches it where another release is installed.
+const toolchain = "go1.26.8"
+
 func main() {
 	for _, arch := range architectures {
 		image, err := build(arch)
@@ -27,11 +31,11 @@ func main() {
 }
 
 func build(arch architecture) ([]byte, error) {
-	compile := exec.Command("go", "build", "-buildvcs=false", "-gcflags=-S", "-asmflags=-S", program)
+	compile := exec.Command("go", "build", "-gcflags=-S", "-asmflags=-S", program)
 	// Whatever the caller's environment, the code must run on every CPU and be
 	// free of instrumentation.
-	compile.Env = append(os.Environ(), "GOENV=off", "GOOS=linux", "GOARCH="+arch.name,
-		"GOAMD64=v1", "GOARM64=v8.0", "CGO_ENABLED=0", "GOFLAGS=", "GOEXPERIMENT=")
+	compile.Env = append(os.Environ(), "GOTOOLCHAIN="+toolchain, "GOOS=linux", "GOARCH="+arch.name,
+		"GOAMD64=v1", "GOARM64=v8.0", "CGO_ENABLED=0", "GOFLAGS=-buildvcs=false", "GOEXPERIMENT=")
 	listing, err := compile.CombinedOutput()
 	if err != nil {
 		return nil, fmt.Errorf("%w\n%s", err, listing)
