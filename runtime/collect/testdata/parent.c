@@ -24,6 +24,7 @@
 
 static char **arguments;
 static char buffer[1 << 20];
+static volatile char selector; // with "dispatch", 1 turns system calls into SIGSYS
 
 static void say(const char *line) { dprintf(1, "%s\n", line); }
 
@@ -48,7 +49,7 @@ static void prepare(long number, long a, long b, long c, long d, long e, long f)
 		before.gpr[ARG[i]] = args[i];
 }
 
-static void on_signal(int sig) { (void)sig, woken = 1; }
+static void on_signal(int sig) { (void)sig, woken = 1, selector = 0; }
 
 static void *idle(void *unused) {
 	for (;;)
@@ -128,7 +129,6 @@ static void *wait_for_ever(void *unused) {
 		prepare(SYS_recvfrom, sockets[0], (long)buffer, 2, MSG_WAITALL, 0, 0);
 	timeout = (struct timespec){ms / 1000, ms % 1000 * 1000000};
 
-	static char selector; // lets calls through
 	if (trait("dispatch") && prctl(59, 1, 0, 0, &selector))
 		bad("syscall user dispatch", errno);
 	if (trait("filter")) filter(trait("filter"), trait("action"), trait("first"));
@@ -139,6 +139,7 @@ static void *wait_for_ever(void *unused) {
 	}
 
 	for (say("ready");;) {
+		selector = 1;
 		probe();
 		int handled = woken;
 		woken = 0;

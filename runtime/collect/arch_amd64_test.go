@@ -1,0 +1,26 @@
+package collect
+
+import (
+	"os/exec"
+	"testing"
+)
+
+func Test32BitParent(t *testing.T) {
+	t.Parallel()
+	p := start(t, 1, exec.Command(fixture(t, "parent32", "gcc", "-m32", "-nostdlib", "-static", "testdata/parent32.S")))
+	p.checkSkipped(&spawner{}, p.request(p.dead), ForeignABI, "32-bit")
+}
+
+// From Linux 6.4 the kernel tells us; before, the stub's first call does.
+func TestSyscallUserDispatch(t *testing.T) {
+	t.Parallel()
+	p := startC(t, 1, "spin dispatch")
+	p.eventually("it is skipped", func() bool {
+		result := p.run(&spawner{}, p.request(p.dead))
+		if result.Reason != SyscallDispatch && result.Reason != NoSafeMoment {
+			t.Fatalf("%+v", result)
+		}
+		return result.Reason == SyscallDispatch
+	})
+	p.checkUndisturbed()
+}
