@@ -44,6 +44,7 @@ type Config struct {
 type Daemon struct {
 	Config
 	Address string // the socket
+	Root    string // stands for /var/lib/containerd
 	Bin     string // the folder with containerd, ctr and the stock shim
 
 	Client *client.Client
@@ -83,7 +84,7 @@ func StartDaemon(t T, config Config) *Daemon {
 	d := newDaemon(t, config)
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("containerd %s logged:\n%s", d.Version, tail(d.Log(), 30))
+			t.Logf("containerd %s logged:\n%s", d.Version, tail(d.Log(), 10))
 		}
 		d.Kill(t)
 		d.conn.Close()
@@ -107,6 +108,7 @@ func newDaemon(t T, config Config) *Daemon {
 	d.Version = cmp.Or(d.Version, Versions[0])
 	d.Dir = cmp.Or(d.Dir, filepath.Join(d.home, "state"))
 	d.Address = filepath.Join(d.Dir, "containerd.sock")
+	d.Root = filepath.Join(d.home, "root")
 	d.Bin = filepath.Join(Tools(), "containerd", d.Version)
 	if _, err := os.Stat(d.Bin); err != nil {
 		t.Fatalf("containerd %s is missing: run hack/tools.sh containerd-%[1]s", d.Version)
@@ -147,7 +149,7 @@ func (d *Daemon) Start(t T) {
 	Must(t, err)
 	defer log.Close()
 	cmd := d.command("containerd", "--config", d.File, "--address", d.Address,
-		"--state", d.Dir, "--root", filepath.Join(d.home, "root"))
+		"--state", d.Dir, "--root", d.Root)
 	cmd.Stdout, cmd.Stderr = log, log
 	Must(t, cmd.Start())
 	exited := make(chan struct{})

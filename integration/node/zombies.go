@@ -2,6 +2,7 @@ package node
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -44,12 +45,24 @@ func zombiesOf(t T, id string, firstPID int) []procfs.Stat {
 		if p.State != 'Z' || p.Threads > 1 {
 			continue
 		}
-		cgroups, _ := os.ReadFile(procfs.Path(p.PPID, "cgroup"))
-		if strings.Contains(string(cgroups), id) || private && pidNamespace(p.PID) == namespace || p.PPID == first.PPID {
+		if inCgroupOf(id, p.PPID) || private && pidNamespace(p.PID) == namespace || p.PPID == first.PPID {
 			zombies = append(zombies, p)
 		}
 	}
 	return zombies
+}
+
+// Living lists the processes in a container's cgroup that have not exited.
+func Living(t T, id string) []procfs.Stat {
+	t.Helper()
+	return slices.DeleteFunc(Processes(t), func(p procfs.Stat) bool {
+		return p.State == 'Z' && p.Threads == 1 || !inCgroupOf(id, p.PID)
+	})
+}
+
+func inCgroupOf(id string, pid int) bool {
+	cgroups, _ := os.ReadFile(procfs.Path(pid, "cgroup"))
+	return strings.Contains(string(cgroups), id)
 }
 
 func pidNamespace(pid int) string {

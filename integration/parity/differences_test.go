@@ -1,0 +1,86 @@
+package parity_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/reapshim/reapshim/integration/node"
+)
+
+// differs pins one of the differences in docs/differences.md, and that
+// init=never removes it.
+func differs[V comparable](t *testing.T, asPID1, underInit V, observe func(*testing.T, side) V) {
+	t.Helper()
+	t.Parallel()
+	expect(t, stock, asPID1, observe)
+	expect(t, ours, underInit, observe)
+	expect(t, never, asPID1, observe)
+}
+
+func TestDifferenceWorkloadIsNotPID1(t *testing.T) {
+	differs(t, "first, child of 0\n", "later, child of 1\n",
+		output(node.Spec{Args: node.Sh("[ $$ = 1 ] && which=first || which=later; echo $which, child of $PPID")}))
+}
+
+func TestDifferenceProc1ShowsTheInit(t *testing.T) {
+	differs(t, true, false, func(t *testing.T, s side) bool {
+		return output(node.Spec{Args: []string{"cat", "/proc/1/cmdline"}})(t, s) == "cat\x00/proc/1/cmdline\x00"
+	})
+}
+
+func TestDifferenceOneMorePid(t *testing.T) {
+	differs(t, "1 in ps, 1 in stats", "2 in ps, 2 in stats", func(t *testing.T, s side) string {
+		c := s.ready(t, node.Spec{Args: node.Sh("echo ready; exec sleep 1000")})
+		list, err := c.Task.Pids(c.Context(t))
+		node.Must(t, err)
+		return fmt.Sprintf("%d in ps, %d in stats", len(list), stats(t, c).pids)
+	})
+}
+
+// jcmd finds a JVM by the pid that `jcmd -l` lists.
+func TestDifferenceJcmdFindsNoJVMAtPID1(t *testing.T) {
+	differs(t, true, false, func(t *testing.T, s side) bool {
+		c := s.ready(t, node.Spec{
+			HostRoot: true,
+			Args:     []string{node.Program(t, "java"), "-XX:TieredStopAtLevel=1", "/Idle.java"},
+			Image: files(node.File{Path: "/Idle.java", Data: `class Idle {
+				public static void main(String[] args) throws Exception { System.out.println("ready"); Thread.sleep(1000000); }
+			}`}),
+		})
+		for line := range strings.Lines(c.Exec(t, node.Program(t, "jcmd"), "-l").Stdout) {
+			if strings.Contains(line, "Idle.java") {
+				return strings.HasPrefix(line, "1 ")
+			}
+		}
+		t.Fatal("jcmd does not list the workload")
+		return false
+	})
+}
+
+func exitCode(script string) func(*testing.T, side) int {
+	return func(t *testing.T, s side) int { return s.run(t, node.Spec{Args: node.Sh(script)}).Wait(t) }
+}
+
+func TestDifferenceSIGPIPEEndsTheWorkload(t *testing.T) {
+	differs(t, 7, 141, exitCode("mkfifo /tmp/pipe; exec 3<>/tmp/pipe 4>/tmp/pipe 3<&-; echo lost >&4 || exit 7"))
+}
+
+func TestDifferenceKillOfItselfEndsTheWorkload(t *testing.T) {
+	differs(t, 7, 143, exitCode("kill $$; exit 7"))
+}
+
+func TestDifferenceKillOfItsGroupEndsTheWorkload(t *testing.T) {
+	differs(t, 7, 143, exitCode("kill 0; exit 7"))
+}
+
+func TestDifferenceUnhandledCtrlCEndsTheWorkload(t *testing.T) {
+	differs(t, 0, 130, func(t *testing.T, s side) int {
+		c := s.run(t, node.Spec{Args: []string{"cat"}, Terminal: true})
+		c.Type(t, "ready\n")
+		c.Stdout.Await(t, "ready\r\nready\r\n")
+		// The terminal raises the signal before it passes on the end of input.
+		c.Type(t, "\x03\x04")
+		return c.Wait(t)
+	})
+}
