@@ -1,15 +1,8 @@
 package rollout
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"log"
-	"os/exec"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -56,9 +49,7 @@ func Command() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return r.apply(cmd.Context(), func(args []string) (outcome, error) {
-				return runInstaller(node, args, cmd.ErrOrStderr())
-			}, args)
+			return r.apply(cmd.Context(), args[0], reapctl{node: node, args: args, log: cmd.ErrOrStderr()})
 		},
 	}, &cobra.Command{
 		Use:   "finish",
@@ -82,28 +73,4 @@ func (r *rollout) connect(cmd *cobra.Command) error {
 	r.api = newAPIServer(client, r.namespace, r.lease)
 	r.log = log.New(cmd.ErrOrStderr(), "", 0)
 	return nil
-}
-
-// runInstaller runs the image's reapctl on the node.
-func runInstaller(node *host, args []string, progress io.Writer) (outcome, error) {
-	args = append(slices.Clone(args), "--output=json")
-	if args[0] == "install" {
-		args = append(args, "--shim="+node.program("containerd-shim-reap-v2"))
-	}
-	var stdout, stderr bytes.Buffer
-	cmd := exec.Command(node.program("reapctl"), args...)
-	cmd.Stdout, cmd.Stderr = &stdout, io.MultiWriter(&stderr, progress)
-	if err := node.run(cmd); err != nil {
-		// The cause goes into the error, which outlives this container's log.
-		_, cause, found := strings.Cut(stderr.String(), "reapctl: ")
-		if !found {
-			cause = err.Error()
-		}
-		return outcome{}, fmt.Errorf("%s failed: %s", args[0], strings.TrimSpace(cause))
-	}
-	var result outcome
-	if err := json.Unmarshal(stdout.Bytes(), &result); err != nil {
-		return outcome{}, fmt.Errorf("reading the installer's output: %w", err)
-	}
-	return result, nil
 }

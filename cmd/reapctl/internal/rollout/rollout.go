@@ -14,7 +14,6 @@ import (
 	"log"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 )
 
@@ -32,8 +31,14 @@ const (
 	removeLabel labelChange = "remove"
 )
 
-// outcome is the part of the installer's JSON output that matters here.
-type outcome struct {
+// installer is `reapctl install` or `reapctl uninstall`, with its flags.
+type installer interface {
+	plan() (plan, error)
+	run() error
+}
+
+// plan is the part of the installer's dry run that matters here.
+type plan struct {
 	Restart   bool     `json:"restart"`
 	Remaining []string `json:"remaining"`
 }
@@ -52,19 +57,19 @@ type rollout struct {
 // labelAfter decides what becomes of the node's label. It stays for as long as
 // the handler does, because a restarting kubelet ends every running pod whose
 // node selector no longer matches, and the RuntimeClass gave ours that selector.
-func labelAfter(action string, result outcome) labelChange {
+func labelAfter(action string, after plan) labelChange {
 	switch {
 	case action == "install":
 		return addLabel
-	case len(result.Remaining) > 0:
+	case len(after.Remaining) > 0:
 		return keepLabel
 	default:
 		return removeLabel
 	}
 }
 
-// apply is the first step. args are the installer's, starting with its action.
-func (r *rollout) apply(ctx context.Context, installer func(args []string) (outcome, error), args []string) error {
+// apply is the first step. action is install or uninstall.
+func (r *rollout) apply(ctx context.Context, action string, installer installer) error {
 	// The kubelet retries a failed container for ever, and each try would
 	// restart the runtime twice: once to install and once to roll back.
 	failure, err := os.ReadFile(filepath.Join(r.state, failedFile))
@@ -77,29 +82,29 @@ func (r *rollout) apply(ctx context.Context, installer func(args []string) (outc
 
 	// A node that has only rebooted, or that the installer refuses, stays out
 	// of the queue.
-	plan, err := installer(append(slices.Clone(args), "--dry-run"))
+	before, err := installer.plan()
 	if err != nil {
 		return err
 	}
-	if plan.Restart {
+	if before.Restart {
 		if err := r.takeTurn(ctx); err != nil {
 			return err
 		}
 	}
 
 	// From here on a stopping pod is no reason to stop half-way.
-	result, err := installer(args)
-	if err != nil {
-		if plan.Restart {
+	if err := installer.run(); err != nil {
+		if before.Restart {
 			err = fmt.Errorf("%w\nThis node keeps its turn, so that no other node restarts into the same fault", err)
 			return errors.Join(err, os.WriteFile(filepath.Join(r.state, failedFile), []byte(err.Error()), 0o644))
 		}
 		return err
 	}
-	for _, kept := range result.Remaining {
-		r.log.Printf("Kept for now: %s", kept)
+	after, err := installer.plan()
+	if err != nil {
+		return err
 	}
-	return os.WriteFile(filepath.Join(r.state, labelFile), []byte(labelAfter(args[0], result)), 0o644)
+	return os.WriteFile(filepath.Join(r.state, labelFile), []byte(labelAfter(action, after)), 0o644)
 }
 
 // finish is the second step.

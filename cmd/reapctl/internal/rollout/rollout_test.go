@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -42,7 +41,7 @@ func TestLabelAfter(t *testing.T) {
 		{"uninstall", nil, removeLabel},
 		{"uninstall", []string{"the handler, for two pods"}, keepLabel},
 	} {
-		if got := labelAfter(c.action, outcome{Remaining: c.remaining}); got != c.want {
+		if got := labelAfter(c.action, plan{Remaining: c.remaining}); got != c.want {
 			t.Errorf("%s leaving %q: got %s, want %s", c.action, c.remaining, got, c.want)
 		}
 	}
@@ -118,14 +117,17 @@ func (c *fakeCluster) pod(t *testing.T, node string) *rollout {
 	return &rollout{node: node, state: t.TempDir(), api: c, log: log.New(new(bytes.Buffer), "", 0), pause: 100 * time.Microsecond}
 }
 
-// installerOf returns an installer that calls change when it is not a dry run.
-func installerOf(restart bool, change func() error) func([]string) (outcome, error) {
-	return func(args []string) (outcome, error) {
-		if slices.Contains(args, "--dry-run") {
-			return outcome{Restart: restart}, nil
-		}
-		return outcome{Restart: restart}, change()
-	}
+type fakeInstaller struct {
+	restart bool
+	refusal error
+	change  func() error
+}
+
+func (f fakeInstaller) plan() (plan, error) { return plan{Restart: f.restart}, f.refusal }
+func (f fakeInstaller) run() error          { return f.change() }
+
+func installerOf(restart bool, change func() error) installer {
+	return fakeInstaller{restart: restart, change: change}
 }
 
 func briefly(t *testing.T) context.Context {
@@ -133,8 +135,6 @@ func briefly(t *testing.T) context.Context {
 	t.Cleanup(cancel)
 	return ctx
 }
-
-var install = []string{"install"}
 
 func TestOneNodeAtATimeOnALossyNetwork(t *testing.T) {
 	var nodes []string
@@ -147,14 +147,14 @@ func TestOneNodeAtATimeOnALossyNetwork(t *testing.T) {
 	for _, node := range nodes {
 		r := cluster.pod(t, node)
 		all.Go(func() {
-			err := r.apply(t.Context(), installerOf(true, func() error {
+			err := r.apply(t.Context(), "install", installerOf(true, func() error {
 				if n := restarting.Add(1); n != 1 {
 					t.Errorf("%d nodes restart at once", n)
 				}
 				time.Sleep(time.Millisecond)
 				restarting.Add(-1)
 				return nil
-			}), install)
+			}))
 			if err := errors.Join(err, r.finish(t.Context())); err != nil {
 				t.Error(err)
 			}
@@ -175,17 +175,17 @@ func TestAFailureHaltsTheRolloutAndIsNotRepeated(t *testing.T) {
 	})
 	pod := cluster.pod(t, "a")
 	for range 3 {
-		if err := pod.apply(t.Context(), failing, install); err == nil || !strings.Contains(err.Error(), "rolled back") {
+		if err := pod.apply(t.Context(), "install", failing); err == nil || !strings.Contains(err.Error(), "rolled back") {
 			t.Errorf("got %v, want the installer's error", err)
 		}
 	}
-	if err := cluster.pod(t, "b").apply(briefly(t), failing, install); err == nil || !strings.Contains(err.Error(), "node a has not finished") {
+	if err := cluster.pod(t, "b").apply(briefly(t), "install", failing); err == nil || !strings.Contains(err.Error(), "node a has not finished") {
 		t.Errorf("the next node: %v", err)
 	}
 	if tries != 1 {
 		t.Errorf("the installer ran %d times", tries)
 	}
-	if err := cluster.pod(t, "a").apply(t.Context(), installerOf(true, func() error { return nil }), install); err != nil {
+	if err := cluster.pod(t, "a").apply(t.Context(), "install", installerOf(true, func() error { return nil })); err != nil {
 		t.Errorf("a new pod on the same node: %v", err)
 	}
 }
@@ -193,10 +193,10 @@ func TestAFailureHaltsTheRolloutAndIsNotRepeated(t *testing.T) {
 func TestANodeThatIsNotReadyKeepsTheTurnAndGetsNoLabel(t *testing.T) {
 	cluster := newFakeCluster(0, "a")
 	pod := cluster.pod(t, "a")
-	err := pod.apply(t.Context(), installerOf(true, func() error {
+	err := pod.apply(t.Context(), "install", installerOf(true, func() error {
 		cluster.ready["a"] = false
 		return nil
-	}), install)
+	}))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -209,7 +209,7 @@ func TestNoTurnIsNeededWithoutARestart(t *testing.T) {
 	cluster := newFakeCluster(0, "a", "b")
 	cluster.holder = "b"
 	pod := cluster.pod(t, "a")
-	err := errors.Join(pod.apply(t.Context(), installerOf(false, func() error { return nil }), install), pod.finish(t.Context()))
+	err := errors.Join(pod.apply(t.Context(), "install", installerOf(false, func() error { return nil })), pod.finish(t.Context()))
 	if err != nil || cluster.holder != "b" || !cluster.labelled["a"] {
 		t.Errorf("error %v, turn with %q, labelled %v", err, cluster.holder, cluster.labelled)
 	}
@@ -217,8 +217,8 @@ func TestNoTurnIsNeededWithoutARestart(t *testing.T) {
 
 func TestARefusedNodeHoldsNobodyUp(t *testing.T) {
 	cluster := newFakeCluster(0, "a")
-	refuse := func([]string) (outcome, error) { return outcome{}, errors.New("cannot edit") }
-	if err := cluster.pod(t, "a").apply(t.Context(), refuse, install); err == nil || cluster.holder != "" {
+	refuse := fakeInstaller{restart: true, refusal: errors.New("cannot edit")}
+	if err := cluster.pod(t, "a").apply(t.Context(), "install", refuse); err == nil || cluster.holder != "" {
 		t.Errorf("error %v, turn with %q", err, cluster.holder)
 	}
 }
