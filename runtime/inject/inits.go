@@ -9,8 +9,8 @@ import (
 // Programs that want to be PID 1: they abort, warn or stop reaping otherwise.
 var (
 	initNames = []string{
-		"init", "linuxrc", "systemd", "openrc-init", "runit", "runit-init", "my_init", "docker-init", "podman-init",
-		"s6-svscan", "s6-linux-init", "s6-overlay-suexec",
+		"init", "linuxrc", "systemd", "openrc-init", "runit", "runit-init", "runsvdir", "runsvdir-start",
+		"my_init", "docker-init", "podman-init", "s6-svscan", "s6-linux-init", "s6-overlay-suexec",
 	}
 	// These are often installed under the name of their download, such as
 	// tini-static-amd64 or dumb-init_1.2.5_x86_64.

@@ -31,7 +31,8 @@ func main() {
 }
 
 func build(arch architecture) ([]byte, error) {
-	compile := exec.Command("go", "build", "-gcflags=-S", "-asmflags=-S", program)
+	// Without inlining (-l) the code is a page smaller.
+	compile := exec.Command("go", "build", "-gcflags=-S -l", "-asmflags=-S", program)
 	// Whatever the caller's environment, the code must run on every CPU and be
 	// free of instrumentation.
 	compile.Env = append(os.Environ(), "GOTOOLCHAIN="+toolchain, "GOOS=linux", "GOARCH="+arch.name,

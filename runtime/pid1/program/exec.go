@@ -15,7 +15,7 @@ func (c *command) exec(plan *wire.Plan) {
 	if plan.Lent {
 		setCapabilities(plan.Effective, plan.Permitted, plan.Inheritable, plan.Ambient)
 	}
-	var file path
+	file := path{bytes: make([]byte, longPath)}
 	name := c.argv.at(0)
 	var result int
 	if indexByte(name, '/') < len(name) {
@@ -25,7 +25,7 @@ func (c *command) exec(plan *wire.Plan) {
 		result = c.searchPath(name, &file)
 	}
 
-	var message path
+	message := path{bytes: make([]byte, longPath)}
 	message.add("exec ")
 	message.add(file.text())
 	message.add(": ")

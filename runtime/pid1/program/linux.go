@@ -35,12 +35,12 @@ func fork() int { return call(syscall.SYS_CLONE, uintptr(syscall.SIGCHLD), 0, 0,
 func setsid() { call(syscall.SYS_SETSID, 0, 0, 0, 0, 0) }
 
 func execve(file *path, c *command) int {
-	return call(syscall.SYS_EXECVE, uintptr(unsafe.Pointer(&file.bytes)),
+	return call(syscall.SYS_EXECVE, uintptr(unsafe.Pointer(&file.bytes[0])),
 		uintptr(unsafe.Pointer(c.argv.first)), uintptr(unsafe.Pointer(c.envp.first)), 0, 0)
 }
 
 func open(file *path, flags uintptr) int {
-	return call(syscall.SYS_OPENAT, atFDCWD, uintptr(unsafe.Pointer(&file.bytes)), flags|syscall.O_CLOEXEC, 0, 0)
+	return call(syscall.SYS_OPENAT, atFDCWD, uintptr(unsafe.Pointer(&file.bytes[0])), flags|syscall.O_CLOEXEC, 0, 0)
 }
 
 // exists does not use access, which would judge by other credentials than exec.

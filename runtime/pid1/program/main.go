@@ -17,10 +17,13 @@ import (
 )
 
 // planAddress reaches the assembly through go_asm.h.
-const planAddress = wire.LoadAddress + wire.PlanOffset //nolint:unused // see above
+const planAddress = wire.LoadAddress + wire.PlanOffset
 
 // entry is the executable's first instruction. It calls run.
-func entry() //nolint:unused // the ELF header points here
+func entry()
+
+// Only the linker and the assembly refer to these.
+var _, _, _ = entry, run, planAddress
 
 // run gets the stack as the kernel laid it out: argc, the arguments, nil, the
 // environment, nil. Our own name is followed by the workload's command line.
@@ -89,7 +92,7 @@ func stepAside(workload *command, plan *wire.Plan) {
 	// An O_PATH descriptor does not hold a pipe open, so the reader sees the
 	// end when the workload closes its own. Yet /proc/1/fd/N still leads there.
 	for fd := range 3 {
-		var name path
+		name := path{bytes: make([]byte, shortPath)}
 		name.add("/proc/self/fd/")
 		name.addNumber(fd)
 		if handle := open(&name, oPath); handle >= 0 {

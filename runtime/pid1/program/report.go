@@ -41,7 +41,7 @@ func readName(pid int, name *[16]byte) {
 
 // readProc reads the start of a file under /proc/PID.
 func readProc(pid int, file string, buffer []byte) string {
-	var name path
+	name := path{bytes: make([]byte, shortPath)}
 	name.add("/proc/")
 	name.addNumber(pid)
 	name.add(file)

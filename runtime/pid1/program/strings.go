@@ -5,9 +5,16 @@ import "unsafe"
 // path builds a C string. What does not fit is cut off: the kernel refuses a
 // name of that length anyway.
 type path struct {
+	bytes  []byte
 	length int
-	bytes  [4096 + 1]byte
 }
+
+// Sizes for a path, which lives on the stack. Each page of stack that PID 1
+// touches stays resident, so only the workload's process uses long ones.
+const (
+	shortPath = 32
+	longPath  = 4096 + 1
+)
 
 func (p *path) reset() { p.length, p.bytes[0] = 0, 0 }
 

@@ -27,8 +27,10 @@ func FuzzStrings(f *testing.F) {
 	f.Add("\nSigCgt:\t0000000000004002\n", uint32(4021))
 	f.Add(strings.Repeat("x", 5000), uint32(0))
 	f.Fuzz(func(t *testing.T, text string, number uint32) {
-		signalField(text, "\nSigCgt:\t")
-		var p path
+		if set := signalField(text, "\nSigCgt:\t"); set != 0 && !strings.Contains(text, fmt.Sprintf("%016x", set)) {
+			t.Fatalf("made up the set %x", set)
+		}
+		p := path{bytes: make([]byte, shortPath)}
 		p.add(text)
 		p.addNumber(int(number))
 		want := text + strconv.Itoa(int(number))
