@@ -71,7 +71,7 @@ func TestZombiesHaveParentNameAndStatus(t *testing.T) {
 
 	parent := s.Parents[0]
 	membership := must(os.ReadFile(procfs.Path(p.PID, "cgroup")))(t)
-	if parent.PID != p.PID || parent.InnerPID != 1 || parent.Name != name || parent.Cgroup != string(membership) || parent.Waiting {
+	if parent.PID != p.PID || parent.InnerPID != 1 || parent.Name != name || parent.Cgroup != string(membership) || parent.LastWait != 0 {
 		t.Errorf("parent is %+v", parent)
 	}
 	for i, status := range []int{0, 7 << 8, 9} {
@@ -126,7 +126,7 @@ func TestAWaitingParentIsSeenToWait(t *testing.T) {
 	c, p, _ := stage(t)
 	p.Do(t, "zombies 1 0")
 	p.Do(t, "wait")
-	puppet.Eventually(t, "the wait", func() bool { return expect(t, c, 1).Parents[0].Waiting })
+	puppet.Eventually(t, "the wait", func() bool { return expect(t, c, 1).Parents[0].LastWait > 0 })
 }
 
 func TestAProcessWithoutItsMainThreadIsNoZombie(t *testing.T) {

@@ -74,8 +74,10 @@ type Parent struct {
 	StartTime uint64 // ticks since boot
 	Name      string
 	Cgroup    string // the content of /proc/PID/cgroup
-	// Waiting says that one of its threads is blocked in wait4 or waitid.
-	Waiting bool
+	// LastWait is when the census last found one of its threads blocked in
+	// wait4 or waitid; 0 if never. One look can miss a wait that lasts for
+	// hours, because each SIGCHLD may wake the thread for a moment.
+	LastWait time.Duration
 	// LastStart is when its newest child, dead or alive, was started.
 	LastStart time.Duration
 	// LongestDelay is the longest that a child is known to have been dead

@@ -120,7 +120,7 @@ func (w *walk) visit(pid int, known *pile) {
 		known = &pile{}
 	}
 	p := &pile{
-		Parent:      Parent{PID: pid, StartTime: stat.StartTime, Name: stat.Name, LongestDelay: known.LongestDelay},
+		Parent:      Parent{PID: pid, StartTime: stat.StartTime, Name: stat.Name, LastWait: known.LastWait, LongestDelay: known.LongestDelay},
 		childFaults: stat.ChildFaults,
 		seen:        w.began,
 	}
@@ -131,7 +131,10 @@ func (w *walk) visit(pid int, known *pile) {
 		if !w.ok(err) {
 			return
 		}
-		p.Cgroup, p.InnerPID, p.Waiting = string(membership), w.census.InnerPID(pid), w.waiting(pid, f.threads)
+		p.Cgroup, p.InnerPID = string(membership), w.census.InnerPID(pid)
+		if w.waiting(pid, f.threads) {
+			p.LastWait = w.began
+		}
 		for _, child := range f.youngest {
 			if stat, err := procfs.ReadStat(child); w.ok(err) && stat.PPID == pid {
 				p.LastStart = max(p.LastStart, time.Duration(stat.StartTime)*tick)

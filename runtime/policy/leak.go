@@ -11,7 +11,7 @@ import (
 // A sign that a parent does wait earns it more room, but never unlimited room:
 // many a leaker waits for some of its children and forgets the others.
 const (
-	waitingAllowance = 4  // times max-zombies, while a thread is blocked in a wait
+	waitingAllowance = 4  // times max-zombies, if it was blocked in a wait within the last grace
 	habitAllowance   = 2  // times the longest delay after which it did collect
 	maxPatience      = 12 // times the grace, whatever its habit
 )
@@ -26,9 +26,9 @@ func judgeLeak(p census.Parent, now time.Duration, set settings.Settings) Decisi
 		d.Reason, d.Detail = Few, fmt.Sprintf("it holds no more than max-zombies (%d), and may yet wait for them", mark)
 		return d
 	}
-	if p.Waiting && (held-1)/waitingAllowance < mark {
+	if happened(p.LastWait, now, max(set.Grace, recent)) && (held-1)/waitingAllowance < mark {
 		d.Reason = Waiting
-		d.Detail = fmt.Sprintf("it is waiting for a child, so it may hold %d times max-zombies (%d)", waitingAllowance, mark)
+		d.Detail = fmt.Sprintf("it was seen waiting for a child, so it may hold %d times max-zombies (%d)", waitingAllowance, mark)
 		return d
 	}
 

@@ -37,7 +37,7 @@ const (
 	LeftAlone  Reason = "left-alone"  // the node forbids any change to the container
 	Young      Reason = "young"       // not dead for long enough
 	Few        Reason = "few"         // no more than max-zombies
-	Waiting    Reason = "waiting"     // the parent is blocked in a wait
+	Waiting    Reason = "waiting"     // the parent was seen blocked in a wait
 	LateWaiter Reason = "late-waiter" // the parent has collected such old zombies before
 	NotGrowing Reason = "not-growing" // the pile has stopped growing
 )
@@ -127,6 +127,9 @@ func olderThan(p census.Parent, now, age time.Duration, reason Reason, why strin
 	}
 	return d
 }
+
+// happened reports whether a moment, which is 0 for never, lies within the last while.
+func happened(moment, now, while time.Duration) bool { return moment > 0 && now-moment <= while }
 
 // diedBy returns the zombies that were dead at a moment. The census lists the
 // oldest first.

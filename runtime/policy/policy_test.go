@@ -39,8 +39,10 @@ func holding(pid int, groups ...group) census.Parent {
 	return p
 }
 
-func waiting(p census.Parent) census.Parent {
-	p.Waiting = true
+func waiting(p census.Parent) census.Parent { return waited(0, p) }
+
+func waited(ago time.Duration, p census.Parent) census.Parent {
+	p.LastWait = now - ago
 	return p
 }
 
@@ -94,6 +96,8 @@ func TestLeakers(t *testing.T) {
 		{"failures stay if they fit", holding(1, group{200, 20 * minute, failure}, group{100, 10 * minute, 0}, group{1, minute, 0}), "leaker 100+0"},
 		{"failures go down to the mark", holding(1, group{300, 20 * minute, failure}, group{10, 10 * minute, 0}, group{1, minute, 0}), "leaker 10+45"},
 		{"waiting", waiting(grown(1023, 10*minute)), "waiting"},
+		{"waiting, though not at this look", waited(4*minute, grown(300, 10*minute)), "waiting"},
+		{"waited long ago", waited(6*minute, grown(300, 10*minute)), "leaker 300+0"},
 		{"waiting is no excuse for ever", waiting(grown(1024, 10*minute)), "leaker 1024+0"},
 		{"known to wait late", lateBy(8*minute, grown(1000, 15*minute)), "late-waiter"},
 		{"far later than its habit", lateBy(8*minute, grown(1000, 17*minute)), "leaker 1000+0"},

@@ -34,7 +34,7 @@ const (
 const (
 	// pressureGrace replaces the grace near a limit.
 	pressureGrace = 2 * time.Second
-	// recent is for how long a new zombie or a failed fork counts as news.
+	// recent is for how long a new zombie, a wait or a failed fork is news.
 	recent = 10 * time.Second
 )
 
@@ -59,7 +59,7 @@ type candidate struct {
 func relieve(in Input, decisions []Decision, owner string, limit census.Limit) {
 	now, held := in.Snapshot.Now, in.Snapshot.Zombies()
 	fills := func(n, percent int) bool { return census.Usage{Used: n, Max: limit.Max}.Reaches(percent) }
-	failed := limit.LastFailure > 0 && now-limit.LastFailure <= recent
+	failed := happened(limit.LastFailure, now, recent)
 	switch {
 	case !limit.Reaches(NearMark) || !fills(held, ownShare):
 		return
@@ -115,13 +115,13 @@ func candidatesOf(d *Decision, now time.Duration, limit census.Limit, failed boo
 	// batch that is started in one go never supplies it. A live child will do
 	// as the witness here: there is no time to wait for it to die.
 	old := diedBy(p.Zombies, max(p.LastStart, lastStart(p.Zombies))-pressureGrace)
-	r := growing
+	r, waiting := growing, happened(p.LastWait, now, recent)
 	switch grows := len(old) > 0 && now-p.Zombies[len(p.Zombies)-1].Died <= recent; {
-	case !grows && p.Waiting:
+	case !grows && waiting:
 		r = stillAndWaiting
 	case !grows:
 		r = still
-	case p.Waiting || 4*len(p.Zombies) < limit.Dead:
+	case waiting || 4*len(p.Zombies) < limit.Dead:
 		r = doubtful
 	}
 	if failed {

@@ -107,7 +107,10 @@ func (w *world) count() {
 func (w *world) look() census.Snapshot {
 	s := census.Snapshot{Now: w.now, Container: w.limit}
 	for i, p := range w.programs {
-		parent := census.Parent{PID: i + 1, Waiting: p.waiting, LongestDelay: p.LongestDelay}
+		if p.waiting && w.random.IntN(2) == 0 { // a look may miss the wait
+			p.LastWait = w.now
+		}
+		parent := census.Parent{PID: i + 1, LastWait: p.LastWait, LongestDelay: p.LongestDelay}
 		for j := range p.children {
 			parent.LastStart = p.children[j].Started()
 			if c := &p.children[j]; c.dies <= w.now {

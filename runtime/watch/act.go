@@ -31,13 +31,9 @@ const (
 	stuckAfter = 3
 )
 
-// Reasons for a Skip, besides those of package collect.
-const (
-	// Held means that the container is being paused or checkpointed.
-	Held collect.Reason = "held"
-	// HelperFailed means that the helper could not be run, or gave no answer.
-	HelperFailed collect.Reason = "helper-failed"
-)
+// Held is the reason for a Skip while the container is paused or being
+// checkpointed. All other reasons are those of package collect.
+const Held collect.Reason = "held"
 
 // Skip says why zombies that were to be collected are still there.
 type Skip struct {
@@ -115,10 +111,10 @@ func (w *Watcher) act(ctx context.Context, d policy.Decision) Outcome {
 	var result collect.Result
 	ran := err != nil || w.gate.pass(ctx, func(ctx context.Context) { result, err = w.run(ctx, w.config.Spawn, request) })
 	switch {
-	case !ran || err != nil && w.gate.closed(census.Now()):
+	case !ran || (err != nil || result.Reason == collect.Interrupted) && w.gate.closed(census.Now()):
 		outcome.Skip = &Skip{Reason: Held, Detail: "the container is paused, being checkpointed or ending", Retry: true}
 	case err != nil:
-		outcome.Skip = &Skip{Reason: HelperFailed, Detail: err.Error(), Retry: true}
+		outcome.Skip = &Skip{Reason: collect.HelperFailed, Detail: err.Error(), Retry: true}
 	case result.Reason != "":
 		outcome.Skip = &Skip{Reason: result.Reason, Detail: result.Detail, Retry: result.Retry}
 	}

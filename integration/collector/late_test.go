@@ -1,0 +1,111 @@
+package collector_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/runtime/procfs"
+	"github.com/reapshim/reapshim/shim/api"
+)
+
+const intact = "lost 0 successes and 0 failures"
+
+// release lets a late waiter wait, and checks what it says.
+func release(t *testing.T, c *node.Container, want string) {
+	t.Helper()
+	c.CloseStdin(t)
+	await(t, c.Stdout.String, " failures\n")
+	if output := c.Stdout.String(); !strings.Contains(output, want) {
+		t.Errorf("the late waiter says %q, want %q", output, want)
+	}
+}
+
+func TestLateWaitersGetEveryStatus(t *testing.T) {
+	t.Parallel()
+	for name, waiter := range map[string]struct {
+		program
+		script string
+		pids   int64
+		reason string
+	}{
+		"batch in Go":                    {golang, "exec @ batch 200 0", 0, "few"},
+		"batch in Python":                {python, "exec @ batch 200 0", 0, "few"},
+		"held pipe in Python":            {python, "exec @ held_pipe", 0, "few"},
+		"blocked event loop in Node":     {nodeJS, "exec @ blocked", 0, "few"},
+		"slow launcher in Go":            {golang, "exec @ launch 200 20", 0, "few"},
+		"slow launcher in Python":        {python, "exec @ launch 200 20", 0, "few"},
+		"batch near the limit in Go":     {golang, "exec @ batch 200 0", 240, "few"},
+		"batch near the limit in Python": {python, "exec @ batch 200 0", 240, "few"},
+		"slow launcher near the limit":   {python, "exec @ launch 200 20", 240, "few"},
+		"JVM that fills the limit":       {java, inheriting("@ threads 80"), 100, "few"},
+		"threads that fill the limit":    {golang, "exec @ threads 10 400 80", 100, "few"},
+		"launcher ahead of its waiter":   {golang, "exec @ pipeline 400 10", 0, "waiting"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			spec := waiter.spec(t, waiter.script)
+			spec.Pids = waiter.pids
+			c := run(t, spec, node.Ours, shortGrace())
+			await(t, c.Stdout.String, "holding")
+			time.Sleep(2 * grace) // the watcher's next look comes after the last child
+			awaitParent(t, c, "the zombies to age, and to be left as "+waiter.reason, func(p *api.Parent) bool {
+				return longDead(p) && p.Reason == waiter.reason
+			})
+			status := statusOf(t, c.Bundle())
+			if pids := status.Census.ContainerPids; status.Collected != 0 || pids.Used*100 < pids.Limit*80 {
+				t.Errorf("the shim reports %v", status)
+			}
+			release(t, c, intact)
+		})
+	}
+}
+
+func TestAChildWithoutItsMainThreadIsNotCollected(t *testing.T) {
+	t.Parallel()
+	// Eager would be entitled to the child a grace after it really dies.
+	c := run(t, glibc.spec(t, "exec @ headless"), node.Ours, map[string]string{"reapshim/collect": "eager", "reapshim/grace": "3s"})
+	await(t, c.Stdout.String, "holding")
+	node.Eventually(t, "state Z", func() bool {
+		for pid := c.PID(); ; {
+			children, _ := procfs.Children(pid)
+			if len(children) == 0 {
+				stat, _ := procfs.ReadStat(pid)
+				return stat.State == 'Z'
+			}
+			pid = children[0]
+		}
+	})
+	for end := time.Now().Add(judged); time.Now().Before(end); time.Sleep(grace) {
+		if status := statusOf(t, c.Bundle()); status.Census.Zombies != 0 || status.Collected != 0 {
+			t.Fatalf("the shim reports %v", status)
+		}
+	}
+	release(t, c, intact)
+}
+
+// These are the harms that docs/collector.md warns of. They also show that the
+// tests above are able to fail.
+func TestWhatCollectingCostsALateWaiter(t *testing.T) {
+	t.Parallel()
+	t.Run("eager turns a failure into success in Python", func(t *testing.T) {
+		t.Parallel()
+		c := run(t, python.spec(t, "exec @ held_pipe"), node.Ours, collecting("eager"))
+		node.Eventually(t, "the collection", func() bool { return statusOf(t, c.Bundle()).Collected == 1 })
+		release(t, c, "lost 0 successes and 1 failures")
+	})
+	t.Run("a long launch over the mark loses successes, unless it opts out", func(t *testing.T) {
+		t.Parallel()
+		spec := golang.spec(t, "exec @ launch 400 20")
+		auto, off := run(t, spec, node.Ours, shortGrace()), run(t, spec, node.Ours, collecting("off"))
+		await(t, auto.Stdout.String, "holding")
+		await(t, off.Stdout.String, "holding")
+		node.Eventually(t, "a collection", func() bool { return statusOf(t, auto.Bundle()).Collected > 0 })
+		release(t, auto, "successes and 0 failures")
+		if strings.Contains(auto.Stdout.String(), intact) {
+			t.Error("the launcher noticed no loss")
+		}
+		release(t, off, intact)
+	})
+}

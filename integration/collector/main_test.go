@@ -1,0 +1,225 @@
+// Package collector_test runs leakers and late waiters under real containerd.
+//
+// The workloads, in neglect/ and testdata/, are of three kinds:
+//
+//   - A leaker takes BURST INTERVAL MORE. It leaves BURST zombies at once, prints
+//     "burst", leaves MORE at one every INTERVAL ms, prints "done", and idles.
+//   - A parent prints "ready", and echoes its input while it idles in its own way.
+//   - A late waiter prints "holding" when its children are under way. Once its
+//     input ends it waits for them, and prints how many statuses it has lost.
+//
+// Each prints "failed" and exits if a fork or anything else goes wrong.
+package collector_test
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/containerd/containerd/v2/pkg/oci"
+
+	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/runtime/procfs"
+	"github.com/reapshim/reapshim/shim/api"
+)
+
+func TestMain(m *testing.M) { node.Main(m) }
+
+const (
+	// mark is the default of max-zombies, which no test changes.
+	mark = 256
+	// grace is all that the tests shorten.
+	grace = time.Second
+	// programs is where a container finds the workloads.
+	programs = "/programs"
+)
+
+func collecting(mode string) map[string]string {
+	return map[string]string{"reapshim/collect": mode, "reapshim/grace": grace.String()}
+}
+
+// shortGrace leaves the mode at its default.
+func shortGrace() map[string]string { return map[string]string{"reapshim/grace": grace.String()} }
+
+// programDir lies inside the node, and so goes with it.
+var programDir = sync.OnceValue(func() string { return filepath.Join(os.TempDir(), "collector") })
+
+// program is one of the workloads.
+type program struct {
+	command  string
+	hostRoot bool // it needs the machine's libraries or interpreters
+	build    func() error
+}
+
+func building(command ...string) func() error {
+	return sync.OnceValue(func() error {
+		if err := os.MkdirAll(programDir(), 0o755); err != nil {
+			return err
+		}
+		cmd := exec.Command("sh", "-c", strings.Join(command, " "))
+		cmd.Env = append(os.Environ(), "OUT="+programDir())
+		if output, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("%s: %w (`make test-tools` installs what the tests need)\n%s", command[0], err, output)
+		}
+		return nil
+	})
+}
+
+func compiled(name, compiler string) program {
+	return program{
+		command:  programs + "/" + name,
+		hostRoot: !strings.Contains(compiler, "-static"),
+		build:    building(compiler, "-O1 -pthread testdata/neglect.c -o $OUT/"+name),
+	}
+}
+
+// interpreted runs the machine's own interpreter: the first on PATH may be a
+// version manager's wrapper, so the script asks it where it really is.
+func interpreted(script, whereAmI string) program {
+	name := strings.TrimPrefix(filepath.Ext(script), ".")
+	return program{
+		command:  programs + "/" + name + " " + programs + "/" + script,
+		hostRoot: true,
+		build: building("real=$("+whereAmI+") && cp testdata/"+script+" $OUT &&",
+			`printf '#!/bin/sh\nexec %s "$@"\n' "$real" > $OUT/`+name, "&& chmod 755 $OUT/"+name),
+	}
+}
+
+var (
+	glibc       = compiled("glibc", "gcc")
+	glibcStatic = compiled("glibc-static", "gcc -static")
+	musl        = compiled("musl", "musl-gcc")
+	muslStatic  = compiled("musl-static", "musl-gcc -static")
+	python      = interpreted("neglect.py", `python3 -c 'import sys; print(sys.executable, "-u")'`)
+	nodeJS      = interpreted("neglect.js", "node -p process.execPath")
+	java        = program{
+		command:  "java -Xshare:auto -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp " + programs + " Neglect",
+		hostRoot: true,
+		build:    building("javac -J-XX:TieredStopAtLevel=1 -d $OUT testdata/Neglect.java"),
+	}
+	golang  = program{command: "/neglect"}
+	busybox = program{}
+)
+
+// spec returns a container that runs script, with the program in place of "@".
+// A script can also use muslStatic, by its command.
+func (p program) spec(t *testing.T, script string) node.Spec {
+	t.Helper()
+	node.Must(t, muslStatic.build())
+	if p.build != nil {
+		node.Must(t, p.build())
+	}
+	spec := node.Spec{
+		Args:     node.Sh(strings.ReplaceAll(script, "@", p.command)),
+		HostRoot: p.hostRoot,
+		Stdin:    true,
+		Opts:     []oci.SpecOpts{node.Bind(programDir(), programs)},
+	}
+	if p.command == golang.command {
+		// The runtime's threads count against a limit, so their number must
+		// not depend on the machine.
+		spec.Opts = append(spec.Opts, node.Bind(node.Build(t, "./integration/collector/neglect"), p.command), oci.WithEnv([]string{"GOMAXPROCS=2"}))
+	}
+	return spec
+}
+
+func run(t *testing.T, spec node.Spec, shim node.Shim, annotations map[string]string) *node.Container {
+	t.Helper()
+	spec.Shim = shim
+	all := map[string]string{}
+	maps.Copy(all, spec.Annotations)
+	maps.Copy(all, annotations)
+	spec.Annotations = all
+	return node.Shared(t).Run(t, spec)
+}
+
+// await waits for a word from a workload that must not fail meanwhile.
+func await(t *testing.T, output func() string, word string) {
+	t.Helper()
+	node.Eventually(t, fmt.Sprintf("%q", word), func() bool {
+		text := output()
+		if strings.Contains(text, "failed") {
+			t.Fatalf("the workload says %q", text)
+		}
+		return strings.Contains(text, word)
+	})
+}
+
+// zombiesBelow counts the dead descendants of a process, without the census.
+func zombiesBelow(pid int) (n int) {
+	children, _ := procfs.Children(pid)
+	for _, child := range children {
+		if stat, err := procfs.ReadStat(child); err == nil && stat.Zombie() {
+			n++
+		} else if err == nil {
+			n += zombiesBelow(child)
+		}
+	}
+	return n
+}
+
+// awaitZombies waits until a running container has from low to high zombies.
+func awaitZombies(t *testing.T, c *node.Container, low, high int) {
+	t.Helper()
+	node.Eventually(t, fmt.Sprintf("%d to %d zombies in %s", low, high, c.ID), func() bool {
+		n := zombiesBelow(c.PID())
+		if first, err := procfs.ReadStat(c.PID()); err != nil || first.Zombie() {
+			t.Fatalf("%s has ended, saying %q", c.ID, c.Stdout.String())
+		}
+		if low <= n && n <= high {
+			return true
+		}
+		time.Sleep(200 * time.Millisecond) // counting is not free
+		return false
+	})
+}
+
+func dial(t *testing.T, bundle string) *api.Client {
+	t.Helper()
+	address, err := api.Address(bundle)
+	node.Must(t, err)
+	client, err := api.Dial(node.Context(t, "default"), address)
+	node.Must(t, err)
+	return client
+}
+
+// statusOf asks the shim what it knows about a container.
+func statusOf(t *testing.T, bundle string) *api.Container {
+	t.Helper()
+	client := dial(t, bundle)
+	defer client.Close()
+	response, err := client.Status(node.Context(t, "default"), &api.StatusRequest{ContainerId: filepath.Base(bundle)})
+	node.Must(t, err)
+	if len(response.Containers) != 1 || response.Containers[0].Census == nil || response.ShimPanics != 0 {
+		t.Fatalf("status is %v", response)
+	}
+	return response.Containers[0]
+}
+
+// awaitParent waits until the shim reports a parent that satisfies done.
+func awaitParent(t *testing.T, c *node.Container, what string, done func(*api.Parent) bool) (parent *api.Parent) {
+	t.Helper()
+	node.Eventually(t, what, func() bool {
+		for _, parent = range statusOf(t, c.Bundle()).Census.Parents {
+			if done(parent) {
+				return true
+			}
+		}
+		time.Sleep(200 * time.Millisecond)
+		return false
+	})
+	return parent
+}
+
+// judged is how long the tests leave zombies in the collector's sight before
+// they believe that it is not going to take them: several graces, and more
+// than its longest sleep.
+const judged = 6 * time.Second
+
+func longDead(p *api.Parent) bool { return p.DeadFor.AsDuration() >= judged }

@@ -1,0 +1,85 @@
+package collector_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/containerd/containerd/v2/contrib/seccomp"
+	"github.com/containerd/containerd/v2/pkg/oci"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/shim/api"
+)
+
+// inheriting leaves ten zombies to a parent, as an entrypoint script does.
+func inheriting(parent string) string {
+	return "for i in 0 1 2 3 4 5 6 7 8 9; do " + afterExec + "exit $i & done; exec " + parent
+}
+
+func TestEveryKindOfParentIsCollectedFromAndGoesOn(t *testing.T) {
+	t.Parallel()
+	shifted := []specs.LinuxIDMapping{{ContainerID: 0, HostID: 100000, Size: 65536}}
+	nobody := oci.WithUIDGID(65534, 65534)
+	for name, parent := range map[string]struct {
+		program
+		args string
+		opts []oci.SpecOpts
+	}{
+		"glibc in epoll":        {program: glibc, args: "epoll"},
+		"glibc in futex":        {program: glibc, args: "futex"},
+		"glibc busy":            {program: glibc, args: "busy"},
+		"static glibc in epoll": {program: glibcStatic, args: "epoll"},
+		"musl in epoll":         {program: musl, args: "epoll"},
+		"static musl in futex":  {program: muslStatic, args: "futex"},
+		"static musl busy":      {program: muslStatic, args: "busy"},
+		"Go idle":               {program: golang, args: "idle"},
+		"Go busy":               {program: golang, args: "busy"},
+		"Python in epoll":       {program: python, args: "epoll"},
+		"Python in futex":       {program: python, args: "futex"},
+		"Node":                  {program: nodeJS, args: "idle"},
+		"Java":                  {program: java, args: "idle"},
+		"busybox":               {program: busybox, args: "cat"},
+		"not root":              {glibc, "epoll", []oci.SpecOpts{nobody, oci.WithCapabilities(nil)}},
+		"default seccomp":       {golang, "idle", []oci.SpecOpts{nobody, oci.WithCapabilities(nil), seccomp.WithDefaultProfile()}},
+		"user namespace":        {muslStatic, "epoll", []oci.SpecOpts{oci.WithUserNamespace(shifted, shifted)}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			spec := parent.spec(t, inheriting("@ "+parent.args))
+			spec.Opts = append(spec.Opts, parent.opts...)
+			// Root in a user namespace cannot make these in an image that real root owns.
+			spec.Image.Files = []node.File{{Path: "/proc/"}, {Path: "/sys/"}, {Path: "/dev/"}, {Path: "/run/"}, {Path: programs + "/"}}
+			stock := run(t, spec, node.Stock, nil)
+			awaitZombies(t, stock, 10, 10)
+			stock.Delete(t)
+
+			c := run(t, spec, node.Ours, collecting("eager"))
+			c.Type(t, "before\n")
+			await(t, c.Stdout.String, "before")
+			node.Eventually(t, "the collection", func() bool { return statusOf(t, c.Bundle()).Collected == 10 })
+			awaitZombies(t, c, 0, 0)
+			c.Type(t, "after\n")
+			await(t, c.Stdout.String, "after")
+		})
+	}
+}
+
+func TestAParentThatMayNotWaitIsSkippedAndReported(t *testing.T) {
+	t.Parallel()
+	spec := muslStatic.spec(t, "")
+	spec.Args = []string{muslStatic.command, "forget", "10", "0", "0"}
+	spec.Opts = append(spec.Opts, node.Edit(func(s *specs.Spec) {
+		s.Linux.Seccomp = &specs.LinuxSeccomp{
+			DefaultAction: specs.ActAllow,
+			Syscalls:      []specs.LinuxSyscall{{Names: []string{"wait4", "waitid"}, Action: specs.ActKillProcess}},
+		}
+	}))
+	c := run(t, spec, node.Ours, collecting("eager"))
+	parent := awaitParent(t, c, "the skip", func(p *api.Parent) bool { return p.Skip != nil })
+	if parent.Skip.Reason != "seccomp" || parent.Skip.Detail == "" {
+		t.Errorf("the shim reports %v", parent)
+	}
+	node.Eventually(t, "the log", func() bool { return strings.Contains(c.Daemon.LogOf(c.ID), "could not collect zombies") })
+	awaitZombies(t, c, 10, 10)
+}

@@ -1,0 +1,154 @@
+// The C workloads of the collector's suite. Usage: neglect MODE [NUMBER...]
+#define _GNU_SOURCE
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+static void check(int ok, const char *what) {
+	if (!ok) {
+		printf("failed: %s: %s\n", what, strerror(errno));
+		exit(1);
+	}
+}
+
+static int try_fork(void) {
+	pid_t pid = fork();
+	if (pid == 0)
+		_exit(0);
+	return pid > 0;
+}
+
+static void forget(void) { check(try_fork(), "fork"); }
+
+// orphan leaves a grandchild to PID 1.
+static void orphan(void) {
+	int status;
+	pid_t pid = fork();
+	check(pid >= 0, "fork");
+	if (pid == 0) {
+		forget();
+		_exit(0);
+	}
+	check(waitpid(pid, &status, 0) == pid && status == 0, "waitpid");
+}
+
+// leak BURST INTERVAL MORE
+static void leak(void (*one)(void), char **args) {
+	for (int i = atoi(args[0]); i > 0; i--)
+		one();
+	puts("burst");
+	for (int i = atoi(args[2]); i > 0; i--) {
+		check(poll(NULL, 0, atoi(args[1])) == 0, "poll");
+		one();
+	}
+	puts("done");
+	for (;;)
+		pause();
+}
+
+// flood fills the pids limit in one go, and then keeps trying.
+static void flood(void) {
+	for (int i = 0; try_fork(); i++)
+		check(i < 1000, "no limit");
+	puts("refused");
+	while (!try_fork())
+		poll(NULL, 0, 500);
+	puts("recovered");
+	for (;;)
+		pause();
+}
+
+// The three ways to pass the time. None of them forgives an EINTR.
+static void in_epoll(void) {
+	struct epoll_event event = {.events = EPOLLIN};
+	int fd = epoll_create1(0);
+	check(epoll_ctl(fd, EPOLL_CTL_ADD, 0, &event) == 0, "epoll_ctl");
+	check(epoll_wait(fd, &event, 1, -1) == 1, "epoll_wait");
+	close(fd);
+}
+
+static int readable(void) { return poll(&(struct pollfd){.fd = 0, .events = POLLIN}, 1, 0) > 0; }
+
+static void in_futex(void) {
+	enum { futex_wait_private = 128 };
+	int word = 0;
+	while (!readable()) {
+		struct timespec timeout = {.tv_nsec = 500 * 1000 * 1000};
+		check(syscall(SYS_futex, &word, futex_wait_private, 0, &timeout) < 0 && errno == ETIMEDOUT, "futex");
+	}
+}
+
+static void busy(void) {
+	static volatile int terms = 1000000;
+	while (!readable()) {
+		double sum = 0;
+		for (int i = 0; i < terms; i++)
+			sum += i;
+		check(sum == 499999500000.0, "sum");
+	}
+}
+
+// answer echoes its input.
+static void answer(void (*await_input)(void)) {
+	char line[64];
+	puts("ready");
+	for (;;) {
+		await_input();
+		ssize_t n = read(0, line, sizeof line);
+		check(n > 0 && write(1, line, n) == n, "echo");
+	}
+}
+
+static void *outlive_main(void *unused) {
+	puts("holding");
+	while (getchar() != EOF)
+		;
+	exit(7);
+}
+
+// headless has a child whose main thread exits long before the child does.
+static void headless(void) {
+	int status, alive[2];
+	check(pipe(alive) == 0, "pipe");
+	pid_t pid = fork();
+	check(pid >= 0, "fork");
+	if (pid == 0) {
+		pthread_t thread;
+		check(pthread_create(&thread, NULL, outlive_main, NULL) == 0, "pthread_create");
+		syscall(SYS_exit, 0);
+	}
+	close(alive[1]);
+	check(read(alive[0], &status, 1) == 0, "read");
+	int intact = waitpid(pid, &status, 0) == pid && WEXITSTATUS(status) == 7;
+	printf("lost 0 successes and %d failures\n", !intact);
+}
+
+int main(int argc, char **argv) {
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	const char *mode = argc > 1 ? argv[1] : "";
+	if (!strcmp(mode, "forget") && argc == 5)
+		leak(forget, argv + 2);
+	else if (!strcmp(mode, "orphan") && argc == 5)
+		leak(orphan, argv + 2);
+	else if (!strcmp(mode, "flood"))
+		flood();
+	else if (!strcmp(mode, "epoll"))
+		answer(in_epoll);
+	else if (!strcmp(mode, "futex"))
+		answer(in_futex);
+	else if (!strcmp(mode, "busy"))
+		answer(busy);
+	else if (!strcmp(mode, "headless"))
+		headless();
+	else
+		check(0, "usage");
+	return 0;
+}
