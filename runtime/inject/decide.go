@@ -96,6 +96,9 @@ func Decide(b *Bundle, s settings.Settings) Decision {
 	if b.mountPoint() == "" {
 		return Leave(Unsupported, "mounting the init would leave a file on the host")
 	}
+	if sched := spec.Process.Scheduler; sched != nil && slices.Contains(sched.Flags, specs.SchedFlagResetOnFork) {
+		return Leave(Unsupported, "its scheduling policy would not survive the init's fork")
+	}
 	for _, call := range pid1.Syscalls() {
 		if !surelyAllows(spec.Linux.Seccomp, call) {
 			return Leave(Seccomp, fmt.Sprintf("its seccomp filter may refuse %s, which the init needs", call.Name))

@@ -30,6 +30,9 @@ func TestDecide(t *testing.T) {
 		"sandbox": {func(s *specs.Spec) {
 			s.Annotations = map[string]string{"io.kubernetes.cri.container-type": "sandbox"}
 		}, Sandbox, Sandbox},
+		"reset on fork": {func(s *specs.Spec) {
+			s.Process.Scheduler = &specs.Scheduler{Flags: []specs.LinuxSchedulerFlag{specs.SchedFlagResetOnFork}}
+		}, Unsupported, Unsupported},
 		"no process":       {func(s *specs.Spec) { s.Process = nil }, BadCommand, BadCommand},
 		"host pids":        {func(s *specs.Spec) { s.Linux.Namespaces = s.Linux.Namespaces[1:] }, HostPID, HostPID},
 		"shared pids":      {func(s *specs.Spec) { s.Linux.Namespaces[0].Path = "/proc/9/ns/pid" }, SharedPID, SharedPID},
