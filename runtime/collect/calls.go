@@ -165,6 +165,16 @@ func classifyTransfer(c call, around surroundings) wait {
 	return wait{effect: harms}
 }
 
+func isTransfer(number int) bool {
+	switch number {
+	case unix.SYS_READ, unix.SYS_READV, unix.SYS_RECVFROM, unix.SYS_RECVMSG, unix.SYS_RECVMMSG, unix.SYS_SPLICE,
+		unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG, unix.SYS_SENDFILE:
+		return true
+	default:
+		return false
+	}
+}
+
 func (t tracee) timespec(address uint64) (time.Duration, bool) {
 	const century = 100 * 365 * 24 * 3600
 	var data [16]byte

@@ -41,8 +41,8 @@ type watched struct {
 	asleep   bool   // the previous look found it in a timed wait,
 	switches uint64 // after so many voluntary context switches
 
-	usage    *usage // at the first look that found it running
-	computes bool
+	usage     *usage // at the first look that found it running
+	transfers bool   // it has been seen in a transfer that a stop would cut short
 }
 
 // chooser finds a thread that can be stopped without anyone noticing.
@@ -197,7 +197,7 @@ func (c *chooser) admit(t thread, waited time.Duration) (bool, error) {
 	case t.effect == unknown:
 		return w.checkComputes(c.pid, t.tid)
 	case t.effect == harms:
-		w.usage, w.computes = nil, false
+		w.transfers = w.transfers || isTransfer(t.call.number)
 		return false, nil
 	case status.State != 'S' || t.masked && holdsBackSignal(status):
 		return false, nil
@@ -243,8 +243,8 @@ func (u usage) computesSince(before usage) bool {
 }
 
 func (w *watched) checkComputes(pid, tid int) (bool, error) {
-	if w.computes {
-		return true, nil
+	if w.transfers {
+		return false, nil
 	}
 	stat, err := procfs.ReadFile(taskPath(pid, tid, "stat"))
 	if err != nil {
@@ -262,8 +262,7 @@ func (w *watched) checkComputes(pid, tid int) (bool, error) {
 	if w.usage == nil {
 		w.usage = &now
 	}
-	w.computes = now.computesSince(*w.usage)
-	return w.computes, nil
+	return now.computesSince(*w.usage), nil
 }
 
 func switches(status []byte) uint64 { return counter(status, "\nvoluntary_ctxt_switches:") }

@@ -56,7 +56,7 @@ func TestOnlyWhatTheCensusSaw(t *testing.T) {
 }
 
 func TestNoSafeMoment(t *testing.T) {
-	each(t, []string{"write", "waitall", "sigsuspend full-mask"}, func(t *testing.T, traits string) {
+	each(t, []string{"write", "waitall", "bulk", "sigsuspend full-mask"}, func(t *testing.T, traits string) {
 		p := startC(t, 1, traits)
 		if traits == "sigsuspend full-mask" {
 			_ = p.cmd.Process.Signal(unix.SIGTERM)
@@ -120,6 +120,25 @@ func TestTraced(t *testing.T) {
 	close(release)
 	<-attached
 	p.collect(p.dead)
+}
+
+func TestChildThatATracerHolds(t *testing.T) {
+	t.Parallel()
+	p := start(t, 0, exec.Command("sh", "-c", "sleep 1000 & echo ready; exec sleep 1000"))
+	p.eventually("the shell is gone", func() bool { return must(procfs.ReadStat(p.pid)).Name == "sleep" })
+	child := must(procfs.Children(p.pid))[0]
+	var result Result
+	err := onDisposableThread(func() (err error) {
+		if err = errors.Join(tracee(child).seize(), unix.Kill(child, unix.SIGKILL)); err == nil {
+			_, _ = tracee(child).wait(0)
+			result, err = Run(t.Context(), new(spawner).spawn, p.request(p.zombies()))
+		}
+		return err
+	})
+	if err != nil || result.Reason != Withheld || len(result.Collected) > 0 {
+		t.Fatalf("%+v, %v", result, err)
+	}
+	p.collect(p.zombies())
 }
 
 func TestForbidden(t *testing.T) {

@@ -2,8 +2,10 @@ package collect
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"io"
+	"iter"
 	"os"
 	"slices"
 	"strconv"
@@ -12,9 +14,9 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// The stub goes into slack: the bytes between the end of a loaded ELF file's
-// code and the end of that page. They are executable, and no address in the
-// program refers to them. Slack is cut into slots:
+// The stub goes into slack: bytes that are executable only because they share
+// a page with code, such as those past the end of a loaded ELF file's text. No
+// address in the program refers to them. Slack is cut into slots:
 //
 //	0   the thread's stack pointer
 //	8   the thread's signal mask
@@ -29,7 +31,7 @@ const (
 	maxMapsBytes = 64 << 20
 	maxImages    = 1024
 	maxTries     = 16 // images looked at in one stop
-	headerBytes  = 2048
+	headerBytes  = 4096
 )
 
 var le = binary.LittleEndian
@@ -97,48 +99,93 @@ func parseMaps(maps io.Reader) (images []image, top uint64) {
 	return images, top
 }
 
-// slack returns where the image's slack starts, given the start of its file.
-// That is m.end unless the file and the mapping agree in every respect.
-func (m image) slack(file []byte, pageSize uint64) uint64 {
-	const (
-		programHeaderSize = 56
-		sectionHeaderSize = 64
-		load              = 1
-		readAndExecute    = 5
-	)
-	if len(file) < 64 || string(file[:6]) != "\x7fELF\x02\x01" {
-		return m.end
+// span is a range of addresses.
+type span struct{ start, end uint64 }
+
+// elfHead is the first headerBytes of a 64-bit ELF file. The workload chose them.
+type elfHead []byte
+
+const (
+	programHeaderSize = 56
+	sectionHeaderSize = 64
+)
+
+// table returns count entries at offset, or none unless all lie in the head.
+func (h elfHead) table(offset uint64, count uint16, size int) iter.Seq[[]byte] {
+	length := uint64(count) * uint64(size)
+	if offset > uint64(len(h)) || offset+length > uint64(len(h)) {
+		offset, length = 0, 0
 	}
-	table, count := le.Uint64(file[32:]), uint64(le.Uint16(file[56:]))
-	if table > uint64(len(file)) || table+count*programHeaderSize > uint64(len(file)) {
-		return m.end
+	return slices.Chunk([]byte(h[offset:offset+length]), size)
+}
+
+func (h elfHead) programHeadersEnd() uint64 {
+	return le.Uint64(h[32:]) + uint64(le.Uint16(h[56:]))*programHeaderSize
+}
+
+func (h elfHead) sectionHeadersEnd() uint64 {
+	return le.Uint64(h[40:]) + uint64(le.Uint16(h[60:]))*sectionHeaderSize
+}
+
+// slack returns the image's unused bytes. It returns none unless the file and
+// the mapping agree on where the code ends.
+func (m image) slack(h elfHead, pageSize uint64) (spans []span) {
+	const load, readAndExecute = 1, 5
+	if string(h[:6]) != "\x7fELF\x02\x01" {
+		return nil
 	}
-	var used, bias uint64
+	var code span
+	var bias uint64
 	first := true
-	for h := range slices.Chunk(file[table:table+count*programHeaderSize], programHeaderSize) {
-		if le.Uint32(h) != load {
+	for p := range h.table(le.Uint64(h[32:]), le.Uint16(h[56:]), programHeaderSize) {
+		if le.Uint32(p) != load {
 			continue
 		}
 		if first {
-			bias, first = m.header-le.Uint64(h[16:])&^(pageSize-1), false
+			bias, first = m.header-le.Uint64(p[16:])&^(pageSize-1), false
 		}
-		start := bias + le.Uint64(h[16:])
-		end := start + le.Uint64(h[40:])
-		switch {
-		case start >= m.end || end <= m.end-pageSize && !m.vdso:
-		case le.Uint32(h[4:]) != readAndExecute:
-			return m.end
+		start := bias + le.Uint64(p[16:])
+		switch end := start + le.Uint64(p[40:]); {
+		case start >= m.end || end <= m.end-pageSize && !m.vdso: // not in the last page
+		case le.Uint32(p[4:]) != readAndExecute || code != span{} || end > m.end:
+			return nil
 		default:
-			used = max(used, end)
+			code = span{start, end}
 		}
 	}
-	if used == 0 {
-		return m.end
+	add := func(start, end uint64) {
+		if start = (start + 7) &^ 7; start < end && start >= m.header {
+			spans = append(spans, span{start, end})
+		}
 	}
-	if m.vdso { // the whole file is mapped, and debuggers read its section table
-		used = max(used, m.header+le.Uint64(file[40:])+uint64(le.Uint16(file[60:]))*sectionHeaderSize)
+	switch {
+	case code == span{}:
+	case m.vdso: // the whole file is mapped, and debuggers read its section table
+		add(max(code.end, m.header+h.sectionHeadersEnd(), m.end-pageSize), m.end)
+	default:
+		add(code.end, m.end)
+		if gap := h.gapAfterHeaders(); code.start == m.header && gap.end < code.end-code.start {
+			add(m.header+gap.start, m.header+gap.end)
+		}
 	}
-	return min((min(max(used, m.end-pageSize), m.end)+7)&^7, m.end)
+	return spans
+}
+
+// gapAfterHeaders returns the offsets between the section table and the first
+// section, where the table comes first. Go's linker leaves 2 kB there. That
+// matters on arm64, where a static program is out of the vDSO's reach.
+func (h elfHead) gapAfterHeaders() span {
+	const null, noBits = 0, 8
+	gap := span{start: max(h.programHeadersEnd(), h.sectionHeadersEnd())}
+	for s := range h.table(le.Uint64(h[40:]), le.Uint16(h[60:]), sectionHeaderSize) {
+		if kind := le.Uint32(s[4:]); kind != null && kind != noBits {
+			gap.end = min(cmp.Or(gap.end, headerBytes), max(le.Uint64(s[24:]), 1))
+		}
+	}
+	if gap.start >= gap.end {
+		return span{}
+	}
+	return gap
 }
 
 // chooseSlot returns the offset in slack of a slot with room for size bytes.
@@ -164,31 +211,34 @@ func chooseSlot(slack []byte, size int, sp uint64, inStub bool) (offset int, ok 
 func (t tracee) findSlot(images []image, r registers) (address uint64, ok bool) {
 	pageSize := uint64(os.Getpagesize())
 	size := len(stub(0, r, 0))
-	file := make([]byte, headerBytes)
-	slackOf := func(m image) uint64 {
-		if t.read(m.header, file) != nil {
-			return m.end
+	head := make(elfHead, headerBytes)
+	slackOf := func(m image) []span {
+		if t.read(m.header, head) != nil {
+			return nil
 		}
-		return m.slack(file, pageSize)
+		return m.slack(head, pageSize)
 	}
+	pc := r.pc()
 	inStub := slices.ContainsFunc(images, func(m image) bool {
-		return m.end-r.pc() <= pageSize && r.pc() >= slackOf(m)
+		return (m.end-pc <= pageSize || pc-m.header < headerBytes) &&
+			slices.ContainsFunc(slackOf(m), func(s span) bool { return s.start <= pc && pc < s.end })
 	})
 	tries := 0
 	for _, m := range images {
-		if !reaches(m.end-pageSize, r.pc()) || !reaches(m.end, r.pc()) {
+		if !reaches(m.header, pc) && !reaches(m.end, pc) {
 			continue
 		}
 		if tries++; tries > maxTries {
 			break
 		}
-		start := slackOf(m)
-		slack := make([]byte, m.end-start)
-		if len(slack) < size || t.read(start, slack) != nil {
-			continue
-		}
-		if offset, ok := chooseSlot(slack, size, r.sp(), inStub); ok {
-			return start + uint64(offset), true
+		for _, s := range slackOf(m) {
+			slack := make([]byte, s.end-s.start)
+			if !reaches(s.start, pc) || !reaches(s.end, pc) || t.read(s.start, slack) != nil {
+				continue
+			}
+			if offset, ok := chooseSlot(slack, size, r.sp(), inStub); ok {
+				return s.start + uint64(offset), true
+			}
 		}
 	}
 	return 0, false

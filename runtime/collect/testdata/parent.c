@@ -8,6 +8,7 @@
 //	BAD ...  anything else
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -125,6 +126,7 @@ static void *wait_for_ever(void *unused) {
 	if (trait("epoll") || trait("epoll-masked"))
 		prepare(SYS_epoll_pwait, epoll, (long)&event, 1, ms ? ms : -1, masked ? (long)&during : 0, 8);
 	if (trait("write")) prepare(SYS_write, pipes[1], (long)buffer, sizeof buffer, 0, 0, 0);
+	if (trait("bulk")) prepare(SYS_read, open("/dev/zero", O_RDONLY), (long)buffer, sizeof buffer, 0, 0, 0);
 	if (trait("waitall") && write(sockets[1], "x", 1) == 1)
 		prepare(SYS_recvfrom, sockets[0], (long)buffer, 2, MSG_WAITALL, 0, 0);
 	timeout = (struct timespec){ms / 1000, ms % 1000 * 1000000};
@@ -158,6 +160,7 @@ static void *wait_for_ever(void *unused) {
 		if (handled && (spin || result == -EINTR)) say("woken");
 		else if (result == -EINTR) say("eintr");
 		else if (ms && (result == 0 || result == -EAGAIN)) say(handled ? "timeout\nwoken" : "timeout");
+		else if (trait("bulk") && result == sizeof buffer) for (volatile int i = 0; i < 20000; i++) {}
 		else bad("result", result);
 	}
 	return unused;
