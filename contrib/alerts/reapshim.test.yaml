@@ -1,0 +1,146 @@
+# `make test-alerts` runs these with promtool.
+rule_files: [reapshim.rules.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a pile that lasts alerts, and a batch that ends does not
+    interval: 1m
+    input_series:
+      - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="app"}'
+        values: 0+5x60
+      - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="batch"}'
+        values: 200x20 0x40
+    alert_rule_test:
+      - {alertname: ZombiesPilingUp, eval_time: 30m, exp_alerts: []}
+      - alertname: ZombiesPilingUp
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {instance: n1, namespace: shop, pod: web-0, container: app, severity: warning}
+            exp_annotations:
+              summary: "shop/web-0/app holds 200 zombies"
+              description: "On its node, `reapctl explain` names the program and the fix."
+
+  - name: a full limit alerts only where zombies are
+    interval: 1m
+    input_series:
+      - series: 'reapshim_pids_used{instance="n1", namespace="shop", pod="web-0", container="app", scope="pod"}'
+        values: 90x10
+      - series: 'reapshim_pids_limit{instance="n1", namespace="shop", pod="web-0", container="app", scope="pod"}'
+        values: 100x10
+      - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="app"}'
+        values: 70x10
+      - series: 'reapshim_pids_used{instance="n1", namespace="shop", pod="web-0", container="jvm", scope="pod"}'
+        values: 90x10
+      - series: 'reapshim_pids_limit{instance="n1", namespace="shop", pod="web-0", container="jvm", scope="pod"}'
+        values: 100x10
+      - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="jvm"}'
+        values: 0x10
+    alert_rule_test:
+      - {alertname: ZombiesNearPidsLimit, eval_time: 4m, exp_alerts: []}
+      - alertname: ZombiesNearPidsLimit
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: n1, namespace: shop, pod: web-0, container: app, scope: pod, severity: critical}
+            exp_annotations:
+              summary: "shop/web-0/app holds zombies at 90% of its pod's pids limit"
+              description: "At the limit it can no longer fork, and its exec probes fail."
+
+  - name: collecting alerts, and reaping orphans does not
+    interval: 1m
+    input_series:
+      - series: 'reapshim_reaped_total{instance="n1", namespace="shop", pod="web-0", container="app", by="collector"}'
+        values: 0x10 40x100
+      - series: 'reapshim_reaped_total{instance="n1", namespace="shop", pod="web-0", container="app", by="init"}'
+        values: 0+60x110
+    alert_rule_test:
+      - {alertname: ZombiesBeingCollected, eval_time: 9m, exp_alerts: []}
+      - alertname: ZombiesBeingCollected
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: n1, namespace: shop, pod: web-0, container: app, by: collector, severity: info}
+            exp_annotations:
+              summary: "reapshim collects the children that a program in shop/web-0/app neglects"
+              description: "The leak is contained, but the program has a bug. On its node, `reapctl explain` names it."
+      - {alertname: ZombiesBeingCollected, eval_time: 100m, exp_alerts: []}
+
+  - name: a parent that stays skipped alerts
+    interval: 1m
+    input_series:
+      - series: 'reapshim_zombies_uncollectable{instance="n1", namespace="shop", pod="web-0", container="app", reason="traced"}'
+        values: 300x20
+    alert_rule_test:
+      - {alertname: ZombiesUncollectable, eval_time: 10m, exp_alerts: []}
+      - alertname: ZombiesUncollectable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: n1, namespace: shop, pod: web-0, container: app, reason: traced, severity: warning}
+            exp_annotations:
+              summary: "reapshim cannot collect 300 zombies in shop/web-0/app (traced)"
+              description: "On its node, `reapctl explain` gives the reason in full."
+
+  - name: a broken config alerts once for the node
+    interval: 1m
+    input_series:
+      - series: 'reapshim_container_config_error{instance="n1", namespace="shop", pod="web-0", container="app"}'
+        values: 0 1
+      - series: 'reapshim_container_config_error{instance="n1", namespace="shop", pod="web-0", container="batch"}'
+        values: 0 1
+      - series: 'reapshim_container_config_error{instance="n1", namespace="shop", pod="web-0", container="old"}'
+        values: 0 0
+    alert_rule_test:
+      - {alertname: ReapshimConfigBroken, eval_time: 0m, exp_alerts: []}
+      - alertname: ReapshimConfigBroken
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: warning}
+            exp_annotations:
+              summary: "2 containers on n1 are unprotected because the node's config was broken"
+              description: "`reapctl status` shows the error. Repair /etc/reapshim/config.toml, and recreate the containers."
+
+  - name: a hung shim alerts
+    interval: 1m
+    input_series:
+      - series: 'reapshim_container_readable{instance="n1", namespace="shop", pod="web-0", container="app"}'
+        values: 0x10
+      - series: 'reapshim_container_readable{instance="n1", namespace="shop", pod="web-0", container="batch"}'
+        values: 1 0 1x8
+    alert_rule_test:
+      - alertname: ReapshimContainerUnreadable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: n1, namespace: shop, pod: web-0, container: app, severity: warning}
+            exp_annotations:
+              summary: "The agent cannot read shop/web-0/app"
+              description: "Its shim may be hung. `reapctl status` shows the error."
+
+  - name: a panic alerts once for the pod
+    interval: 1m
+    input_series:
+      - series: 'reapshim_shim_panics_total{instance="n1", namespace="shop", pod="web-0", container="app"}'
+        values: 0 1
+      - series: 'reapshim_shim_panics_total{instance="n1", namespace="shop", pod="web-0", container="batch"}'
+        values: 0 1
+    alert_rule_test:
+      - {alertname: ReapshimInternalError, eval_time: 0m, exp_alerts: []}
+      - alertname: ReapshimInternalError
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {instance: n1, namespace: shop, pod: web-0, severity: warning}
+            exp_annotations:
+              summary: "The shim of shop/web-0 has contained a bug of its own"
+              description: "The workload runs on, but may be unprotected until the pod is recreated. The stack is in containerd's log."
+
+  - name: an agent that stops surveying alerts
+    interval: 1m
+    input_series:
+      - series: 'reapshim_agent_last_survey_timestamp_seconds{instance="n1"}'
+        values: 0x20
+      - series: 'reapshim_agent_last_survey_timestamp_seconds{instance="n2"}'
+        values: 0+60x20
+    alert_rule_test:
+      - alertname: ReapshimAgentBlind
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: n1, severity: warning}
+            exp_annotations:
+              summary: "The agent on n1 cannot list the node's containers"
+              description: "The other alerts are silent for this node. The agent's log says why."
