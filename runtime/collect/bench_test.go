@@ -11,39 +11,44 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// BenchmarkCollect measures the whole of Run, and each stop from the interrupt
-// to the detach.
 func BenchmarkCollect(b *testing.B) {
-	for _, traits := range []string{"futex", "epoll", "spin"} {
-		for _, n := range []int{1000, 10000} {
-			b.Run(traits+"/"+strconv.Itoa(n), func(b *testing.B) {
-				checkSparePIDs(b, n)
-				s := &spawner{env: []string{"TIME_STOPS=1"}}
-				for b.Loop() {
-					b.StopTimer()
-					p := startC(b, n, traits)
-					req := p.request(p.dead)
-					b.StartTimer()
-					result := p.run(s, req)
-					b.StopTimer()
-					if len(result.Collected) != n {
-						b.Fatalf("%d collected: %s", len(result.Collected), result.Detail)
-					}
-					p.checkUndisturbed()
-					p.kill()
-					b.StartTimer()
-				}
-				var stops []time.Duration
-				for stop := range strings.FieldsSeq(s.log.String()) {
-					stops = append(stops, must(time.ParseDuration(stop)))
-				}
-				slices.Sort(stops)
-				b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*n), "µs/zombie")
-				b.ReportMetric(float64(stops[len(stops)/2].Microseconds()), "µs/median-stop")
-				b.ReportMetric(float64(stops[len(stops)*99/100].Microseconds()), "µs/p99-stop")
-			})
-		}
+	for _, n := range []int{1000, 10000} {
+		b.Run("zombies="+strconv.Itoa(n), func(b *testing.B) { benchmark(b, n, "futex") })
 	}
+}
+
+func BenchmarkStop(b *testing.B) {
+	for _, traits := range []string{"epoll", "spin", "epoll threads=1000"} {
+		b.Run(traits, func(b *testing.B) { benchmark(b, 1000, traits) })
+	}
+}
+
+// benchmark measures the whole of Run, and each stop from the interrupt to the detach.
+func benchmark(b *testing.B, n int, traits string) {
+	checkSparePIDs(b, n)
+	s := &spawner{env: []string{"TIME_STOPS=1"}}
+	for b.Loop() {
+		b.StopTimer()
+		p := startC(b, n, traits)
+		req := p.request(p.dead)
+		b.StartTimer()
+		result := p.run(s, req)
+		b.StopTimer()
+		if len(result.Collected) != n {
+			b.Fatalf("%d collected: %s", len(result.Collected), result.Detail)
+		}
+		p.checkUndisturbed()
+		p.kill()
+		b.StartTimer()
+	}
+	var stops []time.Duration
+	for stop := range strings.FieldsSeq(s.log.String()) {
+		stops = append(stops, must(time.ParseDuration(stop)))
+	}
+	slices.Sort(stops)
+	b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*n), "µs/zombie")
+	b.ReportMetric(float64(stops[len(stops)/2].Microseconds()), "µs/median-stop")
+	b.ReportMetric(float64(stops[len(stops)*99/100].Microseconds()), "µs/p99-stop")
 }
 
 // checkSparePIDs refuses to take more than half of the machine's free pids. A
