@@ -30,6 +30,12 @@ var stubMark = stubStart[:markSize]
 
 type registers unix.PtraceRegs
 
+// moment is the state of a stopped thread.
+type moment struct {
+	registers
+	inCall bool // it is on its way out of a system call
+}
+
 func (r registers) pc() uint64    { return r.Rip }
 func (r registers) sp() uint64    { return r.Rsp }
 func (r registers) result() int64 { return int64(r.Rax) }

@@ -44,6 +44,13 @@ var stubMark = stubStart[:markSize]
 
 type registers unix.PtraceRegs
 
+// moment is the state of a stopped thread.
+type moment struct {
+	registers
+	inCall bool   // it is at the exit of a system call
+	arg0   uint64 // of that call; the result has taken its place
+}
+
 func (r registers) pc() uint64    { return r.Pc }
 func (r registers) sp() uint64    { return r.Sp }
 func (r registers) result() int64 { return int64(r.Regs[0]) }

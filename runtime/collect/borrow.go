@@ -85,7 +85,7 @@ func (l *loan) attach() error {
 	if err := l.checkParent(); err != nil {
 		return err
 	}
-	for start := time.Now(); ; time.Sleep(50 * time.Microsecond) {
+	for start := time.Now(); ; time.Sleep(50*time.Microsecond + time.Since(start)/8) {
 		now, err := look(l.Parent.PID, l.thread.tid)
 		if err != nil {
 			return err
@@ -99,12 +99,15 @@ func (l *loan) attach() error {
 			l.stop, err = l.wait(0)
 			return err
 		}
-		// A signal may be stopping it. If so there may be an EINTR to mend:
-		// it gets those too that it ignores, now that it is traced.
+		// Now that it is traced, even a signal that it ignores wakes it and
+		// stops it. There is then an EINTR to mend, so we wait for that stop.
+		status, _ := procfs.ReadStatus(l.thread.tid)
+		signalled := (status.Pending|status.SharedPending)&^status.Blocked != 0
 		if l.stop, err = l.wait(unix.WNOHANG); l.stop != 0 || err != nil {
 			return err
 		}
-		if now.effect != unknown && now.call.number != noCall || time.Since(start) > lastResort {
+		inOtherCall := now.effect != unknown && now.call.number != noCall
+		if !signalled && (inOtherCall || time.Since(start) > lastResort) {
 			return notNow("the parent's threads do not stay in a safe place for long enough")
 		}
 	}
@@ -278,11 +281,4 @@ func (l *loan) mendable(c call) bool {
 	}
 	effect := classify(c, l.tracee).effect
 	return effect == mendable || effect == postpones
-}
-
-// moment is the state of a stopped thread.
-type moment struct {
-	registers
-	inCall bool   // it is on its way out of a system call
-	arg0   uint64 // of that call, on arm64, where the result has replaced it
 }

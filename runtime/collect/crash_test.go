@@ -138,3 +138,21 @@ func TestThreadLeftParked(t *testing.T) {
 		t.Error("no helper left the thread parked")
 	}
 }
+
+// A handler that has interrupted a dead helper's stub will return to it, so the
+// next helper must not write its own there.
+func TestHandlerReturnsToADeadHelpersStub(t *testing.T) {
+	t.Parallel()
+	p := startC(t, 100, "read")
+	for step := 20; step < 45; step++ {
+		s := atStep(step, "THEN=die", "SIGNAL_PID="+strconv.Itoa(p.pid), "SIGNAL="+strconv.Itoa(int(unix.SIGALRM)))
+		if p.runAndAccount(s, 2); !s.reached() {
+			break
+		}
+		p.expect("lingering")
+		p.collect(p.dead[:1])
+		p.dead = p.dead[1:]
+		must(p.input.WriteString("x"))
+		p.checkUndisturbed()
+	}
+}

@@ -52,6 +52,12 @@ static void prepare(long number, long a, long b, long c, long d, long e, long f)
 
 static void on_signal(int sig) { (void)sig, woken = 1, selector = 0; }
 
+// linger stays in a signal handler until there is input.
+static void linger(int sig) {
+	char byte;
+	if (write(1, "lingering\n", 10) != 10 || read(0, &byte, 1) != 1) _exit(sig);
+}
+
 static void *idle(void *unused) {
 	for (;;)
 		pause();
@@ -174,6 +180,7 @@ int main(int argc, char **argv) {
 		if (pid == 0) _exit(7);
 	}
 	sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal, .sa_flags = trait("restart") ? SA_RESTART : 0}, 0);
+	sigaction(SIGALRM, &(struct sigaction){.sa_handler = linger, .sa_flags = SA_RESTART}, 0);
 	if (trait("no-dump")) prctl(PR_SET_DUMPABLE, 0);
 
 	sigset_t all;
