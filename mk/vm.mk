@@ -1,10 +1,16 @@
 # Tests under qemu, for what the machine itself may lack: cgroup v2, arm64,
 # AppArmor, and a kernel that criu knows. See docs/conformance.md.
 
-VM_ARCH ?= amd64 arm64
+VM_ARCH  ?= amd64 arm64
+VM_SUITE ?=
+VM_RUN   ?=
 
-.PHONY: vm-image
+.PHONY: test-vm vm-image
 
-vm-image: ## Build the qemu guests and .tools/bin/vmrun (VM_ARCH=arm64 for one)
+test-vm: vm-image ## Run suites on cgroup v2 under qemu, on amd64 and arm64 (VM_ARCH, VM_SUITE, VM_RUN choose)
+	$(foreach arch,$(VM_ARCH),GOARCH=$(arch) TOOLS=$(TOOLS)/vm/$(arch) hack/tools.sh containerd-2.4 &&) true
+	GOARCH= $(GO) run ./integration/vm/testvm -tools $(abspath $(TOOLS)) -arch '$(VM_ARCH)' -suite '$(VM_SUITE)' -run '$(value VM_RUN)'
+
+vm-image: root ## Build the qemu guests, and .tools/bin/vmrun to run any command in them
 	$(foreach arch,$(VM_ARCH),hack/vm-image.sh $(TOOLS) $(arch) &&) true
 	GOARCH= $(GO) build -o $(TOOLS)/bin/ ./integration/vm/vmrun

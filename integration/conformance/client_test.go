@@ -28,7 +28,9 @@ func client(t *testing.T, shim node.Shim, prefix string) (results, string) {
 	if shim == node.Ours {
 		node.Must(t, os.Symlink(node.ShimPath(t), filepath.Join(first, "containerd-shim-runc-v2")))
 	}
-	node.Program(t, "lsof") // without it, a test for leaked pipes finds none
+	if *focus == "" {
+		node.Program(t, "lsof") // without it, a test for leaked pipes finds none
+	}
 	dir := tool(t, "containerd")
 	path := []string{first, dir, filepath.Join(node.Tools(), "containerd", node.Versions[0]), os.Getenv("PATH")}
 

@@ -1,0 +1,45 @@
+package main
+
+// A suite is one test package, run in a guest of its own.
+type suite struct {
+	name, pkg string
+	tags      string
+	// node suites get containerd, the shim, the fixture and any other programs
+	// ready-built, since the guest has no Go.
+	node     bool
+	programs []string
+	// tools are folders of fetched programs that the guest needs. A suite that
+	// has some runs only by name, from the make target that fetches them.
+	tools []string
+	args  []string
+	// sampled says what -short leaves out; without it the suite runs in full.
+	sampled string
+	leftOut []omission
+}
+
+// An omission is a test that the guest does not run. docs/conformance.md lists
+// the same ones.
+type omission struct {
+	arch    string // both if empty
+	pattern string // as for go test -skip; empty for the whole suite
+	reason  string
+}
+
+var suites = []suite{
+	{name: "pid1", pkg: "./runtime/pid1"},
+	{name: "census", pkg: "./runtime/census"},
+	{name: "watch", pkg: "./runtime/watch"},
+	{name: "collect", pkg: "./runtime/collect"},
+	{name: "orphans", pkg: "./integration/orphans", node: true},
+	{name: "parity", pkg: "./integration/parity", node: true,
+		sampled: "most of the 256 exit codes and of the ways to reach each real init: each costs seconds here, and depends on neither cgroups nor architecture"},
+	{name: "collector", pkg: "./integration/collector", node: true, programs: []string{"./integration/collector/neglect"}},
+	{name: "vm", pkg: "./integration/vm", tags: "vm", node: true, leftOut: []omission{
+		{arch: "arm64", reason: "only the amd64 guest has criu and AppArmor's parser"},
+	}},
+	// The upstream tests that skip themselves on a machine without AppArmor or criu.
+	{name: "conformance", pkg: "./integration/conformance", tags: "conformance", node: true,
+		programs: []string{"./integration/conformance/standin"},
+		tools:    []string{"conformance/containerd", "conformance/cri-tools", "conformance/busybox"},
+		args:     []string{"-criu", "-focus=AppArmor|Checkpoint"}},
+}
