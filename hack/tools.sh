@@ -8,6 +8,7 @@
 #   containerd-2.4    containerd, ctr and the stock shim, in TOOLS/containerd/2.4;
 #                     likewise 2.2, 1.7 and 1.6
 #   supervisors       s6 and runit, unpacked in TOOLS/supervisors
+#   registry          Debian's docker-registry, unpacked in TOOLS/registry
 #   any other NAME    a Debian package from the table below
 #
 # TOOLS is .tools in the checkout unless the environment says otherwise.
@@ -38,6 +39,16 @@ declare -A provides=(
 	[python3]=/usr/bin/python3
 	[nodejs]=node
 	[default-jdk-headless]=javac
+	[iproute2]=ip
+	[git]=git
+	[dpkg]=dpkg
+	[rpm]=rpm
+	[skopeo]=skopeo
+)
+
+for_tests=(
+	runc busybox-static tini dumb-init catatonit containernetworking-plugins iptables systemd
+	gcc libc6-dev musl-tools python3 nodejs default-jdk-headless supervisors containerd-{2.4,2.2,1.7,1.6}
 )
 
 die() {
@@ -96,6 +107,12 @@ fetch_supervisors() {
 	mv "$work/supervisors" "$tools/"
 }
 
+fetch_registry() {
+	[ ! -d "$tools/registry" ] || return 0
+	unpack "$work/registry" docker-registry
+	mv "$work/registry" "$tools/"
+}
+
 # build_containerd DIR MODULE@VERSION builds in a throw-away module: that keeps
 # the daemon's dependencies out of ours, and `go install` refuses 1.7's go.mod.
 build_containerd() {
@@ -133,16 +150,16 @@ names=()
 for name in "${@:-test}"; do
 	case $name in
 	demo) names+=(runc busybox-static tini containerd-2.4) ;;
-	test) names+=("${!provides[@]}" supervisors containerd-{2.4,2.2,1.7,1.6}) ;;
+	test) names+=("${for_tests[@]}") ;;
 	*) names+=("$name") ;;
 	esac
 done
 
-packages=() versions=() supervisors=
+packages=() versions=() unpacked=()
 for name in "${names[@]}"; do
 	case $name in
 	containerd-2.4 | containerd-2.2 | containerd-1.7 | containerd-1.6) versions+=("${name#*-}") ;;
-	supervisors) supervisors=yes ;;
+	supervisors | registry) unpacked+=("$name") ;;
 	*)
 		[ -n "${provides[$name]:-}" ] || die "unknown tool '$name'; the top of this file lists the names."
 		packages+=("$name")
@@ -161,7 +178,9 @@ mkdir "$work"
 trap 'rm -rf "$work"' EXIT
 
 install_packages "${packages[@]}"
-[ -z "$supervisors" ] || fetch_supervisors
+for name in "${unpacked[@]}"; do
+	"fetch_$name"
+done
 for version in "${versions[@]}"; do
 	fetch_containerd "$version"
 done

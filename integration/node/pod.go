@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -75,7 +76,8 @@ func (d *Daemon) TryPod(t T, spec PodSpec) (*Pod, error) {
 		},
 		DnsConfig: &cri.DNSConfig{Servers: []string{"127.0.0.1"}},
 		Linux: &cri.LinuxPodSandboxConfig{
-			CgroupParent:    "/kubepods/" + uid,
+			// Named as a kubelet does, with a hexadecimal uid.
+			CgroupParent:    fmt.Sprintf("/kubepods/pod%x", uid),
 			SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: modes},
 		},
 	}}
