@@ -45,7 +45,7 @@ func (s *site) begin(st steps) error {
 		return nil
 	}
 	if r.Pending == nil {
-		r.Pending = &journal{Handlers: s.foreignHandlers(), CNI: s.live.CNI}
+		r.Pending = &journal{Release: s.live.Release, Handlers: s.foreignHandlers(), CNI: s.live.CNI}
 	}
 	r.Pending.add(changes)
 	for _, c := range changes {
@@ -113,22 +113,26 @@ func (s *site) await(ctx context.Context) error {
 	return err
 }
 
+// The rollback's restart makes the user's own edits part of "before".
+const ifIntended = " (if an edit of yours did that, run this again)"
+
 // verify checks that containerd has what we added, and has lost nothing by it.
 func (s *site) verify(goal plan.Goal) error {
 	if err := s.live.Handlers.Check(goal); err != nil {
 		return fmt.Errorf("containerd did not take the new config: %w", err)
 	}
 	before := s.record.Pending
-	if before == nil || len(before.Changes) == 0 {
+	// Without our template k3s may move to a newer base, with other defaults.
+	if before == nil || len(before.Changes) == 0 || goal.Handler != plan.Active {
 		return nil
 	}
 	for _, name := range before.Handlers {
 		if _, ok := s.live.Handlers.ByName[name]; !ok {
-			return fmt.Errorf("with the new config containerd has lost the handler %s", name)
+			return fmt.Errorf("with the new config containerd has lost the handler %s%s", name, ifIntended)
 		}
 	}
 	if s.live.CNI != before.CNI {
-		return errors.New("with the new config containerd's CNI settings are different")
+		return errors.New("with the new config containerd's CNI settings are different" + ifIntended)
 	}
 	return nil
 }
@@ -198,7 +202,7 @@ func (s *site) restore() error {
 	if !edited {
 		return nil
 	}
-	node, err := host.ReadNode(s.record.Release, s.record.Config)
+	node, err := host.ReadNode(s.record.Pending.Release, s.record.Config)
 	if err != nil {
 		return err
 	}

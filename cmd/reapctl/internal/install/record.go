@@ -25,10 +25,9 @@ type record struct {
 	Goal plan.Goal `json:"goal"`
 
 	// How to reach and restart containerd, for when it is down and cannot say.
-	Address string       `json:"address"`
-	Config  string       `json:"config"`
-	Unit    host.Unit    `json:"unit,omitempty"`
-	Release plan.Release `json:"release"`
+	Address string    `json:"address"`
+	Config  string    `json:"config"`
+	Unit    host.Unit `json:"unit,omitempty"`
 
 	// Dirs are the directories that we created.
 	Dirs    []string `json:"dirs,omitempty"`
@@ -39,6 +38,7 @@ type record struct {
 // has proved that it runs with the last.
 type journal struct {
 	Changes []plan.Change `json:"changes"`
+	Release plan.Release  `json:"release"`
 	// What containerd had before, and must still have afterwards.
 	Handlers []string `json:"handlers"`
 	CNI      string   `json:"cni"`

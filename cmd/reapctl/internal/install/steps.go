@@ -3,7 +3,9 @@ package install
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
@@ -36,6 +38,7 @@ func (s *site) decide(ctx context.Context, goal plan.Goal) (st steps, err error)
 		if err := s.findUnit(ctx, node); err != nil {
 			return st, err
 		}
+		s.warnOfEdits(node)
 	}
 	if goal.Handler != plan.Active {
 		return st, nil
@@ -51,6 +54,19 @@ func (s *site) decide(ctx context.Context, goal plan.Goal) (st steps, err error)
 	}
 	st.shim, err = s.newShim()
 	return st, err
+}
+
+// warnOfEdits names the files that containerd has not yet been started with.
+func (s *site) warnOfEdits(node plan.Node) {
+	socket, err := os.Stat(s.record.Address)
+	if err != nil || s.record.Pending != nil {
+		return
+	}
+	for _, path := range slices.Sorted(maps.Keys(node.Files)) {
+		if file, err := os.Stat(path); err == nil && file.ModTime().After(socket.ModTime()) {
+			s.say("Note: %s was edited after containerd started. The restart applies those edits too, and a rollback keeps them", path)
+		}
+	}
 }
 
 func reportOnlyChange(on bool) ([]plan.Change, error) {

@@ -73,15 +73,12 @@ func (s *site) readNode() (node plan.Node, err error) {
 			return node, fmt.Errorf("%s manages containerd's config in a way of its own: install by hand, as docs/install.md shows", name)
 		}
 	}
-	if r.Release, err = plan.ParseRelease(s.live.Version); err != nil {
-		return node, err
-	}
 	r.Config = cmp.Or(s.config, host.ConfigOf(s.live.PID, s.live.Root), r.Config)
 	if r.Config == "" && strings.Contains(r.Address, "/k3s/") {
 		return node, errors.New("cannot find the data directory of k3s or rke2: give --config DATA-DIR/" + plan.RenderedConfig)
 	}
 	r.Config = cmp.Or(r.Config, defaultConfig)
-	return host.ReadNode(r.Release, r.Config)
+	return host.ReadNode(s.live.Release, r.Config)
 }
 
 // findUnit settles which unit to restart, and checks that pods outlive that.

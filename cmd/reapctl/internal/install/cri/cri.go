@@ -37,6 +37,7 @@ var ErrNoCRI = errors.New("containerd runs without its CRI plugin: it is in disa
 type Daemon struct {
 	PID      int // 0 if it is in a PID namespace that we cannot see
 	Version  string
+	Release  plan.Release
 	Root     string
 	State    string
 	Handlers plan.Handlers
@@ -81,7 +82,8 @@ func Ask(ctx context.Context, address string) (*Daemon, error) {
 		return nil, fmt.Errorf("containerd does not answer at %s: %s", address, status.Convert(err).Message())
 	}
 	d.PID = int(pid.Load())
-	return d, nil
+	d.Release, err = plan.ParseRelease(d.Version)
+	return d, err
 }
 
 // Await is Ask for a containerd that is starting. It tries until ctx ends.

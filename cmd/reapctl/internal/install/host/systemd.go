@@ -52,7 +52,7 @@ func unitIn(cgroups string, candidates []string) Unit {
 		parts := strings.Split(strings.TrimSpace(line), "/")
 		name := parts[len(parts)-1]
 		likely := slices.ContainsFunc(candidates, func(c string) bool { return strings.HasPrefix(name, c) })
-		if likely && strings.HasSuffix(name, ".service") && !slices.Contains(parts, "..") {
+		if likely && strings.HasSuffix(name, ".service") {
 			return Unit(name)
 		}
 	}

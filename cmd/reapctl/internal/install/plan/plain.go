@@ -130,7 +130,7 @@ func takeOver(text string, stock tomltext.Key, shim string) (string, bool) {
 
 // removeOurs undoes editPlain in one file. It reports whether the file is one
 // that we created, and now holds nothing.
-func removeOurs(text, shim string) (string, bool) {
+func removeOurs(text, shim string, release Release) (string, bool) {
 	for _, section := range []tomltext.Key{oldSection, newSection} {
 		runtimes := section.With("runtimes")
 		tree, _ := tomltext.Decode(text)
@@ -141,7 +141,7 @@ func removeOurs(text, shim string) (string, bool) {
 		if handlers[stockHandler].Path == shim {
 			text = giveBack(text, runtimes.With(stockHandler))
 		}
-		text = removeScaffolding(text, runtimes)
+		text = removeScaffolding(text, runtimes, release)
 	}
 	for _, version := range []int{2, 3} {
 		if rest, ok := tomltext.Remove(text, versionLine(version)); ok {
@@ -170,12 +170,13 @@ func giveBack(text string, stock tomltext.Key) string {
 
 // removeScaffolding removes the tables that we added only to make room, unless
 // the user has built on them since.
-func removeScaffolding(text string, runtimes tomltext.Key) string {
+func removeScaffolding(text string, runtimes tomltext.Key, release Release) string {
 	stock := runtimes.With(stockHandler)
 	// Any other handler needs runc's table on 1.x, and a key added below ours
 	// would move to another table.
 	tree, _ := tomltext.Decode(text)
-	if reflect.DeepEqual(tomltext.At(tree, runtimes...), tomltext.Table{stockHandler: builtIn()}) {
+	needed := release.v1() && len(tomltext.At(tree, runtimes...)) > 1
+	if !needed && reflect.DeepEqual(tomltext.At(tree, stock...), builtIn()) {
 		text, _ = tomltext.Remove(text, builtInLines(stock))
 	}
 	if rest, ok := tomltext.Remove(text, headerLines(stock)); ok {
