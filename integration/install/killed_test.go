@@ -1,0 +1,59 @@
+//go:build long
+
+package install
+
+import (
+	"strconv"
+	"testing"
+
+	"github.com/reapshim/reapshim/integration/node"
+)
+
+func TestKilledAtEveryStep(t *testing.T) {
+	t.Run("containerd", func(t *testing.T) { killedAtEveryStep(bootPlain(t, "1.7", plainFile("2")), true) })
+	t.Run("containerd with no reboot", func(t *testing.T) { killedAtEveryStep(bootPlain(t, "2.4", plainFile("3")), false) })
+	t.Run("template", func(t *testing.T) { killedAtEveryStep(boot(t, oldRKE2, nil), true) })
+	t.Run("template and drop-in", func(t *testing.T) { killedAtEveryStep(boot(t, midK3s, nil), true) })
+	t.Run("template and drop-in with no reboot", func(t *testing.T) { killedAtEveryStep(boot(t, midK3s, nil), false) })
+}
+
+// killedAtEveryStep kills install, and then uninstall, at their first step,
+// their second, and so on. With boots, the node restarts after each kill.
+func killedAtEveryStep(m *machine, boots bool) {
+	t, stock := m.t, m.files()
+	m.tags = []string{"faults"}
+	install := []string{"install", "--default", "--report-only"}
+	killed := func(step int, args ...string) bool {
+		m.env = []string{"REAPSHIM_KILL_AT_STEP=" + strconv.Itoa(step)}
+		_, code := m.try(args...)
+		m.env = nil
+		if code > 0 {
+			t.Fatalf("reapctl %s failed before step %d", args[0], step)
+		}
+		if boots {
+			m.reboot()
+		}
+		if h := m.loaded(); h.Runtimes["reap"].RuntimePath != "" {
+			// Whatever can reach the shim finds it, and finds it harmless.
+			wantText(t, read(t, node.ConfigPath), "report-only = true")
+			if read(t, installedShim) != read(t, node.ShimPath(t)) {
+				t.Fatal("the handler names a shim that is not whole")
+			}
+		}
+		m.run(args...)
+		return code != 0
+	}
+
+	step := 1
+	for more := true; more && !t.Failed(); step++ {
+		more = killed(step, install...)
+		m.wantHandlers(true, true)
+		m.unchanged(func() { m.run(install...) })
+		more = killed(step, "uninstall") || more
+		m.wantHandlers(false, false)
+		m.wantFiles(stock)
+	}
+	if step < 10 {
+		t.Errorf("the installer was killed at only %d steps", step-2)
+	}
+}

@@ -1,0 +1,91 @@
+package install
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/reapshim/reapshim/integration/node"
+)
+
+// rejectOurs makes containerd exit at every start on which its config names our
+// shim. meanwhile, if not nil, runs before it does.
+func rejectOurs(m *machine, meanwhile func(caller int)) {
+	m.change(func() {
+		m.onRestart = func(caller int) ([]string, error) {
+			if config, _ := os.ReadFile(plainConfig); !strings.Contains(string(config), installedShim) {
+				return nil, nil
+			}
+			if meanwhile != nil {
+				meanwhile(caller)
+			}
+			return []string{"--config", "/nowhere"}, nil
+		}
+	})
+}
+
+func TestRollback(t *testing.T) {
+	m := bootPlain(t, "2.4", plainFile("3"))
+	c, stock := m.pod(node.PodSpec{Handler: noClass}), m.files()
+	install := []string{"install", "--default", "--report-only"}
+	asBefore := func() {
+		t.Helper()
+		m.wantHandlers(false, false)
+		m.wantFiles(stock)
+		wantInit(t, c, false)
+	}
+
+	t.Log("containerd does not start")
+	rejectOurs(m, nil)
+	m.fails(install, "containerd exited", "rolled back")
+	asBefore()
+
+	t.Log("containerd starts, without the handler")
+	other := t.TempDir() + "/other.toml"
+	node.WriteFile(t, other, plainFile("3"))
+	m.change(func() {
+		m.onRestart = func(int) ([]string, error) {
+			m.onRestart = nil
+			return []string{"--config", other}, nil
+		}
+	})
+	m.fails(install, "the handler reap is missing", "rolled back")
+	asBefore()
+
+	t.Log("the installer is killed while containerd does not start")
+	rejectOurs(m, func(caller int) {
+		_ = syscall.Kill(caller, syscall.SIGKILL)
+	})
+	m.try(install...)
+	rejectOurs(m, nil)
+	m.fails(install, "did not finish", "rolled back")
+	asBefore()
+
+	t.Log("the user edits the file during the restart")
+	const edit = "\n[debug]\n  level = 'warn'\n"
+	rejectOurs(m, func(int) {
+		config, _ := os.ReadFile(plainConfig)
+		_ = os.WriteFile(plainConfig, append(config, edit...), 0)
+	})
+	m.fails(install, "rolled back")
+	stock[plainConfig] += edit
+	asBefore()
+}
+
+func TestKilledWhileContainerdIsDown(t *testing.T) {
+	m := boot(t, midK3s, nil)
+	m.change(func() {
+		m.onRestart = func(caller int) ([]string, error) {
+			m.onRestart = nil
+			return nil, errors.Join(syscall.Kill(caller, syscall.SIGKILL), errors.New("canceled"))
+		}
+	})
+	if _, code := m.try("install", "--default"); code != -1 {
+		t.Fatalf("reapctl exited with %d, want it killed", code)
+	}
+	m.run("install", "--default")
+	m.wantHandlers(true, true)
+	m.run("doctor")
+}
