@@ -2,6 +2,8 @@ package collector_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -120,6 +122,23 @@ func TestHostPIDNeighboursKeepTheirZombies(t *testing.T) {
 		t.Errorf("the census finds %v", census)
 	}
 	awaitZombies(t, neighbour, 10, 10)
+}
+
+// systemd moves itself into init.scope, and its services are then no longer below it.
+func TestTheFirstProcessMayMoveIntoASubCgroup(t *testing.T) {
+	t.Parallel()
+	spec := muslStatic.spec(t, "@ forget 10 0 0; true")
+	spec.Annotations = collecting("eager")
+	c, err := node.Shared(t).Create(t, spec)
+	node.Must(t, err)
+	record, err := c.Record.Spec(c.Context(t))
+	node.Must(t, err)
+	scope := filepath.Join(pidsDir(record.Linux.CgroupsPath), "init.scope")
+	node.Must(t, os.Mkdir(scope, 0o755))
+	node.Must(t, c.Start(t))
+	await(t, c.Stdout.String, "done")
+	node.Must(t, os.WriteFile(scope+"/cgroup.procs", fmt.Append(nil, c.PID()), 0))
+	node.Eventually(t, "the collection", func() bool { return statusOf(t, c.Bundle()).Collected == 10 })
 }
 
 func TestAPausedContainerIsCollectedAfterResume(t *testing.T) {

@@ -74,16 +74,18 @@ func TestForkKeepsWorkingAtTheLimit(t *testing.T) {
 	}
 }
 
+// pidsDir returns a cgroup's directory in the hierarchy that counts pids.
+func pidsDir(cgroup string) string {
+	if node.CgroupV2() {
+		return filepath.Join("/sys/fs/cgroup", cgroup)
+	}
+	return filepath.Join("/sys/fs/cgroup/pids", cgroup)
+}
+
 // leakInPod limits a pod, as a kubelet's podPidsLimit does, and none of its containers.
 func leakInPod(t *testing.T, shim node.Shim, leakers int) (check func()) {
-	pod := node.Shared(t).RunPod(t, node.PodSpec{Shim: shim, Edit: func(c *cri.PodSandboxConfig) {
-		c.Linux.CgroupParent = fmt.Sprintf("/kubepods/pod%x", c.Metadata.Uid) // only the kubelet's name marks a pod's cgroup
-	}})
-	hierarchy := "/sys/fs/cgroup/pids"
-	if node.CgroupV2() {
-		hierarchy = "/sys/fs/cgroup"
-	}
-	node.Must(t, os.WriteFile(filepath.Join(hierarchy, pod.Config.Linux.CgroupParent, "pids.max"), fmt.Append(nil, limit), 0))
+	pod := node.Shared(t).RunPod(t, node.PodSpec{Shim: shim})
+	node.Must(t, os.WriteFile(filepath.Join(pidsDir(pod.Config.Linux.CgroupParent), "pids.max"), fmt.Append(nil, limit), 0))
 	var containers []*node.PodContainer
 	for range leakers {
 		containers = append(containers, pod.Run(t, node.PodContainerSpec{

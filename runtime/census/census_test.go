@@ -157,6 +157,20 @@ func TestNestedNamespacesAndSubCgroupsAreTheContainers(t *testing.T) {
 	expect(t, c, 3, 1)
 }
 
+func TestAThreadMayBeInASubCgroupOfItsOwn(t *testing.T) {
+	t.Parallel()
+	c, p, g := stage(t)
+	p.Do(t, "zombies 2 0")
+	sub := g.Child(t, "threads").Dir()
+	list := "/tasks"
+	if !c.cgroup.v1 {
+		list = "/cgroup.threads"
+		must(0, os.WriteFile(sub+"/cgroup.type", []byte("threaded"), 0))(t)
+	}
+	must(0, os.WriteFile(sub+list, []byte(strconv.Itoa(p.PID)), 0))(t)
+	puppet.Eventually(t, "the count", func() bool { return expect(t, c, 2).Container.Dead == 2 })
+}
+
 func TestTheFirstProcessMayHaveMovedDown(t *testing.T) {
 	t.Parallel()
 	top := puppet.NewCgroup(t)

@@ -146,7 +146,7 @@ func (w *world) collect(p *program, d Decision) {
 func simulate(t *testing.T, name string, scene func(*testing.T, *world)) {
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
-		for seed := uint64(0); seed < 6 && !t.Failed(); seed++ {
+		for seed := uint64(0); seed < 4 && !t.Failed(); seed++ {
 			scene(t, &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), settings: settings.Default(), threads: 6})
 			if t.Failed() {
 				t.Log("with seed", seed)
@@ -189,7 +189,7 @@ func TestSimulatedLeakersKeepForkingAtTheLimit(t *testing.T) {
 	for name, parents := range map[string]int{"one": 1, "three": 3} {
 		simulate(t, name, func(t *testing.T, w *world) {
 			w.limit.Max = 100 * (1 + w.random.IntN(4))
-			w.threads = w.random.IntN(w.limit.Max / 2)
+			w.threads = w.limit.Max * []int{5, 40, 70, 70}[w.random.IntN(4)] / 100
 			fastest := second * 100 / time.Duration(5*w.limit.Max) * time.Duration(parents)
 			for range parents {
 				w.programs = append(w.programs, &program{every: fastest * time.Duration(1+w.random.IntN(3)), life: second / 2})

@@ -16,6 +16,8 @@ const (
 	helperBurst = 32
 	helperEvery = 500 * time.Millisecond
 	maxRequest  = 8192
+	// childCost is about what each child of a request costs, even a futile one.
+	childCost = 40 * time.Microsecond
 )
 
 // How long a parent is left in peace after a collection fell short. The pause
@@ -31,7 +33,7 @@ const (
 	stuckAfter = 3
 )
 
-// Held is the reason for a Skip while the container is paused or being
+// Held is the reason for a Skip while the container is being paused or
 // checkpointed. All other reasons are those of package collect.
 const Held collect.Reason = "held"
 
@@ -112,7 +114,7 @@ func (w *Watcher) act(ctx context.Context, d policy.Decision) Outcome {
 	ran := err != nil || w.gate.pass(ctx, func(ctx context.Context) { result, err = w.run(ctx, w.config.Spawn, request) })
 	switch {
 	case !ran || (err != nil || result.Reason == collect.Interrupted) && w.gate.closed(census.Now()):
-		outcome.Skip = &Skip{Reason: Held, Detail: "the container is paused, being checkpointed or ending", Retry: true}
+		outcome.Skip = &Skip{Reason: Held, Detail: "the container is being paused or checkpointed", Retry: true}
 	case err != nil:
 		outcome.Skip = &Skip{Reason: collect.HelperFailed, Detail: err.Error(), Retry: true}
 	case result.Reason != "":
@@ -152,6 +154,8 @@ func (w *Watcher) remember(o Outcome) {
 		}
 		if o.Collected > 0 {
 			last.attempts = 0
+		} else {
+			w.pace.update.cost += time.Duration(min(len(o.Take), maxRequest)) * childCost
 		}
 		if w.setbacks == nil {
 			w.setbacks = map[collect.Process]setback{}

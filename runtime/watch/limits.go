@@ -25,15 +25,6 @@ func (l lock) take(ctx context.Context) error {
 	}
 }
 
-func (l lock) try() bool {
-	select {
-	case l <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
-
 func (l lock) release() { <-l }
 
 // bucket allows a burst of events, and then one every so often.

@@ -101,12 +101,14 @@ func start(config Config, run func(context.Context, collect.Spawner, collect.Req
 	return w, nil
 }
 
-// Stop ends the watch, and the helper if one is running.
+// Stop ends the watch, and the helper if one is running. It waits until the
+// last exit has been told, unless the watch hangs in the kernel.
 func (w *Watcher) Stop() {
 	w.stop()
 	w.timer.Stop()
-	w.gate.hold()
-	if w.acting.try() {
+	ctx, cancel := context.WithTimeout(context.Background(), holdPatience)
+	defer cancel()
+	if w.acting.take(ctx) == nil {
 		defer w.acting.release()
 		w.journal.flush()
 	}
@@ -136,7 +138,6 @@ func (w *Watcher) wake() {
 	}
 	switch {
 	case w.ctx.Err() != nil:
-		w.journal.flush()
 		return
 	case procfs.Gone(err):
 		return // the container has ended

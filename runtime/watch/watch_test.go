@@ -144,10 +144,9 @@ func TestACollectionIsRequestedCountedToldAndLogged(t *testing.T) {
 	s.awaitLog("collected zombies: eager 1 x exit 7")
 	s.awaitReport("the total", func(r Report) bool { return r.Collected == 1 && len(r.Findings) == 0 })
 	s.Stop()
-	puppet.Eventually(t, "the exit", func() (told bool) {
-		s.locked(func() { told = len(s.exits) == 1 })
-		return told
-	})
+	if len(s.exits) != 1 {
+		t.Fatalf("exits are %+v", s.exits)
+	}
 	if e := s.exits[0]; e.PID != r.Children[0].PID || strconv.Itoa(e.InnerPID) != inner || e.Status != 7<<8 || e.Name != "job" || e.ParentName != "job" {
 		t.Errorf("exit is %+v", e)
 	}

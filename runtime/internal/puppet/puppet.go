@@ -66,7 +66,8 @@ func (c Cgroup) delegate(t testing.TB) {
 	if _, v1 := mount(); v1 {
 		return
 	}
-	if procs, _ := os.ReadFile(c.Dir() + "/cgroup.procs"); c == "" || len(procs) == 0 {
+	procs, _ := os.ReadFile(c.Dir() + "/cgroup.procs")
+	if _, err := os.Stat(c.Dir() + "/pids.max"); c == "" || err == nil && len(procs) == 0 {
 		must(t, os.WriteFile(c.Dir()+"/cgroup.subtree_control", []byte("+pids"), 0))
 	}
 }
