@@ -3,6 +3,7 @@ package parity_test
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/reapshim/reapshim/integration/node"
@@ -41,15 +42,11 @@ func TestDifferenceOneMorePid(t *testing.T) {
 // jcmd finds a JVM by the pid that `jcmd -l` lists.
 func TestDifferenceJcmdFindsNoJVMAtPID1(t *testing.T) {
 	differs(t, true, false, func(t *testing.T, s side) bool {
-		c := s.ready(t, node.Spec{
-			HostRoot: true,
-			Args:     []string{node.Program(t, "java"), "-XX:TieredStopAtLevel=1", "/Idle.java"},
-			Image: files(node.File{Path: "/Idle.java", Data: `class Idle {
-				public static void main(String[] args) throws Exception { System.out.println("ready"); Thread.sleep(1000000); }
-			}`}),
-		})
+		// The debugger is a Java program that idles and needs no compiling.
+		c := s.run(t, node.Spec{HostRoot: true, Args: []string{node.Program(t, "jdb")}, Stdin: true})
+		c.Stdout.Await(t, "> ")
 		for line := range strings.Lines(c.Exec(t, node.Program(t, "jcmd"), "-l").Stdout) {
-			if strings.Contains(line, "Idle.java") {
+			if strings.Contains(line, "debug") {
 				return strings.HasPrefix(line, "1 ")
 			}
 		}
@@ -82,5 +79,56 @@ func TestDifferenceUnhandledCtrlCEndsTheWorkload(t *testing.T) {
 		// The terminal raises the signal before it passes on the end of input.
 		c.Type(t, "\x03\x04")
 		return c.Wait(t)
+	})
+}
+
+// fromExec runs a script beside a workload that has no handlers, and observes
+// the workload's exit code: 0 if it lives on.
+func fromExec(script string) func(*testing.T, side) int {
+	return func(t *testing.T, s side) int {
+		c := s.run(t, node.Spec{Args: []string{"cat"}, Stdin: true})
+		c.Type(t, "ready\n")
+		c.Stdout.Await(t, "ready")
+		c.Exec(t, node.Sh(script)...)
+		c.CloseStdin(t)
+		return c.Wait(t)
+	}
+}
+
+func TestDifferenceKillByNameEndsTheWorkload(t *testing.T) {
+	differs(t, 0, 143, fromExec("killall cat"))
+}
+
+func TestDifferenceKillOfEveryProcessEndsTheWorkload(t *testing.T) {
+	differs(t, 0, 143, fromExec("kill -TERM -1"))
+}
+
+// The init keeps the user that the container started as.
+func TestDifferencePID1IsOutOfReachAfterAChangeOfUser(t *testing.T) {
+	differs(t, "", "kill environ ", func(t *testing.T, s side) string {
+		script := "kill -0 1 || printf 'kill '; cat /proc/1/environ >/dev/null || printf 'environ '"
+		return s.run(t, node.Spec{Args: append([]string{"/fixture", "as", "2000"}, node.Sh(script)...)}).Result(t).Stdout
+	})
+}
+
+func TestDifferenceOneMoreMount(t *testing.T) {
+	differs(t, 0, 1, func(t *testing.T, s side) int {
+		return strings.Count(output(node.Spec{Args: []string{"cut", "-d ", "-f2", "/proc/mounts"}})(t, s), "reapshim")
+	})
+}
+
+func TestDifferenceSIGSTOPToTheTasksPidStopsOnlyTheInit(t *testing.T) {
+	differs(t, "workload T", "workload S", func(t *testing.T, s side) string {
+		c := s.ready(t, node.Spec{Args: node.Sh(":" + serve), Stdin: true})
+		settle(t, c)
+		pid := s.workload(t, c)
+		node.Must(t, syscall.Kill(c.PID(), syscall.SIGSTOP))
+		node.Eventually(t, "PID 1 to stop", func() bool { return state(t, c.PID()) == 'T' })
+		outcome := fmt.Sprintf("workload %c", state(t, pid))
+		c.Signal(t, syscall.SIGCONT)
+		if r := finish(t, c); r.Code != 0 {
+			t.Errorf("after SIGCONT: %+v", r)
+		}
+		return outcome
 	})
 }

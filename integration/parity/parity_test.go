@@ -176,6 +176,13 @@ func (s side) workload(t *testing.T, c *node.Container) int {
 	return children[0]
 }
 
+func state(t *testing.T, pid int) byte {
+	t.Helper()
+	stat, err := procfs.ReadStat(pid)
+	node.Must(t, err)
+	return stat.State
+}
+
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil

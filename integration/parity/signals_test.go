@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/pkg/oci"
@@ -75,7 +76,7 @@ func TestSignalWithNoHandlerIsDropped(t *testing.T) {
 			for _, signal := range catchable() {
 				send(t, c, signal)
 			}
-			settle(t, c)
+			linger(t, c)
 			c.Type(t, "alive\n")
 			c.CloseStdin(t)
 			return c.Result(t)
@@ -88,7 +89,37 @@ func TestWrapperShellLivesThroughSIGTERM(t *testing.T) {
 		same(t, node.Result{Stdout: "ready\nflushed\n"}, func(t *testing.T, s side) node.Result {
 			c := s.ready(t, node.Spec{Args: node.Sh("sh -c ':" + serve + "; echo flushed'; true"), Stdin: true})
 			send(t, c, syscall.SIGTERM)
+			linger(t, c)
 			return finish(t, c)
+		})
+	})
+}
+
+// linger gives a signal that the init left to the shim the time to do harm.
+func linger(t *testing.T, c *node.Container) {
+	t.Helper()
+	settle(t, c)
+	time.Sleep(node.Scale(300 * time.Millisecond))
+}
+
+// dash, like posix_spawn and Python's subprocess, blocks every signal while it
+// starts a child. PID 1 still drops one that arrives then, when it unblocks it.
+func TestSignalIsDroppedWhileTheWorkloadStartsAChild(t *testing.T) {
+	eachRoute(t, func(t *testing.T, send func(*testing.T, *node.Container, syscall.Signal)) {
+		same(t, 7, func(t *testing.T, s side) int {
+			c := s.ready(t, node.Spec{
+				Args:  []string{"/dash", "-c", "echo ready; until [ -e /tmp/end ]; do /bin/true; done; exit 7"},
+				Image: files(node.WithLibraries(t, "/dash", node.Program(t, "dash"))...),
+			})
+			for range 10 {
+				send(t, c, syscall.SIGTERM)
+				time.Sleep(20 * time.Millisecond)
+				if status(t, c) != client.Running {
+					return c.Wait(t)
+				}
+			}
+			c.Spawn(t, []string{"touch", "/tmp/end"}, nil)
+			return c.Wait(t)
 		})
 	})
 }
@@ -103,6 +134,32 @@ func TestSignalReachesAThreadInSigtimedwait(t *testing.T) {
 				return strings.HasPrefix(string(call), strconv.Itoa(unix.SYS_RT_SIGTIMEDWAIT)+" ")
 			})
 			send(t, c, syscall.SIGUSR1)
+			return c.Result(t)
+		})
+	})
+}
+
+func TestSignalReachesASignalfd(t *testing.T) {
+	eachRoute(t, func(t *testing.T, send func(*testing.T, *node.Container, syscall.Signal)) {
+		same(t, node.Result{Stdout: "ready\n10\n"}, func(t *testing.T, s side) node.Result {
+			c := s.ready(t, node.Spec{Args: []string{"/fixture", "signalfd"}})
+			send(t, c, syscall.SIGUSR1)
+			return c.Result(t)
+		})
+	})
+}
+
+func TestBlockedSignalStaysPendingUntilItIsAskedFor(t *testing.T) {
+	eachRoute(t, func(t *testing.T, send func(*testing.T, *node.Container, syscall.Signal)) {
+		same(t, node.Result{Stdout: "ready\n10\n"}, func(t *testing.T, s side) node.Result {
+			c := s.ready(t, node.Spec{Args: []string{"/fixture", "sigwait"}, Stdin: true})
+			pid := s.workload(t, c)
+			send(t, c, syscall.SIGUSR1)
+			node.Eventually(t, "the signal to be pending", func() bool {
+				status, err := procfs.ReadStatus(pid)
+				return err == nil && status.SharedPending != 0
+			})
+			c.CloseStdin(t)
 			return c.Result(t)
 		})
 	})
@@ -160,10 +217,7 @@ func TestSIGSTOPThroughTheShimStopsTheWorkload(t *testing.T) {
 		c := s.ready(t, node.Spec{Args: node.Sh(":" + serve), Stdin: true})
 		pid := s.workload(t, c)
 		c.Signal(t, syscall.SIGSTOP)
-		node.Eventually(t, "the workload to stop", func() bool {
-			stat, err := procfs.ReadStat(pid)
-			return err == nil && stat.State == 'T'
-		})
+		node.Eventually(t, "the workload to stop", func() bool { return state(t, pid) == 'T' })
 		c.Signal(t, syscall.SIGCONT)
 		return finish(t, c)
 	})
