@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // tasksName is the directory, below containerd's state directory, that holds a
@@ -102,14 +104,13 @@ func (d Daemon) Tasks() (string, error) {
 	if dir := tasksOfShims(d.Address); dir != "" {
 		return dir, nil
 	}
-	if d.State != "" {
-		dir := filepath.Join(d.State, tasksName)
-		if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-			return dir, err
-		}
-	}
-	if _, err := os.Stat(d.Address); err != nil {
-		return "", fmt.Errorf("no containerd at %s: %w", d.Address, errors.Unwrap(err))
+	// Whoever may not use the socket cannot see the shims either, and must not
+	// be told that there are none.
+	switch err := unix.Access(d.Address, unix.W_OK); {
+	case errors.Is(err, fs.ErrPermission):
+		return "", fmt.Errorf("%s: %w: run reapctl as root", d.Address, err)
+	case err != nil && !errors.Is(err, unix.EROFS):
+		return "", fmt.Errorf("no containerd at %s: %w", d.Address, err)
 	}
 	return "", nil
 }

@@ -18,6 +18,9 @@ import (
 // pile up, so a census knows only the other shapes.
 const HostOrphans = "host-orphans"
 
+// fewHelpers is the most that an entrypoint script is likely to leave behind.
+const fewHelpers = 3
+
 // Finding is one leak, present or dealt with. It is part of the JSON output.
 type Finding struct {
 	Shape string `json:"shape"`
@@ -78,7 +81,7 @@ func Parent(c survey.Container, p survey.Parent) Finding {
 		f.Fix = fixOrphans(c)
 	case report.Either:
 		f.What = pile + ": its own children, or orphans that it adopted as PID 1. It has not waited for them."
-		f.Fix = "If it started them: " + fixNeglect(p) + " If they are orphans: " + fixOrphans(c)
+		f.Fix = fixNeglect(p) + " If they are orphans instead: " + fixOrphans(c)
 	default:
 		f.What = pile + ": children that it has not waited for."
 		f.Fix = fixNeglect(p)
@@ -139,8 +142,8 @@ func fixNeglect(p survey.Parent) string {
 	if killed > p.Zombies/2 {
 		fix += " These died of a signal: killing a child does not replace the wait."
 	}
-	if p.FromStartup {
-		fix += " All date from its first seconds, so they may come from an entrypoint that runs `helper & exec program`:" +
+	if p.FromStartup && p.Zombies <= fewHelpers {
+		fix += " These date from its first seconds, so they may come from an entrypoint that runs `helper & exec program`:" +
 			" then the script should wait for the helper, or start it as `(helper &)` under an init."
 	}
 	return fix

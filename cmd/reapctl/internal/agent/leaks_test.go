@@ -1,0 +1,99 @@
+package agent
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+)
+
+func podContainer(pod, name string, zombies int, collected uint64) survey.Container {
+	b := bundle.Bundle{ID: pod + name, Dir: pod + name, Pod: bundle.Pod{Namespace: "shop", Name: pod}, Name: name, Ours: true}
+	c := survey.Container{
+		Identity: survey.Identify(b), Bundle: b, State: survey.Running, Shim: survey.Ours,
+		Census: &survey.Census{Zombies: zombies}, Totals: &survey.Totals{Collected: collected},
+		LastCollected: &survey.Exit{Parent: "guilty", Name: "wc"},
+	}
+	if zombies > 0 {
+		c.Parents = []survey.Parent{{Name: "guilty", Zombies: zombies}}
+	}
+	return c
+}
+
+func defaultLeaks() *leaks {
+	return &leaks{zombies: 20, after: 5 * time.Minute, every: 30 * time.Minute}
+}
+
+func TestWhenAPodIsWarned(t *testing.T) {
+	one := func(zombies int, collected uint64) []survey.Container {
+		return []survey.Container{podContainer("web", "app", zombies, collected)}
+	}
+	for name, test := range map[string]struct {
+		at        func(minute int) []survey.Container
+		downUntil int // the API server
+		want      []int
+	}{
+		"a few zombies for ever":    {func(int) []survey.Container { return one(19, 0) }, 0, nil},
+		"batches that end":          {func(m int) []survey.Container { return one(m%5*100, 0) }, 0, nil},
+		"a pile that lasts":         {func(int) []survey.Container { return one(20, 0) }, 0, []int{5, 35, 65}},
+		"one collection":            {func(m int) []survey.Container { return one(0, uint64(min(m/10, 1))) }, 0, []int{10}},
+		"constant collections":      {func(m int) []survey.Container { return one(0, uint64(m)) }, 0, []int{1, 31, 61}},
+		"the API server comes back": {func(int) []survey.Container { return one(0, 7) }, 12, []int{12}},
+		"two leakers in one pod": {func(int) []survey.Container {
+			return append(one(50, 0), podContainer("web", "proxy", 50, 0))
+		}, 0, []int{5, 35, 65}},
+		"a container that keeps restarting": {func(m int) []survey.Container {
+			return []survey.Container{podContainer("web", strconv.Itoa(m), 0, 1)}
+		}, 0, []int{0, 30, 60}},
+		"no pod": {func(int) []survey.Container { return []survey.Container{podContainer("", "app", 50, 1)} }, 0, nil},
+	} {
+		l := defaultLeaks()
+		var got []int
+		for minute := range 70 {
+			now := time.Unix(0, 0).Add(time.Duration(minute) * time.Minute)
+			for _, w := range l.due(test.at(minute), now) {
+				if !strings.Contains(w.message, `"guilty"`) {
+					t.Errorf("%s: the program is not named: %s", name, w.message)
+				}
+				if minute >= test.downUntil {
+					l.posted(w, now)
+					got = append(got, minute)
+				}
+			}
+		}
+		if !slices.Equal(got, test.want) {
+			t.Errorf("%s: warned in minutes %v, want %v", name, got, test.want)
+		}
+		if l.due(nil, time.Unix(0, 0).Add(24*time.Hour)); len(l.containers)+len(l.quietUntil) != 0 {
+			t.Errorf("%s: pods that are gone are remembered", name)
+		}
+	}
+}
+
+func TestManyLeakingPodsTakeTurns(t *testing.T) {
+	var containers []survey.Container
+	for i := range 110 {
+		containers = append(containers, podContainer(strconv.Itoa(i), "app", 0, 1))
+	}
+	l, warned := defaultLeaks(), map[string]int{}
+	for round := range 40 {
+		now := time.Unix(int64(15*round), 0)
+		warnings := l.due(containers, now)
+		if len(warnings) > maxWarnings {
+			t.Errorf("%d warnings at once", len(warnings))
+		}
+		for _, w := range warnings {
+			l.posted(w, now)
+			warned[w.container.Pod.Name]++
+		}
+	}
+	for _, c := range containers {
+		if warned[c.Pod.Name] != 1 {
+			t.Errorf("pod %s was warned %d times", c.Pod.Name, warned[c.Pod.Name])
+		}
+	}
+}

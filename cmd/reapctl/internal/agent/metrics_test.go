@@ -1,0 +1,110 @@
+package agent
+
+import (
+	"errors"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/testutil"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+)
+
+// served returns the labels of each metric, for a node that brings out them all.
+func served(t *testing.T) map[string]map[string]bool {
+	t.Helper()
+	c := podContainer("web", "app", 30, 1)
+	c.Pids, c.Parents[0].Skip = survey.Pids{Used: 40, Limit: 100}, &survey.Skip{Reason: "traced"}
+	m := newMetrics()
+	m.surveyed([]survey.Container{c}, nil, time.Now())
+	if problems, err := testutil.GatherAndLint(m.registry); err != nil || len(problems) > 0 {
+		t.Fatalf("%v %v", err, problems)
+	}
+	families, err := m.registry.Gather()
+	if err != nil {
+		t.Fatal(err)
+	}
+	labels := map[string]map[string]bool{}
+	for _, family := range families {
+		labels[family.GetName()] = map[string]bool{"instance": true} // Prometheus adds it
+		for _, metric := range family.GetMetric() {
+			for _, label := range metric.GetLabel() {
+				labels[family.GetName()][label.GetName()] = true
+				labels[family.GetName()][label.GetName()+`="`+label.GetValue()+`"`] = true
+			}
+		}
+	}
+	return labels
+}
+
+func readProjectFile(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile("../../../../" + path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
+
+var metricName = regexp.MustCompile(`reapshim_\w+`)
+
+func TestAlertsUseWhatIsServed(t *testing.T) {
+	metrics := served(t)
+	alerts := strings.Split(readProjectFile(t, "contrib/alerts/reapshim.rules.yaml"), "- alert: ")[1:]
+	if len(alerts) == 0 {
+		t.Fatal("no alerts")
+	}
+	label := regexp.MustCompile(`\$labels\.(\w+)|\{(\w+="\w+")\}`)
+	for _, alert := range alerts {
+		title, _, _ := strings.Cut(alert, "\n")
+		names := metricName.FindAllString(alert, -1)
+		if len(names) == 0 {
+			t.Fatalf("%s uses no metric", title)
+		}
+		for _, name := range names {
+			if metrics[name] == nil {
+				t.Errorf("%s uses %s, which is not served", title, name)
+			}
+		}
+		// The result of a rule has the labels of its first metric.
+		for _, match := range label.FindAllStringSubmatch(alert, -1) {
+			if used := match[1] + match[2]; !metrics[names[0]][used] {
+				t.Errorf("%s uses the label %s, which %s does not have", title, used, names[0])
+			}
+		}
+	}
+}
+
+func TestManualListsWhatIsServed(t *testing.T) {
+	metrics, manual := served(t), readProjectFile(t, "docs/metrics.md")
+	for _, name := range metricName.FindAllString(manual, -1) {
+		if metrics[name] == nil {
+			t.Errorf("%s is documented, but not served", name)
+		}
+	}
+	for name := range metrics {
+		if metricName.MatchString(name) && !strings.Contains(manual, "`"+name+"`") {
+			t.Errorf("%s is served, but not documented", name)
+		}
+	}
+}
+
+func TestRestartingContainerHasOneSeries(t *testing.T) {
+	old, current := podContainer("web", "app", 0, 500), podContainer("web", "app", 0, 2)
+	old.State, old.Census = survey.Stopped, nil
+	for _, containers := range [][]survey.Container{{old, current}, {current, old}} {
+		m := newMetrics()
+		m.surveyed(containers, nil, time.Now())
+		if got := m.containers[labelsOf(current)].Totals.Collected; got != 2 || testutil.CollectAndCount(m, "reapshim_container_info") != 1 {
+			t.Errorf("the series counts %d, want the running container's 2", got)
+		}
+
+		m.surveyed(nil, errors.New("no containerd"), time.Now())
+		if n := testutil.CollectAndCount(m); n != 0 || testutil.ToFloat64(m.surveyErrors) != 1 {
+			t.Errorf("%d series after a failed survey", n)
+		}
+	}
+}
