@@ -15,12 +15,6 @@ func Test32BitParent(t *testing.T) {
 func TestSyscallUserDispatch(t *testing.T) {
 	t.Parallel()
 	p := startC(t, 1, "spin dispatch")
-	p.eventually("it is skipped", func() bool {
-		result := p.run(&spawner{}, p.request(p.dead))
-		if result.Reason != SyscallDispatch && result.Reason != NoSafeMoment {
-			t.Fatalf("%+v", result)
-		}
-		return result.Reason == SyscallDispatch
-	})
+	p.checkSkippedOnceRunning(SyscallDispatch, "dispatch")
 	p.checkUndisturbed()
 }

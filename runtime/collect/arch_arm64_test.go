@@ -14,7 +14,7 @@ func TestLiveSVEStateIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	p := start(t, 1, exec.Command(fixture(t, "sve", "gcc", "-O1", "testdata/sve.c")))
 	if strings.Contains(string(must(os.ReadFile("/proc/cpuinfo"))), " sve") {
-		p.checkSkipped(&spawner{}, p.request(p.dead), NoSafeMoment, "SVE")
+		p.checkSkippedOnceRunning(NoSafeMoment, "SVE")
 	} else {
 		p.collect(p.dead)
 	}

@@ -18,7 +18,7 @@ const (
 	// vain. It allows for a container that has used up its CPU quota.
 	stallLimit = 5 * time.Second
 	// maxMisses is how many bad moments in a row the helper puts up with.
-	maxMisses = 50
+	maxMisses = 10
 )
 
 // job is the helper's work on one Request.
@@ -92,7 +92,10 @@ func (j *job) run(progress func()) error {
 		}
 		batch = l.batch
 		if err != nil {
-			if misses++; misses > maxMisses || !worthAnotherTry(explain(err, j.Parent)) {
+			if misses++; misses > maxMisses && j.chooser.rejection != nil {
+				return j.chooser.rejection
+			}
+			if misses > maxMisses || !worthAnotherTry(explain(err, j.Parent)) {
 				return err
 			}
 		}

@@ -84,11 +84,5 @@ func TestTimeoutIsNotPutOffAgainAndAgain(t *testing.T) {
 func TestThreadInRestartableSequenceIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	p := start(t, 1, exec.Command(fixture(t, "rseq", "gcc", "-O1", "testdata/rseq.c")))
-	p.eventually("it is found there", func() bool {
-		result := p.run(&spawner{}, p.request(p.dead))
-		if result.Reason != NoSafeMoment {
-			t.Fatalf("%+v", result)
-		}
-		return strings.Contains(result.Detail, "restartable")
-	})
+	p.checkSkippedOnceRunning(NoSafeMoment, "restartable")
 }

@@ -31,6 +31,20 @@ func (p *parent) checkSkipped(s *spawner, req Request, want Reason, detail strin
 	}
 }
 
+// checkSkippedOnceRunning is for a busy parent, which on a loaded machine may
+// not get enough of a CPU for the first helper to see that it computes.
+func (p *parent) checkSkippedOnceRunning(want Reason, detail string) {
+	p.Helper()
+	p.settle()
+	p.eventually("it is skipped for "+detail, func() bool {
+		result := p.run(&spawner{}, p.request(p.dead))
+		if result.Reason != want && result.Reason != NoSafeMoment && result.Reason != Interrupted {
+			p.Fatalf("%+v, want %s", result, want)
+		}
+		return result.Reason == want && strings.Contains(result.Detail, detail)
+	})
+}
+
 func TestOnlyWhatTheCensusSaw(t *testing.T) {
 	t.Parallel()
 	p, other := startC(t, 2, "futex"), startC(t, 1, "futex")
