@@ -20,6 +20,8 @@ runtime_type = "io.containerd.runc.v2"
 	callBase     = `{{ template "base" . }}` + "\n"
 )
 
+var versions = []string{"1.7", "2.2", "2.4"}
+
 func tool(t *testing.T, version, name string, args ...string) string {
 	out, err := exec.Command(filepath.Join(node.Tools(), "containerd", version, name), args...).Output()
 	node.Must(t, err)
@@ -29,7 +31,7 @@ func tool(t *testing.T, version, name string, args ...string) string {
 func baseSpec(t *testing.T) string { return tool(t, "2.4", "ctr", "oci", "spec") }
 
 func TestEveryKindOfPlainConfig(t *testing.T) {
-	for _, version := range node.Versions {
+	for _, version := range versions {
 		// What most guides tell an operator to do.
 		dumped := strings.NewReplacer("SystemdCgroup = false", "SystemdCgroup = true").Replace(tool(t, version, "containerd", "config", "default"))
 		tuned := oldRunc + `base_runtime_spec = '` + baseSpecPath + `'
@@ -61,6 +63,15 @@ options = { Root = '/run/other-runc' }
 			})
 		}
 	}
+}
+
+// The 1.6 here is Debian 12's 1.6.20, which lists runtime_path and ignores it.
+func TestAReleaseThatIgnoresRuntimePathIsRefused(t *testing.T) {
+	m := bootPlain(t, "1.6", plainFile("2"))
+	m.unchanged(func() {
+		m.fails([]string{"install"}, "upgrade to 1.6.21")
+		m.fails([]string{"doctor"}, "failed   containerd")
+	})
 }
 
 func TestTheUsersOwnTemplate(t *testing.T) {
@@ -100,7 +111,7 @@ func TestTemplateFollowsTheCgroupDriver(t *testing.T) {
 }
 
 func TestUnderRunningPodsEverywhere(t *testing.T) {
-	for _, version := range []string{"1.6", "1.7", "2.2"} {
+	for _, version := range versions {
 		t.Run(version, func(t *testing.T) { underRunningPods(bootPlain(t, version, plainFile("2"))) })
 	}
 	for _, r := range []release{oldRKE2, midK3s, newK3s} {

@@ -90,8 +90,12 @@ func examine(ctx context.Context, o options) []finding {
 		}
 		return []finding{failed("containerd", err.Error(), advice), checkSettings(), checkCgroups(root, false), checkPtrace(root, 0)}
 	}
+	containerd := ok("containerd", fmt.Sprintf("%s at %s", s.live.Version, s.record.Address))
+	if err := s.live.Release.CheckRuntimePath(); err != nil {
+		containerd = failed("containerd", err.Error(), "Upgrade containerd. Until then only `ctr run --runtime` reaches the shim.")
+	}
 	return []finding{
-		ok("containerd", fmt.Sprintf("%s at %s", s.live.Version, s.record.Address)),
+		containerd,
 		s.checkBinary(ctx),
 		s.checkHandler(),
 		s.checkConfig(ctx),

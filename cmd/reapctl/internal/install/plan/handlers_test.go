@@ -9,11 +9,19 @@ import (
 
 func TestParseRelease(t *testing.T) {
 	for version, want := range map[string]Release{
-		"v2.1.5-k3s1": {2, 1, 5}, "1.6.20~ds1": {1, 6, 20}, "2.4.2+unknown": {2, 4, 2}, "v1.5.9": {}, "dev": {},
+		"v2.1.5-k3s1": {2, 1, 5}, "1.6.20~ds1": {1, 6, 20}, "2.4.2+unknown": {2, 4, 2}, "dev": {},
 	} {
 		got, err := ParseRelease(version)
 		if (err != nil) != (want == Release{}) || err == nil && got != want {
 			t.Errorf("%s: got %v, %v", version, got, err)
+		}
+	}
+}
+
+func TestReleasesThatIgnoreRuntimePathAreRefused(t *testing.T) {
+	for release, refused := range map[Release]bool{{1, 5, 18}: true, {1, 6, 20}: true, {1, 6, 21}: false, {1, 7, 0}: true, {1, 7, 1}: false} {
+		if _, err := Make(plainNode(release), handlerOnly); (err != nil) != refused {
+			t.Errorf("%v: got %v", release, err)
 		}
 	}
 }

@@ -81,6 +81,9 @@ func refuse(format string, args ...any) *Refusal {
 // Make returns the changes that lead to the goal. They are in an order in which
 // containerd can start after each one.
 func Make(node Node, goal Goal) ([]Change, error) {
+	if err := node.Release.CheckRuntimePath(); err != nil && goal.Handler == Active {
+		return nil, err
+	}
 	now, err := readConfig(node, node.Files)
 	if err != nil {
 		return nil, err

@@ -15,10 +15,16 @@ func ParseRelease(version string) (Release, error) {
 	if _, err := fmt.Sscanf(strings.TrimPrefix(version, "v"), "%d.%d.%d", &r[0], &r[1], &r[2]); err != nil {
 		return r, fmt.Errorf("cannot read containerd's version %q", version)
 	}
-	if r.before(1, 6, 0) {
-		return r, fmt.Errorf("containerd %s has no runtime_path: reapshim needs 1.6 or later", version)
-	}
 	return r, nil
+}
+
+// CheckRuntimePath returns an error for a release that lists a handler's
+// runtime_path in its status, and starts the stock shim all the same.
+func (r Release) CheckRuntimePath() error {
+	if r.before(1, 6, 21) || r == (Release{1, 7, 0}) {
+		return fmt.Errorf("containerd %s ignores a handler's runtime_path, so pods would get the stock shim: upgrade to 1.6.21, 1.7.1 or later", r)
+	}
+	return nil
 }
 
 func (r Release) String() string { return fmt.Sprintf("%d.%d.%d", r[0], r[1], r[2]) }

@@ -149,7 +149,7 @@ func TestRenderedRefusals(t *testing.T) {
 		"reapctl did not write":  {unrendered(byHand), handlerOnly},
 		"already has a handler":  {renderedNode(t, v17, oldTemplate, byHand), handlerOnly},
 		"every mention":          {renderedNode(t, v17, oldTemplate, byHand), absent},
-		"no base template":       {renderedNode(t, Release{1, 6, 19}), handlerOnly},
+		"no base template":       {renderedNode(t, Release{1, 7, 1}), handlerOnly},
 		"upgrade k3s":            {renderedNode(t, v20), asDefault},
 		"version 1":              {renderedNode(t, v17, oldTemplate, "[plugins.cri]\n"), handlerOnly},
 		"would clash":            {renderedNode(t, v17, oldTemplate, callBase+"["+newSection.String()+"]\n"), asDefault},
