@@ -30,8 +30,16 @@ type Stat struct {
 func (s Stat) Zombie() bool { return s.State == 'Z' && s.Threads <= 1 }
 
 // ReadStat reads /proc/PID/stat.
-func ReadStat(pid int) (Stat, error) {
-	data, err := ReadFile(Path(pid, "stat"))
+func ReadStat(pid int) (Stat, error) { return readStat(Path(pid, "stat")) }
+
+// ReadTaskStat is ReadStat for one thread. It does not add up the others, and
+// it fails if tid belongs to another process.
+func ReadTaskStat(pid, tid int) (Stat, error) {
+	return readStat(Path(pid, "task/"+strconv.Itoa(tid)+"/stat"))
+}
+
+func readStat(path string) (Stat, error) {
+	data, err := ReadFile(path)
 	if err != nil {
 		return Stat{}, err
 	}

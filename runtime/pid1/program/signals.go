@@ -14,12 +14,13 @@ const allSignals = ^signalSet(0)
 // forward passes a signal on to the workload.
 //
 // The kernel drops a signal to PID 1 that PID 1 does not ask for, and programs
-// rely on that. So we send only what the workload plainly asks for. It may also
-// be waiting in sigtimedwait, or run as a user that we may not signal: the shim
-// has the rights to find out and to deliver, and gets those cases.
+// rely on that. So we send only what the workload has a handler for. It may
+// also take the signal through sigtimedwait or a signalfd, or run as a user that
+// we may not signal: the shim has the rights to find out and to deliver, and
+// gets those cases.
 func forward(workload int, info *signalInfo, plan *wire.Plan) {
 	sig := int(info.number)
-	if plan.ForwardAll || sig == int(syscall.SIGCONT) || asksFor(workload, sig) {
+	if plan.ForwardAll || sig == int(syscall.SIGCONT) || handles(workload, sig) {
 		if kill(workload, info) == 0 {
 			return
 		}
@@ -28,12 +29,10 @@ func forward(workload int, info *signalInfo, plan *wire.Plan) {
 	write(wire.SignalsFD+1, number[:])
 }
 
-// asksFor reports whether the process handles or blocks sig.
-func asksFor(pid, sig int) bool {
+func handles(pid, sig int) bool {
 	var buffer [2048]byte
 	status := readProc(pid, "/status", buffer[:])
-	wanted := signalField(status, "\nSigCgt:\t") | signalField(status, "\nSigBlk:\t")
-	return wanted>>uint(sig-1)&1 != 0
+	return signalField(status, "\nSigCgt:\t")>>uint(sig-1)&1 != 0
 }
 
 // signalField returns the set that follows label, as in "SigCgt:\t0000000000004002",
