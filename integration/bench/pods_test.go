@@ -1,0 +1,81 @@
+//go:build bench
+
+package bench
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+// resident is a pod with one idle container.
+type resident struct {
+	shim int
+	init int // 0 under the stock shim
+}
+
+// cpu returns what the pod has cost, but for its workload.
+func (r resident) cpu(t *testing.T) time.Duration {
+	if r.init == 0 {
+		return strain.CPU(t, r.shim)
+	}
+	return strain.CPU(t, r.shim) + strain.CPU(t, r.init)
+}
+
+// measurePods fills the node twice over, with a kubelet's default maximum of
+// pods under each shim, and leaves them idle side by side.
+func measurePods(t *testing.T) {
+	d := startDaemon(t)
+	count := scaled(110)
+	fleets := make([][]resident, len(shims))
+	for range count {
+		for i, shim := range shims {
+			fleets[i] = append(fleets[i], settle(t, d, shim))
+		}
+	}
+	each := func(gauge func(resident) float64) (peer, ours series) {
+		for n := range count {
+			peer, ours = append(peer, gauge(fleets[0][n])), append(ours, gauge(fleets[1][n]))
+		}
+		return peer, ours
+	}
+
+	// A watcher looks more often for ten seconds after a change. The window
+	// then holds one of its walks and four of upstream's garbage collections.
+	time.Sleep(time.Duration(scaled(12)) * time.Second)
+	window := time.Duration(scaled(120)) * time.Second
+	share := func(r resident) float64 { return 100 * r.cpu(t).Seconds() / window.Seconds() }
+	peerBefore, oursBefore := each(share)
+	time.Sleep(window)
+	peerAfter, oursAfter := each(share)
+
+	memory := func(what, field string, g goal) {
+		peer, ours := each(func(r resident) float64 { return strain.Memory(t, r.shim, field) })
+		comparison{what: what, unit: "kB", ours: ours, peer: peer, peerName: "stock shim", summary: series.mean, goal: g}.print()
+	}
+	memory(fmt.Sprintf("shim memory (PSS) per pod, %d pods", count), "Pss", atMost(1.05))
+	memory("of which heap, stacks and data", "Anonymous", goal{})
+
+	peer, ours := peerAfter.minus(peerBefore), oursAfter.minus(oursBefore)
+	comparison{
+		what: fmt.Sprintf("idle CPU per container, shim and init, over %v", window), unit: "% of core",
+		ours: ours, peer: peer, peerName: "stock shim", summary: series.mean,
+	}.print()
+	printEstimate("in all", "% of core", bootstrap(ours, peer, func(a, _ series) float64 { return a.mean() }), atMost(0.02))
+	printEstimate("added", "% of core", bootstrap(ours, peer, func(a, b series) float64 { return a.mean() - b.mean() }), atMost(0.02))
+}
+
+func settle(t *testing.T, d *node.Daemon, shim node.Shim) (r resident) {
+	c := d.RunPod(t, node.PodSpec{Shim: shim}).Run(t, node.PodContainerSpec{Args: idle})
+	first, err := procfs.ReadStat(c.PID(t))
+	node.Must(t, err)
+	if r.shim = first.PPID; shim == node.Ours {
+		mustInject(t, c.Decision(t))
+		r.init = first.PID
+	}
+	return r
+}

@@ -1,0 +1,201 @@
+// A workload that strains a shim on command. It reads one command a line from
+// standard input, carries it out, and answers "done COMMAND: NANOSECONDS".
+//
+//   ping       nothing
+//   orphans N  leave N orphans, one after the other, and wait until PID 1 has them
+//   burst N    hand PID 1 N dead orphans at once; only their reaping is timed
+//   leak N     start N children and never wait for them
+//   bomb       start a fork bomb, and answer once it has hit the pids limit
+//   junk FD    keep writing random bytes to descriptor FD of PID 1
+//   forge FD   keep writing well-formed reports with made-up totals to it
+//   winch FD   keep writing SIGWINCH's number to it
+//   steal FD   keep reading from it
+//   close FD   make PID 1 close it; needs CAP_SYS_PTRACE
+//   await      say "awaiting", and wait for SIGUSR1 in sigtimedwait
+//   linger     answer the next SIGTERM with "stopping" instead of exiting
+//
+// SIGTERM ends it with status 42. It is written in C so that a fork is cheap,
+// which leaves the reaper as the larger part of what is measured.
+#define _GNU_SOURCE
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+static volatile sig_atomic_t lingering;
+static long long began;
+
+static long long now(void) {
+	struct timespec t;
+	clock_gettime(CLOCK_MONOTONIC, &t);
+	return t.tv_sec * 1000000000LL + t.tv_nsec;
+}
+
+static long must(long result, const char *what) {
+	if (result < 0) {
+		perror(what);
+		_exit(1);
+	}
+	return result;
+}
+
+static void on_term(int sig) {
+	(void)sig;
+	if (!lingering)
+		_exit(42);
+	lingering = 0;
+	must(write(1, "stopping\n", 9), "write");
+}
+
+// spawn runs fn in a child that shares our memory, and returns when it ends.
+static pid_t spawn(int (*fn)(void *), int depth) {
+	static _Alignas(16) char stacks[2][1 << 16];
+	pid_t pid;
+	while ((pid = clone(fn, stacks[depth] + sizeof stacks[0], CLONE_VM | CLONE_VFORK | SIGCHLD, NULL)) < 0 && errno == EAGAIN)
+		usleep(100); // at the pids limit, until the reaper catches up
+	return must(pid, "clone");
+}
+
+static volatile pid_t youngest;
+static volatile long brood;
+
+static int leaf(void *unused) { return (void)unused, 0; }
+
+static int abandon(void *unused) {
+	(void)unused;
+	for (long i = 0; i < brood; i++)
+		youngest = spawn(leaf, 1);
+	if (brood > 1)
+		began = now();
+	return 0;
+}
+
+// A reaper takes its children oldest first, so the youngest goes last.
+static void orphans(long parents, long each) {
+	brood = each;
+	for (long i = 0; i < parents; i++)
+		must(waitpid(spawn(abandon, 0), NULL, 0), "waitpid");
+	while (getpid() != 1 && kill(youngest, 0) == 0)
+		usleep(50);
+}
+
+static void bomb(void) {
+	int full[2];
+	must(pipe(full), "pipe");
+	if (must(fork(), "fork") == 0) {
+		must(nice(10), "nice");
+		// The first never exits; the others make room for their children.
+		for (long tries = -1; tries != 0; tries--) {
+			pid_t pid = fork();
+			if (pid == 0)
+				tries = 20;
+			if (pid < 0 && full[1] >= 0)
+				must(write(full[1], "!", 1), "write"), full[1] = -1;
+			usleep(20000);
+		}
+		_exit(0);
+	}
+	char mark;
+	must(read(full[0], &mark, 1), "read");
+}
+
+// pester leaves a child at one of PID 1's descriptors for good.
+static void pester(const char *how, long fd) {
+	char path[32];
+	snprintf(path, sizeof path, "/proc/1/fd/%ld", fd);
+	int stealing = !strcmp(how, "steal");
+	int channel = must(open(path, stealing ? O_RDONLY : O_WRONLY), path);
+	if (must(fork(), "fork") == 0) {
+		static struct { uint64_t total; int32_t pid; uint16_t status, mark; char name[16]; } block[128];
+		for (uint64_t total = 0;;) {
+			for (size_t i = 0; i < sizeof block; i++)
+				((char *)block)[i] = !strcmp(how, "winch") ? SIGWINCH : random();
+			for (size_t i = 0; !strcmp(how, "forge") && i < 128; i++)
+				block[i].total = total += 1000, block[i].pid = 2, block[i].mark = 0xfe01, block[i].name[15] = 0;
+			must(stealing ? read(channel, block, sizeof block) : write(channel, block, sizeof block), how);
+		}
+	}
+	close(channel);
+}
+
+// close_in_init turns the next system call of PID 1 into close(fd).
+static void close_in_init(long fd) {
+	struct user_regs_struct regs;
+	struct iovec all = {&regs, sizeof regs};
+	must(ptrace(PTRACE_SEIZE, 1, 0, PTRACE_O_TRACESYSGOOD), "seize");
+	must(ptrace(PTRACE_INTERRUPT, 1, 0, 0), "interrupt");
+	must(waitpid(1, NULL, __WALL), "waitpid");
+	must(ptrace(PTRACE_SYSCALL, 1, 0, 0), "step");
+	must(waitpid(1, NULL, __WALL), "waitpid");
+	must(ptrace(PTRACE_GETREGSET, 1, NT_PRSTATUS, &all), "read registers");
+#ifdef __x86_64__
+	regs.orig_rax = SYS_close, regs.rdi = fd;
+#else
+	int number = SYS_close;
+	must(ptrace(PTRACE_SETREGSET, 1, NT_ARM_SYSTEM_CALL, &(struct iovec){&number, sizeof number}), "set the call");
+	regs.regs[0] = fd;
+#endif
+	must(ptrace(PTRACE_SETREGSET, 1, NT_PRSTATUS, &all), "write registers");
+	must(ptrace(PTRACE_DETACH, 1, 0, 0), "detach");
+	char path[32], target[64];
+	snprintf(path, sizeof path, "/proc/1/fd/%ld", fd);
+	while (readlink(path, target, sizeof target) > 0)
+		usleep(1000);
+}
+
+static void await(void) {
+	sigset_t set;
+	sigemptyset(&set);
+	sigaddset(&set, SIGUSR1);
+	sigprocmask(SIG_BLOCK, &set, NULL);
+	puts("awaiting");
+	must(sigwaitinfo(&set, NULL), "sigwaitinfo");
+}
+
+int main(void) {
+	sigaction(SIGTERM, &(struct sigaction){.sa_handler = on_term, .sa_flags = SA_RESTART}, NULL);
+	setlinebuf(stdout);
+	puts("ready");
+	char line[64], verb[16];
+	while (fgets(line, sizeof line, stdin)) {
+		long n = 0;
+		line[strcspn(line, "\n")] = 0;
+		if (sscanf(line, "%15s %ld", verb, &n) < 1)
+			continue;
+		began = now();
+		if (!strcmp(verb, "orphans"))
+			orphans(n, 1);
+		else if (!strcmp(verb, "burst"))
+			orphans(1, n);
+		else if (!strcmp(verb, "leak"))
+			while (n-- > 0)
+				spawn(leaf, 0);
+		else if (!strcmp(verb, "bomb"))
+			bomb();
+		else if (!strcmp(verb, "junk") || !strcmp(verb, "forge") || !strcmp(verb, "winch") || !strcmp(verb, "steal"))
+			pester(verb, n);
+		else if (!strcmp(verb, "close"))
+			close_in_init(n);
+		else if (!strcmp(verb, "await"))
+			await();
+		else if (!strcmp(verb, "linger"))
+			lingering = 1;
+		else if (strcmp(verb, "ping"))
+			errno = EINVAL, must(-1, verb);
+		printf("done %s: %lld\n", line, now() - began);
+	}
+	for (;;)
+		pause();
+}
