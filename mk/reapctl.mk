@@ -1,10 +1,14 @@
-.PHONY: test-alerts bench-status
+.PHONY: test-alerts test-pod-events bench-reapctl
 
 test: test-alerts
+test-k8s: test-pod-events
 
 test-alerts: ## Check contrib/alerts with promtool, and run its rule tests
 	promtool=$$(TOOLS=$(TOOLS) hack/promtool.sh) && cd contrib/alerts && \
 	"$$promtool" check rules reapshim.rules.yaml && "$$promtool" test rules reapshim.test.yaml
 
-bench-status: root test-tools ## Time reapctl status on a node with 110 pods, beside ctr tasks ls
-	REAPSHIM_TEST_TOOLS=$(TOOLS) $(GO) test -run '^$$' -bench Status -benchtime 20x -timeout 30m ./integration/reapctl
+test-pod-events: root k8s-tools ## Post the agent's Warning events to a real API server
+	REAPSHIM_TEST_TOOLS=$(TOOLS) $(GO) test -count=1 -tags k8s -run RealAPIServer ./integration/reapctl
+
+bench-reapctl: root test-tools ## Time reapctl status with 110 pods, and a storm of orphans with stalled readers
+	REAPSHIM_TEST_TOOLS=$(TOOLS) $(GO) test -run '^$$' -bench . -benchtime 10x -timeout 30m ./integration/reapctl

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
@@ -48,25 +49,26 @@ func Run(ctx context.Context, config Config) error {
 	defer cancel()
 
 	scanner := scanner{Config: config}
-	running := map[string]context.CancelFunc{} // by the shim's address
+	followers := map[string]*follower{} // by the shim's address
 	for first := true; ; first = false {
 		shims, err := scanner.scan()
 		if err != nil && first {
 			return err
 		}
-		var subscribed sync.WaitGroup
-		for address, b := range shims {
-			if running[address] == nil {
-				shimCtx, stop := context.WithCancel(ctx)
-				running[address] = stop
-				subscribed.Add(1)
-				group.Go(func() { config.keepFollowing(ctx, shimCtx, b, config.Replay || !first, sync.OnceFunc(subscribed.Done)) })
+		for address, f := range followers {
+			_, listed := shims[address]
+			if f.listed.Store(listed || err != nil); f.ended.Load() {
+				delete(followers, address)
 			}
 		}
-		for address, stop := range running {
-			if _, ok := shims[address]; !ok && err == nil {
-				stop()
-				delete(running, address)
+		var subscribed sync.WaitGroup
+		for address, b := range shims {
+			if followers[address] == nil {
+				f := &follower{}
+				f.listed.Store(true)
+				followers[address] = f
+				subscribed.Add(1)
+				group.Go(func() { config.keepFollowing(ctx, f, b, config.Replay || !first, sync.OnceFunc(subscribed.Done)) })
 			}
 		}
 		if first {
@@ -79,10 +81,17 @@ func Run(ctx context.Context, config Config) error {
 	}
 }
 
-// keepFollowing tries again for as long as listed lasts. A stream that stands
-// is read to its end even after that, because a shim sends its last sums while
-// its bundle is being removed.
-func (c Config) keepFollowing(ctx, listed context.Context, b bundle.Bundle, replay bool, tried func()) {
+// follower is the one goroutine for a shim. A second would repeat its exits.
+type follower struct {
+	listed atomic.Bool // the last scan found a wanted container there
+	ended  atomic.Bool
+}
+
+// keepFollowing tries again for as long as the shim is listed. A stream that
+// stands is read to its end even after that: the container may be restarting,
+// or the shim may be sending its last sums.
+func (c Config) keepFollowing(ctx context.Context, f *follower, b bundle.Bundle, replay bool, tried func()) {
+	defer f.ended.Store(true)
 	failures := 0
 	for {
 		err := c.stream(ctx, b, replay, tried)
@@ -94,7 +103,7 @@ func (c Config) keepFollowing(ctx, listed context.Context, b bundle.Bundle, repl
 			// A single failure is a shim that is just starting or ending.
 			c.Trouble(b, err)
 		}
-		if !sleep(listed, retryInterval) {
+		if !sleep(ctx, retryInterval) || !f.listed.Load() {
 			return
 		}
 	}

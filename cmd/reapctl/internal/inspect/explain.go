@@ -28,11 +28,11 @@ func explainCommand() *cobra.Command {
 		Example: "  reapctl explain kube-system/kube-proxy-node1\n  reapctl explain 3f2a9c",
 		Args:    oneTarget,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			bundles, err := selected(cmd, args)
+			containers, err := o.surveyed(cmd, args)
 			if err != nil {
 				return err
 			}
-			containers := withoutIdleSandboxes(survey.Take(cmd.Context(), bundles, o.timeout))
+			containers = withoutIdleSandboxes(containers)
 			explanations := make([]explanation, len(containers))
 			for i := range containers {
 				c := &containers[i]

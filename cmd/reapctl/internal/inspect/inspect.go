@@ -2,6 +2,7 @@
 package inspect
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -121,6 +122,16 @@ func selected(cmd *cobra.Command, args []string) ([]bundle.Bundle, error) {
 		}
 	}
 	return slices.DeleteFunc(all, func(b bundle.Bundle) bool { return !wanted[b.Dir] }), nil
+}
+
+// surveyed looks at the containers that args name.
+func (o *options) surveyed(cmd *cobra.Command, args []string) ([]survey.Container, error) {
+	bundles, err := selected(cmd, args)
+	if err != nil {
+		return nil, err
+	}
+	containers := survey.Take(cmd.Context(), bundles, o.timeout)
+	return containers, context.Cause(cmd.Context()) // Ctrl-C is not the shims' fault
 }
 
 // complete offers pods and their containers, and ids once nothing else fits.

@@ -27,11 +27,10 @@ func statusCommand() *cobra.Command {
 			"Containers under the stock shim are covered too. Nothing is changed.",
 		Example: "  reapctl status\n  reapctl status kube-system/kube-proxy-node1\n  reapctl status --fail-at 50 -o json",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			bundles, err := selected(cmd, args)
+			containers, err := o.surveyed(cmd, args)
 			if err != nil {
 				return err
 			}
-			containers := survey.Take(cmd.Context(), bundles, o.timeout)
 			if !all {
 				containers = withoutIdleSandboxes(containers)
 			}

@@ -3,6 +3,7 @@
 package survey
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,27 +70,33 @@ func look(ctx context.Context, b bundle.Bundle, answer func() (*api.StatusRespon
 			}
 		}
 	}
-	if c.Census != nil || b.PID == 0 {
-		return c
+	var localErr error
+	if c.Census == nil && b.PID != 0 {
+		localErr = c.countLocally(ctx, timeout)
 	}
+	// A bundle appears a moment before its shim, and goes a moment after it.
+	if c.State != Running && errors.Is(shimErr, errShimGone) {
+		shimErr = nil
+	}
+	if err := cmp.Or(shimErr, localErr); err != nil {
+		c.Error = err.Error()
+	}
+	return c
+}
 
-	census, err := localCensus(ctx, b, timeout)
+func (c *Container) countLocally(ctx context.Context, timeout time.Duration) error {
+	if c.Bundle.Err != nil {
+		return c.Bundle.Err
+	}
+	census, err := localCensus(ctx, c.Bundle, timeout)
 	switch {
 	case errors.Is(err, errStopped):
-		c.State, err = Stopped, nil
-		// A shim ends with its last container, a moment before the bundle goes.
-		if errors.Is(shimErr, errShimGone) {
-			shimErr = nil
-		}
+		c.State = Stopped
+		return nil
 	case err == nil:
 		c.State, c.Census = Running, censusOf(census)
 	}
-	for _, err := range []error{shimErr, b.Err, err} {
-		if err != nil && c.Error == "" {
-			c.Error = err.Error()
-		}
-	}
-	return c
+	return err
 }
 
 // shimName shortens containerd-shim-NAME-v2 to NAME.

@@ -1,0 +1,59 @@
+//go:build k8s
+
+package reapctl
+
+import (
+	"strings"
+	"testing"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/reapshim/reapshim/integration/kube"
+	"github.com/reapshim/reapshim/integration/node"
+)
+
+func TestWarningNamesTheProgramOnARealAPIServer(t *testing.T) {
+	cluster, d := kube.Shared(t), node.StartDaemon(t, node.Config{})
+	cluster.AddNamespace(t, "shop")
+	kubectl := func(args string) string { return cluster.Kubectl(t, strings.Fields("--namespace=shop "+args)...) }
+
+	// No kubelet runs: the test gives containerd the pods that one would.
+	runPod := func(name string, shim node.Shim, annotations map[string]string, args []string) {
+		uid := kubectl("run " + name + " --image=none --output=jsonpath={.metadata.uid}")
+		d.RunPod(t, node.PodSpec{
+			Namespace: "shop", Name: name, Shim: shim, Annotations: annotations,
+			Edit: func(config *cri.PodSandboxConfig) { config.Metadata.Uid = uid },
+		}).Run(t, node.PodContainerSpec{Name: "app", Args: args})
+	}
+	runPod("piling", node.Stock, nil, forget("25"))
+	runPod("collected", node.Ours, map[string]string{"reapshim/collect": "eager", "reapshim/grace": "1s"}, forget("3"))
+	runPod("healthy", node.Ours, nil, forget("3"))
+
+	kubectl("create serviceaccount agent")
+	kubeconfig := t.TempDir() + "/kubeconfig"
+	node.WriteFile(t, kubeconfig, kube.KubeconfigFor(strings.TrimSpace(kubectl("create token agent"))))
+	flags := []string{"--pod-events", "--kubeconfig", kubeconfig, "--node-name=node1", "--leak-after=1s"}
+
+	refused := startAgent(t, d, flags...)
+	refused.stderr.Await(t, "403 Forbidden")
+	refused.await(t, `reapshim_zombies{container="app",namespace="shop",pod="piling"} 25`)
+	node.Must(t, refused.Process.Kill())
+
+	kubectl("create role post --verb=create --resource=events")
+	kubectl("create rolebinding post --role=post --serviceaccount=shop:agent")
+	kubectl("auth can-i create events --as=system:serviceaccount:shop:agent")
+	a := startAgent(t, d, flags...)
+	const posted = `reapshim_agent_pod_events_total{result="posted"} 2`
+	a.await(t, posted)
+	contains(t, kubectl("describe pod piling"), "Warning ZombieLeak", `Container app: "fixture" (pid 1) holds 25 zombies (25 "wc")`)
+	contains(t, kubectl("describe pod collected"), "Warning ZombieLeak", `"fixture" does not wait for its children`)
+	t.Log(kubectl("get events --field-selector=reason=ZombieLeak"))
+
+	// A pod that appears later shows that more surveys have passed.
+	runPod("later", node.Ours, nil, idle)
+	a.await(t, `reapshim_zombies{container="app",namespace="shop",pod="later"} 0`)
+	got := kubectl("get events --field-selector=reason=ZombieLeak --sort-by=.involvedObject.name --output=jsonpath={.items[*].involvedObject.name}")
+	if got != "collected piling" {
+		t.Errorf("warnings on: %s", got)
+	}
+}
