@@ -96,7 +96,7 @@ func start(config Config, run func(context.Context, collect.Spawner, collect.Req
 	}
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	// Armed only once w.timer is set, because a round reads it.
-	w.timer = time.AfterFunc(time.Hour, func() { guard.Go("watch", w.wake) })
+	w.timer = time.AfterFunc(time.Hour, func() { _ = guard.Do("watch", w.wake) }) // in a goroutine of its own
 	w.timer.Reset(firstLook)
 	return w, nil
 }

@@ -241,15 +241,3 @@ func TestAContainerThatCannotBeFoundSaysWhy(t *testing.T) {
 		t.Errorf("Report says %v, and the log something else", err)
 	}
 }
-
-// BenchmarkStart is what a watcher adds to a container's start and end.
-func BenchmarkStart(b *testing.B) {
-	b.ReportAllocs()
-	for b.Loop() {
-		w, err := Start(Config{PID: os.Getpid()})
-		if err != nil {
-			b.Fatal(err)
-		}
-		w.Stop()
-	}
-}
