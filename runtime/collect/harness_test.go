@@ -55,6 +55,9 @@ func hookHelper() {
 	setting := func(name string) int { n, _ := strconv.Atoi(os.Getenv(name)); return n }
 	die := func() { _ = unix.Kill(os.Getpid(), unix.SIGKILL); select {} }
 	steps, at := 0, setting("AT_STEP")
+	if stallLimit = patience; setting("IMPATIENT") != 0 {
+		stallLimit = time.Second
+	}
 	var began time.Time
 	afterStep = func(request int) {
 		switch request {
@@ -292,7 +295,7 @@ func (p *parent) settle() {
 	ticks := must(procfs.ReadStat(p.pid)).CPUTicks
 	p.eventually("the parent settles", func() bool {
 		return must(procfs.ReadStat(p.pid)).CPUTicks >= ticks+2 || !slices.ContainsFunc(must(procfs.Tasks(p.pid)), func(tid int) bool {
-			stat, err := taskStat(p.pid, tid)
+			stat, err := procfs.ReadTaskStat(p.pid, tid)
 			return err == nil && stat.State != 'S' && stat.State != 'Z'
 		})
 	})

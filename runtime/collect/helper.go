@@ -14,12 +14,13 @@ import (
 const (
 	// batchSize is the most children of one stop; stopBudget usually ends it sooner.
 	batchSize = 48
-	// stallLimit ends a helper that waits for a thread, or for its memory, in
-	// vain. It allows for a container that has used up its CPU quota.
-	stallLimit = 5 * time.Second
 	// maxMisses is how many bad moments in a row the helper puts up with.
 	maxMisses = 10
 )
+
+// stallLimit ends a helper that waits for a thread, or for its memory, in
+// vain. It allows for a container that has used up its CPU quota.
+var stallLimit = 5 * time.Second
 
 // job is the helper's work on one Request.
 type job struct {

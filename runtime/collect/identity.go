@@ -16,19 +16,9 @@ func taskPath(pid, tid int, name string) string {
 	return procfs.Path(pid, "task/"+strconv.Itoa(tid)+"/"+name)
 }
 
-// taskStat is procfs.ReadStat for one thread. It does not add up the others,
-// and it fails if tid belongs to another process.
-func taskStat(pid, tid int) (procfs.Stat, error) {
-	data, err := procfs.ReadFile(taskPath(pid, tid, "stat"))
-	if err != nil {
-		return procfs.Stat{}, err
-	}
-	return procfs.ParseStat(data)
-}
-
 // stat returns errGone unless p's pid still belongs to p.
 func (p Process) stat() (procfs.Stat, error) {
-	stat, err := taskStat(p.PID, p.PID)
+	stat, err := procfs.ReadTaskStat(p.PID, p.PID)
 	if procfs.Gone(err) || err == nil && stat.StartTime != p.StartTime {
 		return stat, errGone
 	}

@@ -195,12 +195,13 @@ func TestFrozen(t *testing.T) {
 		write(f.file, f.thaw)
 
 		// Frozen in mid-stop, it cannot be given back; the stub does that at the thaw.
-		result := p.run(atStep(25, "WRITE_FILE="+filepath.Join(dir, f.file), "WRITE_TEXT="+f.freeze), p.request(p.dead))
+		result := p.run(atStep(25, "IMPATIENT=1", "WRITE_FILE="+filepath.Join(dir, f.file), "WRITE_TEXT="+f.freeze), p.request(p.dead))
 		if !slices.Contains([]Reason{Unresponsive, Frozen}, result.Reason) {
 			t.Errorf("%s: %+v", f.root, result)
 		}
 		write(f.file, f.thaw)
-		p.collect(p.zombies()[1:])
+		p.settle()
+		p.collect(p.zombies())
 		p.checkUndisturbed()
 	}
 	if tried == 0 {
@@ -213,13 +214,13 @@ func TestHungHelperIsKilledAndKeepsOthersOut(t *testing.T) {
 	p := startC(t, 3, "sleep")
 	ctx, cancel := context.WithCancel(t.Context())
 	results := make(chan Result)
-	go func() { results <- must(Run(ctx, atStep(28, "THEN=hang").spawn, p.request(p.dead))) }()
+	go func() { results <- must(Run(ctx, atStep(32, "THEN=hang").spawn, p.request(p.dead))) }()
 	p.eventually("it is stopped", func() bool { return must(procfs.ReadStat(p.pid)).State == 't' })
-	if result := p.run(&spawner{}, p.request(p.dead[2:])); result.Reason != Traced && result.Reason != "" {
+	if result := p.run(&spawner{}, p.request(p.dead[2:])); result.Reason != Traced {
 		t.Errorf("beside it: %+v", result)
 	}
 	cancel()
-	if result := <-results; result.Reason != Interrupted && result.Reason != Unresponsive {
+	if result := <-results; result.Reason != Interrupted {
 		t.Errorf("%+v", result)
 	}
 	p.checkUndisturbed()
