@@ -57,7 +57,7 @@ func orphans(n int) {
 	for ; n > 0; n -= litter {
 		parent := spawn(min(n, litter))
 		for {
-			if _, err := syscall.Wait4(parent, nil, 0, nil); err != syscall.EINTR { //nolint:errorlint // a bare errno
+			if _, err := syscall.Wait4(parent, nil, 0, nil); err != syscall.EINTR {
 				must(err)
 				break
 			}

@@ -21,7 +21,7 @@ const (
 	recentRecords = 8
 	maxStreams    = 16
 
-	// closeTimeout is how long a hung containerd can put off the shim's exit.
+	// closeTimeout is how long a stalled reader can put off the shim's exit.
 	closeTimeout = time.Second
 )
 
@@ -42,7 +42,7 @@ var (
 type Hub struct {
 	startBus  func() // the bus costs no goroutine or socket before the first exit
 	stopBus   context.CancelFunc
-	busDone   chan struct{}
+	readers   sync.WaitGroup // the bus and the streams; it grows only under mu, while not closed
 	closeOnce sync.Once
 
 	// mu is held only for work in memory, of bounded size.
@@ -59,15 +59,13 @@ func New(ctx context.Context, publisher Publisher) *Hub {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	h := &Hub{
 		stopBus: cancel,
-		busDone: make(chan struct{}),
 		tallies: map[string]*Tally{},
 		bus:     newFeed(busLimit),
 	}
 	h.startBus = sync.OnceFunc(func() {
-		go func() {
-			defer close(h.busDone)
+		h.readers.Go(func() {
 			_ = guard.Do("exits-bus", func() { forward(ctx, h.bus, publisher) })
-		}()
+		})
 	})
 	return h
 }
@@ -164,6 +162,7 @@ func (h *Hub) Subscribe(replay bool) (*Feed, error) {
 		}
 	}
 	h.streams = append(h.streams, f)
+	h.readers.Add(1)
 	return f, nil
 }
 
@@ -171,11 +170,13 @@ func (h *Hub) Subscribe(replay bool) (*Feed, error) {
 func (h *Hub) Unsubscribe(f *Feed) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.streams = slices.DeleteFunc(h.streams, func(other *Feed) bool { return other == f })
-	f.close()
+	if i := slices.Index(h.streams, f); i >= 0 {
+		h.streams = slices.Delete(h.streams, i, i+1)
+		h.readers.Done()
+	}
 }
 
-// Close ends every feed, and gives the bus a moment to take what is left.
+// Close ends every feed, and gives its reader a moment to take what is left.
 func (h *Hub) Close() {
 	h.closeOnce.Do(func() {
 		defer h.stopBus()
@@ -184,8 +185,13 @@ func (h *Hub) Close() {
 		h.closed = true
 		h.mu.Unlock()
 
+		drained := make(chan struct{})
+		guard.Go("exits-close", func() {
+			h.readers.Wait()
+			close(drained)
+		})
 		select {
-		case <-h.busDone:
+		case <-drained:
 		case <-time.After(closeTimeout):
 		}
 	})

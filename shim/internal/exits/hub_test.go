@@ -155,6 +155,7 @@ func TestStalledReadersHoldABoundedBacklog(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		defer h.Unsubscribe(feed)
 		const containers, each = 1000, 30
 		for i := range containers {
 			id := strconv.Itoa(i)
@@ -232,6 +233,28 @@ func TestCloseDoesNotWaitForAHungContainerd(t *testing.T) {
 	})
 }
 
+func TestCloseWaitsForAStreamToTakeItsLastSum(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := New(t.Context(), &fakeBus{})
+		feed, err := h.Subscribe(false)
+		if err != nil {
+			t.Fatal(err)
+		}
+		h.AddUnlisted("web", ByInit, 5)
+		var total uint64
+		go func() {
+			defer h.Unsubscribe(feed)
+			time.Sleep(closeTimeout / 2)
+			_, total = drain(t, feed)
+		}()
+		start := time.Now()
+		h.Close()
+		if waited := time.Since(start); total != 5 || waited != closeTimeout/2 {
+			t.Errorf("Close returned after %v, with %d of 5 exits taken", waited, total)
+		}
+	})
+}
+
 func TestReplayAccountsForThePast(t *testing.T) {
 	h := New(t.Context(), &fakeBus{})
 	for range 20 {
@@ -242,7 +265,8 @@ func TestReplayAccountsForThePast(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	h.Close()
+	defer h.Unsubscribe(feed)
+	go h.Close()
 	if records, total := drain(t, feed); records != recentRecords || total != 25 {
 		t.Errorf("replayed %d exits with %d records, want 25 with %d", total, records, recentRecords)
 	}
@@ -250,7 +274,6 @@ func TestReplayAccountsForThePast(t *testing.T) {
 
 func TestReadersAreLimited(t *testing.T) {
 	h := New(t.Context(), &fakeBus{})
-	defer h.Close()
 	var last *Feed
 	for range maxStreams {
 		last, _ = h.Subscribe(false)
