@@ -3,6 +3,7 @@
 package install
 
 import (
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -149,4 +150,38 @@ func TestRollbackKeepsAnEarlierInstall(t *testing.T) {
 	m.wantHandlers(true, false)
 	m.wantFiles(before)
 	wantInit(t, c, false)
+
+	node.Must(t, os.Remove(recordPath))
+	m.fails([]string{"install", "--report-only", "--shim", "/etc/passwd"}, "does not run")
+	m.wantHandlers(true, false)
+}
+
+func TestFlagsThatNameThings(t *testing.T) {
+	const binDir = "/var/lib/shims/bin"
+	m := bootPlain(t, "2.4", plainFile("3"))
+	stock := m.files()
+	m.run("install", "--bin-dir", binDir, "--unit", "containerd", "--config", plainConfig, "--address", "unix:///var/run/containerd/containerd.sock")
+	c := m.pod(node.PodSpec{Handler: "reap"})
+	wantInit(t, c, true)
+	c.Pod.Remove(t)
+	m.unchanged(func() {
+		wantText(t, m.run("doctor"), binDir)
+		wantText(t, m.run("install"), "Nothing to change")
+		m.fails([]string{"install", "--bin-dir", "/opt/other"}, "uninstall it before")
+		m.fails([]string{"install", "--address", "/run/node/other.sock"}, "uninstall it there first")
+		m.fails([]string{"install", "-o", "yaml"}, "use text or json")
+	})
+	m.run("uninstall")
+	m.wantFiles(stock)
+	if _, err := os.Stat(filepath.Dir(binDir)); err == nil {
+		t.Errorf("uninstall left %s", filepath.Dir(binDir))
+	}
+}
+
+// Docker's containerd package comes like this.
+func TestADisabledCRIIsNamed(t *testing.T) {
+	m := bootPlain(t, "1.7", plainFile("2"))
+	node.WriteFile(t, plainConfig, `disabled_plugins = ["cri"]`)
+	m.change(func() { node.Must(t, m.restart(0)) })
+	m.unchanged(func() { m.fails([]string{"install"}, "disabled_plugins") })
 }

@@ -189,6 +189,10 @@ func TestRefusalsChangeNothing(t *testing.T) {
 	node.WriteFile(t, truncated, read(t, node.ShimPath(t))[:4096])
 	refused(good, []string{"--shim", truncated}, "does not run")
 
+	node.Must(t, syscall.Mount(plainConfig, plainConfig, "", syscall.MS_BIND, "")) // cannot be replaced
+	m.unchanged(func() { m.fails([]string{"install", "--report-only"}, "make this change there", "+  runtime_path") })
+	node.Must(t, syscall.Unmount(plainConfig, 0))
+
 	lock, err := os.Open("/run/reapshim-install.lock")
 	node.Must(t, err)
 	node.Must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))

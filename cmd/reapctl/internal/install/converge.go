@@ -30,6 +30,7 @@ func (s *site) converge(ctx context.Context, goal plan.Goal, result *result) err
 	if st.restart && s.noRestart {
 		return nil // the journal stays, for the run after the user's restart
 	}
+	s.record.Pending.close()
 	s.record.Goal, s.record.Pending = goal, nil
 	if goal.Handler != plan.Active && s.record.Version == 0 {
 		return nil
@@ -152,7 +153,7 @@ func (s *site) rollBack(ctx context.Context, cause error) error {
 	if s.record.Pending == nil {
 		return cause
 	}
-	s.say("Rolling back: %v", cause)
+	s.say("Rolling back: %s", firstLine(cause))
 	err := s.restore()
 	if err == nil && (s.restarted || s.live.Handlers.Check(s.record.Goal) != nil) && !s.noRestart && s.record.Unit != "" {
 		if err = s.restart(ctx); err != nil {
@@ -166,6 +167,7 @@ func (s *site) rollBack(ctx context.Context, cause error) error {
 		return fmt.Errorf("%w\nThe rollback failed too: %w\nSee `journalctl -u %s`, and run this again to retry. The old text of each file is in %s",
 			cause, err, s.record.Unit, recordPath)
 	}
+	s.record.Pending.close()
 	s.record.Pending = nil
 	if err := s.record.save(); err != nil {
 		return errors.Join(cause, err)
@@ -185,7 +187,6 @@ func (r rolledBack) Error() string {
 func (s *site) restore() error {
 	edited := false
 	for _, c := range slices.Backward(s.record.Pending.Changes) {
-		host.Discard(c.Path)
 		now, err := host.Read(c.Path, host.MaxText)
 		switch {
 		case err != nil:

@@ -105,16 +105,6 @@ func examine(ctx context.Context, o options) []finding {
 	}
 }
 
-// inUse is the goal that the node was given: by install, or else by hand.
-func (s *site) inUse() plan.Goal {
-	handlers := s.live.Handlers
-	shim := handlers.ByName[plan.HandlerName].Path
-	if s.record.Goal.Handler != plan.Absent || shim == "" {
-		return s.record.Goal
-	}
-	return plan.Goal{Handler: plan.Active, Shim: shim, Default: handlers.ByName[handlers.Default].Path == shim}
-}
-
 // reinstall names the command that keeps the node's choices.
 func (s *site) reinstall() string {
 	command := "reapctl install"
@@ -174,8 +164,7 @@ func (s *site) checkConfig(ctx context.Context) finding {
 		changes, err = plan.Make(node, s.record.Goal)
 	}
 	if err != nil {
-		first, _, _ := strings.Cut(err.Error(), "\n")
-		return failed("config", first, "Fix that before containerd restarts.")
+		return failed("config", firstLine(err), "Fix that before containerd restarts.")
 	}
 	if len(changes) > 0 {
 		return failed("config", changes[0].Path+" no longer matches what was installed", "Run "+s.reinstall()+"; with --dry-run it shows the difference.")

@@ -113,3 +113,13 @@ func (j *journal) add(changes []plan.Change) {
 		}
 	}
 }
+
+// close removes what a killed run may have left beside the journal's files.
+func (j *journal) close() {
+	if j == nil {
+		return
+	}
+	for _, c := range j.Changes {
+		host.Discard(c.Path)
+	}
+}

@@ -61,16 +61,25 @@ func (r *result) add(s *site, st steps) {
 
 func (r *result) addChanges(changes []plan.Change) {
 	for _, c := range changes {
-		side := func(content *string) (name, text string) {
-			if content == nil {
-				return "/dev/null", ""
-			}
-			return c.Path, *content
-		}
-		oldName, before := side(c.Before)
-		newName, after := side(c.After)
-		r.Changed, r.Files = true, append(r.Files, fileDiff{c.Path, udiff.Unified(oldName, newName, before, after)})
+		r.Changed, r.Files = true, append(r.Files, fileDiff{c.Path, diff(c)})
 	}
+}
+
+func diff(c plan.Change) string {
+	side := func(content *string) (name, text string) {
+		if content == nil {
+			return "/dev/null", ""
+		}
+		return c.Path, *content
+	}
+	oldName, before := side(c.Before)
+	newName, after := side(c.After)
+	return udiff.Unified(oldName, newName, before, after)
+}
+
+func firstLine(err error) string {
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	return line
 }
 
 func (r *result) keep(format string, args ...any) {

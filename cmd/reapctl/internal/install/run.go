@@ -9,7 +9,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
 )
 
-// connect takes the first look at containerd.
+// connect is look, for a run that may have to bring containerd back first.
 func (s *site) connect(ctx context.Context) error {
 	err := s.look(ctx)
 	if err != nil && s.record.Pending != nil && s.record.Unit != "" && !s.dryRun && !s.noRestart {

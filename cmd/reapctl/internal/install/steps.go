@@ -134,7 +134,7 @@ func (s *site) write(changes []plan.Change) error {
 			err = host.Write(c.Path, *c.After, 0o644, nil)
 		}
 		if err != nil {
-			return fmt.Errorf("changing %s: %w", c.Path, err)
+			return fmt.Errorf("changing %s: %w\n\nIf that file is managed elsewhere, make this change there:\n\n%s", c.Path, err, diff(c))
 		}
 		s.say("%s %s", verb, c.Path)
 	}

@@ -56,13 +56,28 @@ func openSite(o options) (*site, error) {
 
 func (s *site) shimPath() string { return s.record.Goal.Shim }
 
-// look asks containerd afresh. The latest look stays if it does not answer.
+// look takes the first look at containerd.
 func (s *site) look(ctx context.Context) error {
 	live, err := cri.Ask(ctx, s.record.Address)
-	if err == nil {
-		s.live = live
+	if err != nil {
+		return err
 	}
-	return err
+	s.live = live
+	// With the record lost, a rollback must still return to what was installed.
+	if running := s.inUse(); s.record.Version == 0 && running.Shim == s.shimPath() {
+		s.record.Goal = running
+	}
+	return nil
+}
+
+// inUse is the goal that the node was given: by install, or else by hand.
+func (s *site) inUse() plan.Goal {
+	handlers := s.live.Handlers
+	shim := handlers.ByName[plan.HandlerName].Path
+	if s.record.Goal.Handler != plan.Absent || filepath.Base(shim) != host.ShimName {
+		return s.record.Goal
+	}
+	return plan.Goal{Handler: plan.Active, Shim: shim, Default: handlers.ByName[handlers.Default].Path == shim}
 }
 
 // readNode reads the files of the containerd that look has found.
