@@ -190,7 +190,8 @@ containers: [{name: app, IMAGE, command: [sleep, "3600"]}]`, held)
 			s.Fatalf("the container's parent is %+v", shim)
 		}
 		node.Must(s.T, syscall.Kill(shim.PID, syscall.SIGKILL))
-		text := s.ended("app")
+		// The code is 137 or 255, as one or another of containerd's goroutines notices first.
+		text := s.ended()
 		s.stop()
 		kube.Await(s.T, "the bundle to go", func() error {
 			if _, err := os.Stat(s.machine.Bundle(pod.Container("app"))); !os.IsNotExist(err) {
@@ -198,8 +199,13 @@ containers: [{name: app, IMAGE, command: [sleep, "3600"]}]`, held)
 			}
 			return nil
 		})
+		for _, p := range living {
+			if now, err := procfs.ReadStat(p.PID); err == nil && now.StartTime == p.StartTime {
+				text += fmt.Sprintf("; %+v is left", now)
+			}
+		}
 		return text
-	}, "Failed; app Error 137"},
+	}, "Failed"},
 }
 
 const duplicates = `

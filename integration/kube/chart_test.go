@@ -160,6 +160,13 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 
 	step("a later run removes the rest", func(t *testing.T) {
 		c.Kubectl(t, "delete", "pods", "ours", "plain", "watched", "--namespace", namespace)
+		// The kubelet does this once a minute, and needs the handler until then.
+		kube.Await(t, "the stopped sandbox to be removed", func() error {
+			if left := m.Run(t, "ctr", "--namespace", node.CRINamespace, "containers", "list", "--quiet", `labels."io.kubernetes.pod.name"==ours`); left != "" {
+				return errors.New(left)
+			}
+			return nil
+		})
 		r.replacePod(t, m)
 		if config := m.ReadFile(t, kube.ContainerdConfig); config != stockConfig || labelled(t, m) {
 			t.Errorf("labelled: %v, config:\n%s", labelled(t, m), config)
@@ -178,7 +185,7 @@ func testRights(t *testing.T, r release, m *kube.Machine) {
 		"--bound-object-kind=Pod", "--bound-object-name="+r.pod(t, m).Metadata.Name)
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	node.WriteFile(t, kubeconfig, kube.KubeconfigFor(strings.TrimSpace(token)))
-	r.Apply(t, "{apiVersion: v1, kind: Node, metadata: {name: other}}")
+	r.Apply(t, `{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"}}`)
 	defer r.Kubectl(t, "delete", "node", "other")
 
 	for _, c := range []struct{ command, refusal string }{

@@ -26,8 +26,13 @@ const Busybox = "docker.io/library/busybox:1.37"
 
 // MachineSpec describes a machine.
 type MachineSpec struct {
-	Containerd    string // one of node.Versions; the newest if empty
-	SystemdCgroup bool   // the systemd cgroup driver, instead of cgroupfs
+	Containerd string // one of node.Versions; the newest if empty
+
+	// SystemdCgroup chooses the systemd cgroup driver over cgroupfs. With it, on
+	// cgroup v1, systemd 252 can leave a sandbox outside its devices cgroup.
+	// `runc ps` then lists nothing, and a restarting containerd 1.7 drops the
+	// pod, under the stock shim too.
+	SystemdCgroup bool
 }
 
 // Machine is a stock node: systemd, and containerd as one of its units.

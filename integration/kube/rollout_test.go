@@ -46,8 +46,8 @@ func (w restarts) order(t *testing.T) []string {
 func addMachines(t *testing.T) []*kube.Machine {
 	return []*kube.Machine{
 		addMachine(t, kube.MachineSpec{SystemdCgroup: true}),
-		addMachine(t, kube.MachineSpec{Containerd: "2.2"}),
-		addMachine(t, kube.MachineSpec{Containerd: "1.7", SystemdCgroup: true}),
+		addMachine(t, kube.MachineSpec{Containerd: "2.2", SystemdCgroup: true}),
+		addMachine(t, kube.MachineSpec{Containerd: "1.7"}),
 	}
 }
 

@@ -42,10 +42,10 @@ spec:
 `
 
 func TestDefaultReachesAStaticPod(t *testing.T) {
-	for _, version := range []string{"2.4", "1.7"} {
-		t.Run("containerd "+version, func(t *testing.T) {
+	for _, spec := range []kube.MachineSpec{{Containerd: "2.4", SystemdCgroup: true}, {Containerd: "1.7"}} {
+		t.Run("containerd "+spec.Containerd, func(t *testing.T) {
 			c := kube.Shared(t)
-			m := c.AddMachine(t, kube.MachineSpec{Containerd: version, SystemdCgroup: true})
+			m := c.AddMachine(t, spec)
 			mirror := "kube-proxy-" + m.Name
 			node.WriteFile(t, m.Path(kube.StaticPods+"/kube-proxy.yaml"), kubeProxy)
 			stock := c.AwaitPod(t, "kube-system", mirror, "Ready", kube.Pod.Ready).Container("kube-proxy")
