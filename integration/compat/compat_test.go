@@ -168,6 +168,9 @@ func checkOrphans(t *testing.T, c *node.PodContainer, shim node.Shim) {
 		node.Eventually(t, "one more zombie", func() bool { return len(c.Zombies(t)) > before })
 		return
 	}
+	if decision := c.Decision(t); !decision.Injected {
+		t.Fatalf("no init: %+v", decision)
+	}
 	node.Eventually(t, "the orphan to be reaped", func() bool {
 		return len(c.Zombies(t)) == 0 && c.Exec(t, "test", "-d", "/proc/"+orphan).Code == 1
 	})

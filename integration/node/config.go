@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"text/template"
 )
 
 // ConfigPath is where the shim looks for the node config.
@@ -35,41 +36,52 @@ func WriteFile(t T, path, content string) {
 	Must(t, os.Rename(temporary, path))
 }
 
-// Lowering oom_score_adj needs CAP_SYS_RESOURCE, which sandboxed CI machines lack.
-const runtimeConfig = `
-[plugins.@CRI@]
-  restrict_oom_score_adj = true
-[plugins.@CRI@.cni]
-  conf_dir = "/etc/cni/node.d"
-  @CNI@
-[plugins.@CRI@.containerd.runtimes.runc]
-  runtime_type = "io.containerd.runc.v2"
-[plugins.@CRI@.containerd.runtimes.reap]
-  runtime_type = "io.containerd.runc.v2"
-  runtime_path = "@SHIM@"
-  pod_annotations = ["reapshim/*"]
-`
-
-func daemonConfig(version, shim string) string {
-	if strings.HasPrefix(version, "1.") {
-		return "version = 2\n" + strings.NewReplacer(
-			"@CRI@", `"io.containerd.grpc.v1.cri"`,
-			"@CNI@", `bin_dir = "/usr/lib/cni"`,
-			"@SHIM@", shim,
-			"restrict_oom", `sandbox_image = "`+PauseImage+"\"\n  restrict_oom",
-		).Replace(runtimeConfig)
-	}
-	// NRI's socket is at a fixed path, which daemons side by side would fight over.
-	return `version = 3
+// Lowering oom_score_adj needs CAP_SYS_RESOURCE, which sandboxed CI machines
+// lack. NRI's socket is at a fixed path, which daemons side by side would share.
+var daemonTemplate = template.Must(template.New("config.toml").Parse(`
+{{- $cri := "io.containerd.cri.v1.runtime" }}
+{{- if .V1 }}{{ $cri = "io.containerd.grpc.v1.cri" -}}
+version = 2
+{{- else -}}
+version = 3
 imports = []
 [plugins."io.containerd.nri.v1.nri"]
   disable = true
 [plugins."io.containerd.cri.v1.images".pinned_images]
-  sandbox = "` + PauseImage + `"` + strings.NewReplacer(
-		"@CRI@", `"io.containerd.cri.v1.runtime"`,
-		"@CNI@", `bin_dirs = ["/usr/lib/cni"]`,
-		"@SHIM@", shim,
-	).Replace(runtimeConfig)
+  sandbox = "{{ .Pause }}"
+{{- end }}
+[plugins."{{ $cri }}"]
+  restrict_oom_score_adj = true
+  {{ if .V1 }}sandbox_image = "{{ .Pause }}"{{ end }}
+[plugins."{{ $cri }}".cni]
+  conf_dir = "/etc/cni/node.d"
+  {{ if .V1 }}bin_dir = "/usr/lib/cni"{{ else }}bin_dirs = ["/usr/lib/cni"]{{ end }}
+[plugins."{{ $cri }}".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+[plugins."{{ $cri }}".containerd.runtimes.reap]
+{{- if .ByName }}
+  runtime_type = "io.containerd.reap.v2"
+{{- else }}
+  runtime_type = "io.containerd.runc.v2"
+  runtime_path = "{{ .Shim }}"
+{{- end }}
+  pod_annotations = ["reapshim/*"]
+`))
+
+func daemonConfig(t T, version, shim string) string {
+	t.Helper()
+	var config strings.Builder
+	Must(t, daemonTemplate.Execute(&config, struct {
+		V1, ByName  bool
+		Pause, Shim string
+	}{
+		V1: strings.HasPrefix(version, "1."),
+		// Debian's 1.6.20 accepts runtime_path, ignores it, and runs the stock shim.
+		ByName: version == "1.6",
+		Pause:  PauseImage,
+		Shim:   shim,
+	}))
+	return config.String()
 }
 
 const cniConfigPath = "/etc/cni/node.d/10-node.conflist"

@@ -123,7 +123,7 @@ func newDaemon(t T, config Config) *Daemon {
 	}
 	if d.File == "" {
 		d.File = filepath.Join(d.home, "config.toml")
-		WriteFile(t, d.File, daemonConfig(d.Version, link)+d.Extra)
+		WriteFile(t, d.File, daemonConfig(t, d.Version, link)+d.Extra)
 		WriteFile(t, cniConfigPath, cniConfig)
 	}
 

@@ -132,3 +132,13 @@ func TestDifferenceSIGSTOPToTheTasksPidStopsOnlyTheInit(t *testing.T) {
 		return outcome
 	})
 }
+
+func TestDifferenceLongBlockedSignalActsWhenUnblocked(t *testing.T) {
+	differs(t, 0, 128+int(syscall.SIGUSR1), func(t *testing.T, s side) int {
+		c := s.ready(t, node.Spec{Args: []string{"/fixture", "unblock"}, Stdin: true})
+		c.Signal(t, syscall.SIGUSR1)
+		awaitPending(t, s.workload(t, c))
+		c.CloseStdin(t)
+		return c.Wait(t)
+	})
+}

@@ -3,6 +3,7 @@ package parity_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"strconv"
 	"strings"
 	"syscall"
@@ -153,22 +154,29 @@ func TestBlockedSignalStaysPendingUntilItIsAskedFor(t *testing.T) {
 	eachRoute(t, func(t *testing.T, send func(*testing.T, *node.Container, syscall.Signal)) {
 		same(t, node.Result{Stdout: "ready\n10\n"}, func(t *testing.T, s side) node.Result {
 			c := s.ready(t, node.Spec{Args: []string{"/fixture", "sigwait"}, Stdin: true})
-			pid := s.workload(t, c)
 			send(t, c, syscall.SIGUSR1)
-			node.Eventually(t, "the signal to be pending", func() bool {
-				status, err := procfs.ReadStatus(pid)
-				return err == nil && status.SharedPending != 0
-			})
+			awaitPending(t, s.workload(t, c))
 			c.CloseStdin(t)
 			return c.Result(t)
 		})
 	})
 }
 
+func awaitPending(t *testing.T, pid int) {
+	t.Helper()
+	node.Eventually(t, "the signal to be pending", func() bool {
+		status, err := procfs.ReadStatus(pid)
+		return err == nil && status.SharedPending != 0
+	})
+}
+
+// reportWorker ends the last background job, unless a signal already has.
+const reportWorker = "; kill -KILL $!; wait $!; echo worker died of $(kill -l $?)"
+
 func TestSignalGoesToTheWorkloadAndNotItsGroup(t *testing.T) {
 	eachRoute(t, func(t *testing.T, send func(*testing.T, *node.Container, syscall.Signal)) {
 		same(t, "ready\nTERM\nworker died of KILL\n", func(t *testing.T, s side) string {
-			script := `sleep 1000 & trap 'echo TERM' TERM` + serve + `; kill -KILL $!; wait $!; echo worker died of $(kill -l $?)`
+			script := `sleep 1000 & trap 'echo TERM' TERM` + serve + reportWorker
 			c := s.ready(t, node.Spec{Args: node.Sh(script), Stdin: true})
 			settle(t, c)
 			send(t, c, syscall.SIGTERM)
@@ -250,23 +258,41 @@ func mustExec(t *testing.T, c *node.Container, script string) string {
 	return r.Stdout
 }
 
+// runcSignalsAll reports whether runc honours "all". From 1.2 it signals PID 1
+// alone, unless the signal is SIGKILL.
+func runcSignalsAll(t *testing.T) bool {
+	t.Helper()
+	banner, err := exec.Command(node.Program(t, "runc"), "--version").Output()
+	node.Must(t, err)
+	return strings.HasPrefix(string(banner), "runc version 1.0.") || strings.HasPrefix(string(banner), "runc version 1.1.")
+}
+
 // A real-time signal is queued rather than merged, so a second copy would show.
 func TestKillAllReachesEachProcessOnce(t *testing.T) {
-	same(t, "ready\nready\n40\n40\n", func(t *testing.T, s side) string {
+	want := "ready\nready\n40\n"
+	if runcSignalsAll(t) {
+		want += "40\n"
+	}
+	same(t, want, func(t *testing.T, s side) string {
 		c := s.run(t, node.Spec{Args: node.Sh("exec 3<&0; /fixture count 40 <&3 & exec /fixture count 40"), Stdin: true})
 		c.Stdout.Await(t, "ready\nready\n")
 		c.Signal(t, 40, client.WithKillAll)
-		c.Stdout.Await(t, "40\n40\n")
-		settle(t, c)
+		c.Stdout.Await(t, want)
+		linger(t, c)
 		c.CloseStdin(t)
 		return c.Result(t).Stdout
 	})
 }
 
 func TestKillAllSparesAWorkloadWithNoHandler(t *testing.T) {
-	same(t, "ready\nworker died of TERM\n", func(t *testing.T, s side) string {
-		c := s.ready(t, node.Spec{Args: node.Sh(`sleep 1000 & :` + serve + `; wait $!; echo worker died of $(kill -l $?)`), Stdin: true})
+	cause := "KILL"
+	if runcSignalsAll(t) {
+		cause = "TERM"
+	}
+	same(t, "ready\nworker died of "+cause+"\n", func(t *testing.T, s side) string {
+		c := s.ready(t, node.Spec{Args: node.Sh("sleep 1000 & :" + serve + reportWorker), Stdin: true})
 		c.Signal(t, syscall.SIGTERM, client.WithKillAll)
+		linger(t, c)
 		return finish(t, c).Stdout
 	})
 }
