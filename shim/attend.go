@@ -79,7 +79,9 @@ func (s *service) follow(c *container) {
 				if orphan.Unlisted > 0 {
 					s.hub.AddUnlisted(c.id, exits.ByInit, orphan.Unlisted)
 				}
-				s.hub.Add(exits.Record{ContainerID: c.id, PID: orphan.PID, Name: orphan.Name, Status: orphan.WaitStatus, By: exits.ByInit})
+				if orphan.PID != 0 {
+					s.hub.Add(exits.Record{ContainerID: c.id, PID: orphan.PID, Name: orphan.Name, Status: orphan.WaitStatus, By: exits.ByInit})
+				}
 			})
 		}
 		warn(err)

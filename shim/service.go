@@ -2,7 +2,6 @@ package shim
 
 import (
 	"context"
-	"fmt"
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
 	"github.com/containerd/ttrpc"
@@ -56,6 +55,7 @@ func (s *service) Start(ctx context.Context, r *taskapi.StartRequest) (response 
 		s.with("started", r.ID, func(c *container) {
 			if known == 0 {
 				c.found(int(response.Pid))
+				c.releaseStdio() // it was checkpointed with them open
 			}
 			s.follow(c)
 			s.watch(c)
@@ -95,32 +95,4 @@ func (s *service) Update(ctx context.Context, r *taskapi.UpdateTaskRequest) (*em
 		}
 	})
 	return s.TTRPCTaskService.Update(ctx, r)
-}
-
-// Pause freezes the container, but not in the middle of a collection.
-func (s *service) Pause(ctx context.Context, r *taskapi.PauseRequest) (*emptypb.Empty, error) {
-	defer s.holdCollector(r.ID)()
-	return s.TTRPCTaskService.Pause(ctx, r)
-}
-
-// Checkpoint dumps the container, and adds the init that a restore will need.
-func (s *service) Checkpoint(ctx context.Context, r *taskapi.CheckpointTaskRequest) (*emptypb.Empty, error) {
-	defer s.holdCollector(r.ID)() // CRIU cannot attach to a traced process
-	response, err := s.TTRPCTaskService.Checkpoint(ctx, r)
-	if c := s.containers.get(r.ID); err == nil && c != nil && c.init != nil {
-		if err := c.init.Save(r.Path, c.snapshot().decision); err != nil {
-			return nil, fmt.Errorf("reapshim: add the init to the checkpoint: %w", err)
-		}
-	}
-	return response, err
-}
-
-func (s *service) holdCollector(id string) (release func()) {
-	resume := func() {}
-	s.with("hold", id, func(c *container) {
-		if watcher := c.snapshot().watcher; watcher != nil {
-			resume = watcher.Hold()
-		}
-	})
-	return func() { _ = guard.Do("hold", resume) }
 }

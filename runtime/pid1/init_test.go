@@ -93,25 +93,53 @@ func (r *running) expectExit(t *testing.T, code int) {
 	}
 }
 
-func TestTheTotalSurvivesAFullPipe(t *testing.T) {
-	const orphans = 2500 // a pipe holds 2048 reports
-	r := start(t, wire.Plan{}, "sh", "-c", fmt.Sprintf(`
-		i=0; while [ $i -lt %d ]; do (true &) ; i=$((i+1)); done
-		(sh -c 'sleep 1; exit 3' &) | cat; echo done; exec sleep 1000`, orphans-1))
-	r.expect(t, "done")
-
+// follow reads reports until they add up to want orphans.
+func (r *running) follow(t *testing.T, want uint64) (listed []Orphan) {
+	t.Helper()
 	ctx, enough := context.WithCancel(r.ctx)
 	defer enough()
-	var listed, total uint64
-	var last Orphan
+	var total uint64
 	err := r.FollowReports(ctx, func(o Orphan) {
-		listed, total, last = listed+1, total+1+o.Unlisted, o
-		if o.WaitStatus != 0 {
+		if total += o.count(); total >= want {
 			enough()
 		}
+		if o.PID != 0 {
+			listed = append(listed, o)
+		}
 	})
-	if err != nil || total != orphans || listed == total || last.Name != "sh" || last.WaitStatus != 3<<8 {
-		t.Fatalf("listed %d of %d orphans, the last %+v, error %v", listed, total, last, err)
+	if err != nil || total != want {
+		t.Fatalf("counted %d of %d orphans, error %v", total, want, err)
+	}
+	return listed
+}
+
+func TestReportsNameAndStatus(t *testing.T) {
+	r := start(t, wire.Plan{}, "sh", "-c", `(sh -c 'sleep 1; exit 3' &) | cat; echo done; exec sleep 1000`)
+	r.expect(t, "done")
+	if listed := r.follow(t, 1); len(listed) != 1 || listed[0].Name != "sh" || listed[0].WaitStatus != 3<<8 {
+		t.Errorf("reported %+v", listed)
+	}
+}
+
+func TestTheTotalSurvivesAFullPipe(t *testing.T) {
+	const orphans = 300
+	r := start(t, wire.Plan{}, "sh", "-c", fmt.Sprintf(`
+		head -c 65536 /dev/zero >/proc/1/fd/%d
+		i=0; while [ $i -lt %d ]; do (exec true &) ; i=$((i+1)); done
+		echo done; exec sleep 1000`, wire.ReportsFD+1, orphans))
+	r.expect(t, "done")
+	r.follow(t, orphans)
+}
+
+func TestStdioIsOpenOnlyOnRequest(t *testing.T) {
+	r := start(t, wire.Plan{}, "sh", "-c", `echo ready; exec sleep 1000`)
+	r.expect(t, "ready")
+	if r.stdioIsOpen() || !r.OpenStdio() || !r.stdioIsOpen() || r.OpenStdio() {
+		t.Fatal("want O_PATH descriptors first, then ordinary ones, opened once")
+	}
+	r.ReleaseStdio()
+	if _, err := os.Stat(fmt.Sprintf("/proc/%d/fd/1", r.pid)); err != nil || r.stdioIsOpen() {
+		t.Fatalf("want O_PATH descriptors again: %v", err)
 	}
 }
 

@@ -40,6 +40,7 @@ func Syscalls() []Syscall {
 		{Name: "exit_group"},
 		{Name: "ioctl", Args: []uint64{0, unix.TIOCNOTTY, 0}},
 		{Name: "ioctl", Args: []uint64{0, unix.TIOCSCTTY, 0}},
+		{Name: "ioctl", Args: []uint64{wire.ReportsFD, unix.TIOCINQ}},
 		{Name: "kill"},
 		{Name: "openat"},
 		{Name: "pipe2"},

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
-	"sync"
 	"time"
 	"unsafe"
 
@@ -16,7 +15,7 @@ import (
 
 // Orphan is a process that the init reaped. All of it is the container's word.
 type Orphan struct {
-	PID        int    // in the container's namespace
+	PID        int    // in the container's namespace; 0 if there is only Unlisted
 	Name       string // raw: pass it through text.Clean before showing it
 	WaitStatus int
 	// Unlisted is how many were reaped before this one with no report of
@@ -26,8 +25,8 @@ type Orphan struct {
 
 const (
 	reportSize = int(unsafe.Sizeof(wire.Report{}))
-	// With reportRest, this lists up to 40,000 orphans a second.
-	reportBatch = 64 << 10
+	// reportBatch is all that a pipe holds with the largest pages.
+	reportBatch = 1 << 20
 	reportRest  = 50 * time.Millisecond
 
 	maxPID = 1 << 22
@@ -36,17 +35,15 @@ const (
 	maxUnlisted = 1 << 32
 )
 
-var reportBuffers = sync.Pool{New: func() any { return new([reportBatch]byte) }}
-
 // FollowReports calls reaped for each orphan until the init exits or ctx ends.
 // Call it after AwaitWorkload.
 func (p *Process) FollowReports(ctx context.Context, reaped func(Orphan)) error {
 	var total uint64
 	return p.follow(ctx, wire.ReportsFD, func(fd int) (int, time.Duration) {
 		guard.Failpoint("init-report")
-		buffer := reportBuffers.Get().(*[reportBatch]byte)
-		defer reportBuffers.Put(buffer)
-		n, _ := unix.Read(fd, buffer[:])
+		waiting, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ)
+		buffer := make([]byte, min(max(int(waiting), reportSize), reportBatch))
+		n, _ := unix.Read(fd, buffer)
 		total = parseReports(buffer[:max(n, 0)], total, reaped)
 		if n <= 0 {
 			return n, 0
@@ -59,7 +56,7 @@ func (p *Process) FollowReports(ctx context.Context, reaped func(Orphan)) error 
 // returns the new total. It skips, byte by byte, what cannot be a report, so
 // junk that the workload writes into the pipe does not shift the real ones.
 func parseReports(data []byte, total uint64, reaped func(Orphan)) uint64 {
-	order := binary.LittleEndian
+	order, told := binary.LittleEndian, total
 	for len(data) >= reportSize {
 		r := wire.Report{
 			Total:      order.Uint64(data),
@@ -68,13 +65,18 @@ func parseReports(data []byte, total uint64, reaped func(Orphan)) uint64 {
 			Mark:       order.Uint16(data[14:]),
 			Name:       [16]byte(data[16:]),
 		}
-		if r.Mark != wire.ReportMark || r.Total <= total || r.Total-total > maxUnlisted || r.PID <= 1 || r.PID > maxPID || r.Name[15] != 0 {
+		if r.Mark != wire.ReportMark || r.Total <= total || r.Total-total > maxUnlisted || r.PID < 0 || r.PID > maxPID || r.Name[15] != 0 {
 			data = data[1:]
 			continue
 		}
-		name, _, _ := bytes.Cut(r.Name[:], []byte{0})
-		reaped(Orphan{PID: int(r.PID), Name: string(name), WaitStatus: int(r.WaitStatus), Unlisted: r.Total - total - 1})
-		total, data = r.Total, data[reportSize:]
+		if total, data = r.Total, data[reportSize:]; r.PID != 0 {
+			name, _, _ := bytes.Cut(r.Name[:], []byte{0})
+			reaped(Orphan{PID: int(r.PID), Name: string(name), WaitStatus: int(r.WaitStatus), Unlisted: total - told - 1})
+			told = total
+		}
+	}
+	if total > told {
+		reaped(Orphan{Unlisted: total - told})
 	}
 	return total
 }

@@ -22,6 +22,8 @@ func parse(data []byte, total uint64) (orphans []Orphan, after uint64) {
 	return orphans, after
 }
 
+func (o Orphan) count() uint64 { return uint64(min(o.PID, 1)) + o.Unlisted }
+
 func TestParseReports(t *testing.T) {
 	ssh := [16]byte{'s', 's', 'h'}
 	for name, c := range map[string]struct {
@@ -31,6 +33,7 @@ func TestParseReports(t *testing.T) {
 		"the next one":      {encode(wire.Report{Total: 11, PID: 9, WaitStatus: 512, Name: ssh}), []Orphan{{9, "ssh", 512, 0}}},
 		"after lost ones":   {encode(wire.Report{Total: 15, PID: 9, Name: ssh}), []Orphan{{9, "ssh", 0, 4}}},
 		"after junk":        {append([]byte("junk\n"), encode(wire.Report{Total: 11, PID: 9, Name: ssh})...), []Orphan{{9, "ssh", 0, 0}}},
+		"only totals":       {encode(wire.Report{Total: 12}, wire.Report{Total: 19}), []Orphan{{Unlisted: 9}}},
 		"a replay":          {encode(wire.Report{Total: 10, PID: 9}), nil},
 		"an absurd total":   {encode(wire.Report{Total: 1 << 60, PID: 9}), nil},
 		"an impossible pid": {encode(wire.Report{Total: 11, PID: -1}), nil},
@@ -47,7 +50,7 @@ func checkReports(t *testing.T, data []byte) uint64 {
 	orphans, total := parse(data, 0)
 	var counted uint64
 	for _, o := range orphans {
-		if counted += 1 + o.Unlisted; o.PID <= 1 || len(o.Name) > 15 {
+		if counted += o.count(); o.PID < 0 || len(o.Name) > 15 {
 			t.Fatalf("impossible orphan %+v", o)
 		}
 	}
@@ -64,7 +67,7 @@ func TestLostReportsLoseNoCount(t *testing.T) {
 		last := 1 + random.Uint64N(300)
 		for total := uint64(1); total <= last; total++ {
 			if total == last || random.IntN(3) == 0 {
-				kept = append(kept, wire.Report{Total: total, PID: 2 + random.Int32N(1000), WaitStatus: uint16(random.Uint32())})
+				kept = append(kept, wire.Report{Total: total, PID: random.Int32N(4), WaitStatus: uint16(random.Uint32())})
 			}
 		}
 		if got := checkReports(t, encode(kept...)); got != last {

@@ -11,6 +11,7 @@ const (
 	atFDCWD         = ^uintptr(99)
 	sigSetMask      = 2
 	siQueue         = -1
+	anyChild        = -1
 	pAll            = 0
 	capabilityV3    = 0x20080522
 	prCapAmbient    = 47
@@ -24,8 +25,9 @@ func call(number, a, b, c, d, e uintptr) int
 // signalInfo is siginfo_t.
 type signalInfo struct {
 	number, _, code, _ int32
-	pid                int32
-	_                  [108]byte
+	pid, _             int32
+	value              uint64
+	_                  [96]byte
 }
 
 func exit(code int) { call(syscall.SYS_EXIT_GROUP, uintptr(code), 0, 0, 0, 0) }
@@ -99,9 +101,16 @@ func peekDeadChild() int {
 	return int(info.pid)
 }
 
-func collect(pid int) (status uint32) {
-	call(syscall.SYS_WAIT4, uintptr(pid), uintptr(unsafe.Pointer(&status)), syscall.WNOHANG, 0, 0)
-	return status
+func collect(pid int) (collected int, status uint32) {
+	collected = call(syscall.SYS_WAIT4, uintptr(pid), uintptr(unsafe.Pointer(&status)), syscall.WNOHANG, 0, 0)
+	return collected, status
+}
+
+// unread returns how many bytes a pipe holds.
+func unread(fd int) int {
+	var n int32
+	call(syscall.SYS_IOCTL, uintptr(fd), syscall.TIOCINQ, uintptr(unsafe.Pointer(&n)), 0, 0)
+	return int(n)
 }
 
 // setCapabilities ends the process if it cannot drop what it must: a workload

@@ -89,19 +89,7 @@ func stepAside(workload *command, plan *wire.Plan) {
 		setCapabilities(plan.Ambient, plan.Ambient, plan.Inheritable, plan.Ambient)
 	}
 
-	// An O_PATH descriptor does not hold a pipe open, so the reader sees the
-	// end when the workload closes its own. Yet /proc/1/fd/N still leads there.
-	for fd := range 3 {
-		name := path{bytes: make([]byte, shortPath)}
-		name.add("/proc/self/fd/")
-		name.addNumber(fd)
-		if handle := open(&name, oPath); handle >= 0 {
-			dup(handle, fd)
-			closeFD(handle)
-		} else {
-			closeFD(fd)
-		}
-	}
+	releaseStdio()
 
 	// Otherwise "pkill -f app" would find us too, and signal the app twice.
 	workload.argv.erase()
@@ -113,14 +101,18 @@ func supervise(workload int, plan *wire.Plan) {
 	for {
 		var info signalInfo
 		sig := waitForSignal(&info)
-		if sig <= 0 {
-			continue // we were stopped or frozen, and woke up again
-		}
-		// A positive code marks the kernel's own SIGCHLD, which is for us.
-		if sig != int(syscall.SIGCHLD) || info.code <= 0 {
+		switch ordered := sig == wire.OrderSignal && info.code == siQueue; {
+		case sig <= 0: // we were stopped or frozen, and woke up again
+		case ordered && info.value == wire.OpenStdio:
+			openStdio()
+		case ordered && info.value == wire.ReleaseStdio:
+			releaseStdio()
+		case sig != int(syscall.SIGCHLD):
 			forward(workload, &info, plan)
-		}
-		if sig == int(syscall.SIGCHLD) {
+		default:
+			if info.code <= 0 { // somebody sent it: it is not about a child of ours
+				forward(workload, &info, plan)
+			}
 			reap(workload, &report)
 		}
 	}
@@ -129,20 +121,34 @@ func supervise(workload int, plan *wire.Plan) {
 // reap collects every dead child. If the workload is one, we exit as it did,
 // and the kernel ends the rest of the container.
 func reap(workload int, report *wire.Report) {
-	for {
+	// A name costs more than the reaping, so in a storm we only count.
+	for room := roomForNames(); room > 0; room-- {
 		// Look before collecting: afterwards the name is gone.
 		pid := peekDeadChild()
 		if pid <= 0 {
 			return
 		}
 		if pid == workload {
-			exit(exitCode(collect(pid)))
+			break
 		}
 		readName(pid, &report.Name)
-		report.PID = int32(pid)
-		report.WaitStatus = uint16(collect(pid))
+		_, status := collect(pid)
+		report.PID, report.WaitStatus = int32(pid), uint16(status)
 		report.Total++
 		send(report)
+	}
+
+	reported := report.Total
+	pid, status := collect(anyChild)
+	for ; pid > 0 && pid != workload; pid, status = collect(anyChild) {
+		report.Total++
+	}
+	if report.Total > reported {
+		report.PID = 0
+		send(report)
+	}
+	if pid == workload {
+		exit(exitCode(status))
 	}
 }
 

@@ -16,6 +16,13 @@ func openChannels() bool {
 		reports[0] == wire.ReportsFD && signals[1] == wire.SignalsFD+1
 }
 
+// roomForNames returns how many more orphans are worth a report of their own:
+// the shim lists only so many a second.
+func roomForNames() int {
+	const backlog = 128
+	return backlog - unread(wire.ReportsFD)/int(unsafe.Sizeof(wire.Report{}))
+}
+
 // send never waits for the shim. If the pipe is full it makes room, so that the
 // newest report, and with it the exact total, is always there to be read.
 func send(report *wire.Report) {

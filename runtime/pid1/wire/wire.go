@@ -40,7 +40,7 @@ const (
 // ReportMark tells a Report from what a workload may write into the pipe.
 const ReportMark = 0xfe01
 
-// Report says that the init reaped one orphan.
+// Report says that the init reaped one orphan. With no PID it gives only the total.
 type Report struct {
 	Total      uint64 // orphans reaped so far, so a lost report loses no count
 	PID        int32  // in the container's namespace
@@ -48,3 +48,15 @@ type Report struct {
 	Mark       uint16   // always ReportMark
 	Name       [16]byte // padded with zeros
 }
+
+// The shim gives the init an order by queueing OrderSignal with one of the
+// values below. With any other value that signal is for the workload.
+const (
+	OrderSignal = 64
+
+	// OpenStdio asks for ordinary descriptors of the standard streams. CRIU
+	// cannot dump an O_PATH descriptor of a pipe.
+	OpenStdio = 0x72656170_6f70656e
+	// ReleaseStdio asks for O_PATH descriptors again.
+	ReleaseStdio = 0x72656170_70617468
+)
