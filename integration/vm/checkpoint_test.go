@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -36,7 +37,7 @@ func TestCheckpointAndRestore(t *testing.T) {
 				c.Wait(t)
 				c.Delete(t)
 
-				c = node.Shared(t).Run(t, counterSpec(shim, client.WithRestoreImagePath(dir)))
+				c = restore(t, shim, client.WithRestoreImagePath(dir))
 				checkRestored(t, c, shim, injected)
 				count(t, c, 2+i)
 			}
@@ -55,7 +56,7 @@ func TestCheckpointIntoImageLeavesContainerRunning(t *testing.T) {
 		count(t, c, 3)
 		stop(t, c)
 
-		c = node.Shared(t).Run(t, counterSpec(shim, client.WithTaskCheckpoint(image)))
+		c = restore(t, shim, client.WithTaskCheckpoint(image))
 		checkRestored(t, c, shim, shim == node.Ours)
 		count(t, c, 2)
 		stop(t, c)
@@ -129,8 +130,30 @@ func checkpoint(t *testing.T, c *node.Container, opts ...client.CheckpointTaskOp
 	t.Helper()
 	image, err := c.Task.Checkpoint(c.Context(t), opts...)
 	if err != nil {
-		log, _ := os.ReadFile(filepath.Join(c.Bundle(), "criu-dump.log"))
-		t.Fatalf("%v\n%s", err, log[max(0, len(log)-2000):])
+		t.Fatalf("%v\n%s", err, criuErrors(c))
 	}
 	return image
+}
+
+// restore starts a container from a checkpoint.
+func restore(t *testing.T, shim node.Shim, from client.NewTaskOpts) *node.Container {
+	t.Helper()
+	c, err := node.Shared(t).Create(t, counterSpec(shim, from))
+	node.Must(t, err)
+	if err := c.Start(t); err != nil {
+		t.Fatalf("%v\n%s", err, criuErrors(c))
+	}
+	return c
+}
+
+var criuError = regexp.MustCompile(`(.*\n){0,3}.*Error.*\n`)
+
+// criuErrors returns the errors in criu's logs, each with what led up to it.
+func criuErrors(c *node.Container) string {
+	var found []string
+	for _, name := range []string{"criu-dump.log", "criu-restore.log", "work/restore.log"} {
+		log, _ := os.ReadFile(filepath.Join(c.Bundle(), name))
+		found = append(found, criuError.FindAllString(string(log), 10)...)
+	}
+	return strings.Join(found, "")
 }
