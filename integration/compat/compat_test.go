@@ -60,7 +60,11 @@ func testCtr(t *testing.T, d *node.Daemon, shim node.Shim) {
 
 func testEvents(t *testing.T, d *node.Daemon, shim node.Shim) {
 	bus := d.Events(t)
-	c := d.Run(t, node.Spec{Shim: shim, Args: node.Sh("echo ready; read line; exit 7"), Stdin: true})
+	// The stock shim may exit before it has sent its last events, so a second
+	// container keeps the shim running.
+	group := map[string]string{"io.containerd.runc.v2.group": shim.Handler()}
+	d.Run(t, node.Spec{Shim: shim, Args: []string{"sleep", "infinity"}, Annotations: group})
+	c := d.Run(t, node.Spec{Shim: shim, Args: node.Sh("echo ready; read line; exit 7"), Annotations: group, Stdin: true})
 	c.Stdout.Await(t, "ready")
 	// The orphan must not show among the stock events.
 	probe := c.Spawn(t, node.Sh("(true &); exit 3"), nil)
