@@ -21,7 +21,7 @@ const (
 // Bundle is an OCI bundle.
 type Bundle struct {
 	Dir string
-	// Spec is the spec as we found it. We never change it.
+	// Spec holds the parts of the spec that we look at. We never change it.
 	Spec *specs.Spec
 	// OwnRootfs says that the root is a snapshot made for this container, not
 	// a directory of the host's.
@@ -36,11 +36,26 @@ func ReadBundle(dir string) (*Bundle, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Bundle{Dir: dir, Spec: &specs.Spec{}, raw: raw}
-	if err := json.Unmarshal(raw, b.Spec); err != nil {
+	// encoding/json keeps tables for every type that it may meet, and those of
+	// a whole Spec would stay in each pod's shim.
+	var parts struct {
+		Annotations map[string]string
+		Process     *specs.Process
+		Mounts      []specs.Mount
+		Linux       *struct {
+			Namespaces              []specs.LinuxNamespace
+			Seccomp                 *specs.LinuxSeccomp
+			CgroupsPath, MountLabel string
+		}
+	}
+	if err := json.Unmarshal(raw, &parts); err != nil {
 		return nil, fmt.Errorf("%s: %w", configName, err)
 	}
-	return b, nil
+	spec := &specs.Spec{Annotations: parts.Annotations, Process: parts.Process, Mounts: parts.Mounts}
+	if l := parts.Linux; l != nil {
+		spec.Linux = &specs.Linux{Namespaces: l.Namespaces, Seccomp: l.Seccomp, CgroupsPath: l.CgroupsPath, MountLabel: l.MountLabel}
+	}
+	return &Bundle{Dir: dir, Spec: spec, raw: raw}, nil
 }
 
 // mountPoint returns where the init goes in the container, or "". The runtime
