@@ -264,7 +264,8 @@ func (l *loan) giveBack() error {
 	}
 	if l.mended && l.thread.effect == postpones {
 		status, _ := procfs.ReadFile(procfs.Path(l.thread.tid, "status"))
-		l.Memory.putOff(l.thread.tid, switches(status)+1) // it is about to go back to sleep
+		// It is about to go back to sleep, which is one more switch.
+		l.Memory.putOff(l.thread.tid, postponed{switches(status) + 1, l.chooser.windowEnd})
 		l.learned = &l.Memory
 	}
 	// Detaching sends the thread through the kernel's signal code, which

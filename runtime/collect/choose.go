@@ -210,18 +210,22 @@ func (c *chooser) admit(t thread, waited time.Duration) (bool, error) {
 
 // admitTimed decides on a wait whose timeout a stop restarts. That costs
 // nothing if the wait has only just begun. A wait too long to sit out is put
-// off once, and never again. Either opens a window for further stops.
+// off all the same, but only once. Either opens a window for further stops, by
+// this helper or a later one; after it, that wait is left to end.
 func (c *chooser) admitTimed(t thread, w *watched, switches uint64, waited time.Duration) bool {
 	if t.tid == c.current.tid && time.Now().Before(c.windowEnd) {
 		return true
 	}
 	justBegun := w.asleep && switches != w.switches
 	w.asleep, w.switches = true, switches
-	putOffAt, everPutOff := c.memory.PutOff[t.tid]
+	last, everPutOff := c.memory.PutOff[t.tid]
 	switch socket := t.timeout == 0; {
+	case switches <= last.Switches && time.Now().Before(last.WindowEnd):
+		c.windowEnd = last.WindowEnd
+		return true
 	case justBegun:
 	case socket && !everPutOff: // only a stop shows whether it has a timeout
-	case (socket || t.timeout > shortTimeout) && waited > lastResort && switches > putOffAt:
+	case (socket || t.timeout > shortTimeout) && waited > lastResort && switches > last.Switches:
 	default:
 		return false
 	}

@@ -80,6 +80,17 @@ func TestTimeoutIsNotPutOffAgainAndAgain(t *testing.T) {
 	})
 }
 
+// A helper that is cut short, or a child that dies a little later, must not
+// leave zombies for the rest of a long wait.
+func TestLongWaitAllowsSeveralHelpers(t *testing.T) {
+	t.Parallel()
+	p := startC(t, 3, "epoll ms=3600000")
+	for i := range p.dead {
+		p.collect(p.dead[i : i+1])
+	}
+	p.checkUndisturbed()
+}
+
 // The parent is all but always inside a sequence.
 func TestThreadInRestartableSequenceIsLeftAlone(t *testing.T) {
 	t.Parallel()
