@@ -17,19 +17,12 @@ func TestStatusCoversBothShimsUnderEveryContainerd(t *testing.T) {
 	for _, version := range node.Versions {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
-			config, handler := node.Config{Version: version}, ""
-			if version == "1.6" { // until 1.6.21 CRI ignores runtime_path
-				handler = "by-type"
-				config.Extra = `[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.by-type]
-					runtime_type = "io.containerd.reap.v2"
-					pod_annotations = ["reapshim/*"]`
-			}
-			d := node.StartDaemon(t, config)
+			d := node.StartDaemon(t, node.Config{Version: version})
 			contains(t, expect(t, 0, d, "status", "-o", "json"), `"containers": []`)
 
 			stock := d.RunPod(t, node.PodSpec{Shim: node.Stock, Namespace: "shop", Name: "old"})
 			stock.Run(t, node.PodContainerSpec{Name: "app", Args: forget("7")})
-			ours := d.RunPod(t, node.PodSpec{Handler: handler, Namespace: "shop", Name: "new", Annotations: map[string]string{"reapshim/grace": "1h"}})
+			ours := d.RunPod(t, node.PodSpec{Namespace: "shop", Name: "new", Annotations: map[string]string{"reapshim/grace": "1h"}})
 			app := ours.Run(t, node.PodContainerSpec{Name: "app", Args: forget("5")})
 			app.Exec(t, "timeout", "1", "true")
 
