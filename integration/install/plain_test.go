@@ -133,6 +133,11 @@ func underRunningPods(m *machine) {
 	wantText(t, m.run("uninstall"), "the handler reap, now with the stock shim, for default/named", installedShim)
 	m.wantHandlers(false, false)
 	undisturbed()
+	_, err := m.daemon.CRI.StopPodSandbox(node.Context(t, node.CRINamespace), &cri.StopPodSandboxRequest{PodSandboxId: named.Pod.ID})
+	node.Must(t, err)
+	node.Eventually(t, "the sandbox to show as stopped", func() bool {
+		return strings.Contains(m.run("uninstall", "--dry-run"), "default/named (stopped")
+	})
 	m.unchanged(func() { m.run("uninstall") })
 
 	named.Pod.Remove(t)

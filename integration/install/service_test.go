@@ -40,6 +40,12 @@ func (r release) embedded() bool { return r.DataDir != "" }
 // Dir holds the templates and the config rendered from them.
 func (r release) Dir() string { return r.DataDir + "/agent/etc/containerd" }
 
+// NodeConfig gives templates that directory under the name that k3s has for it.
+func (r release) NodeConfig() (config struct{ Containerd struct{ Template string } }) {
+	config.Containerd.Template = r.Dir()
+	return config
+}
+
 // Pause is for the base templates.
 func (release) Pause() string { return node.PauseImage }
 

@@ -112,7 +112,12 @@ func podName(namespace, name string) string { return text.Clean(namespace+"/"+na
 func podNames(pods []cri.Pod) string {
 	var names []string
 	for _, p := range pods {
-		names = append(names, podName(p.Namespace, p.Name))
+		name := podName(p.Namespace, p.Name)
+		if !p.Ready {
+			// kubectl may have stopped showing it a while ago.
+			name += " (stopped, until the kubelet removes it)"
+		}
+		names = append(names, name)
 	}
 	slices.Sort(names)
 	return strings.Join(slices.Compact(names), ", ")
