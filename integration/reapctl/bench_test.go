@@ -2,12 +2,11 @@ package reapctl
 
 import (
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
+	"github.com/reapshim/reapshim/integration/internal/strain"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -52,7 +51,7 @@ func BenchmarkStatus(b *testing.B) {
 func BenchmarkStorm(b *testing.B) {
 	const orphans = 20_000
 	d := node.StartDaemon(b, node.Config{})
-	c := d.Run(b, workload(b, node.Ours, "storm", fmt.Sprint(orphans)))
+	c := d.Run(b, node.Spec{Args: []string{strain.Path}, Image: strain.Image(b), Stdin: true, Pids: 1000})
 	reader, shim := follow(b, d), c.ShimPID(b)
 
 	round := 0
@@ -61,12 +60,10 @@ func BenchmarkStorm(b *testing.B) {
 			defer freeze(b, pid)()
 		}
 		round++
-		start := time.Now()
-		blow(b, c, round)
-		return time.Since(start).Seconds()
+		return strain.Do(b, c, "orphans", orphans).Seconds()
 	}
 	storm()
-	before := residentKB(b, shim)
+	before := strain.Memory(b, shim, "Anonymous")
 	var healthy, stalled float64
 	for b.Loop() {
 		healthy += storm()
@@ -76,15 +73,5 @@ func BenchmarkStorm(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(b.N*orphans)/healthy, "orphans/s")
 	b.ReportMetric(healthy/stalled, "x-when-stalled")
-	b.ReportMetric(float64(residentKB(b, shim)-before), "kB-grown")
-}
-
-func residentKB(t node.T, pid int) (kB int) {
-	t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	node.Must(t, err)
-	_, rest, _ := strings.Cut(string(status), "RssAnon:")
-	_, err = fmt.Sscan(rest, &kB)
-	node.Must(t, err)
-	return kB
+	b.ReportMetric(strain.Memory(b, shim, "Anonymous")-before, "kB-grown")
 }
