@@ -103,7 +103,7 @@ static void bomb(void) {
 				tries = 20;
 			if (pid < 0 && full[1] >= 0)
 				must(write(full[1], "!", 1), "write"), full[1] = -1;
-			usleep(20000);
+			usleep(50000);
 		}
 		_exit(0);
 	}

@@ -1,0 +1,154 @@
+//go:build faults
+
+package faults
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/containerd/containerd/v2/client"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/shim/api"
+)
+
+// failpoints is where a shim that is built with the tag faults looks.
+const failpoints = "/run/reapshim-failpoints"
+
+// provocations has, for every guard in the shim, what makes the shim run into
+// it while the subject runs. With nil, any container's life does.
+var provocations = map[string]func(*scene){
+	"prepare": nil, "confirm": nil, "inspect": nil, "created": nil, "started": nil,
+	"init-reports": nil, "init-signals": nil, "kill": nil, "deleted": nil, "shutdown": nil,
+
+	"subreaper": nil, "subreaper-exit": nil,
+	"subreaper-sort": probe,
+
+	"init-report": order("orphans 1"),
+	"exits-bus":   order("orphans 1"),
+	"init-signal": signalThroughInit,
+	"signal-set":  signalAWaiter,
+
+	"updated": update,
+	"hold":    pauseAndResume, "resumed": pauseAndResume,
+
+	"watch": update, "watch-round": update,
+	"collect-wait": order("leak 1"),
+
+	"api-status": askStatus, "watch-request": askStatus, "watch-report": askStatus,
+	"api-collect": askCollect, "watch-collect": askCollect,
+	"api-exits": askExits,
+}
+
+func probe(s *scene) {
+	if result := s.subject.Exec(s.t, "sh", "-c", "exit 7"); result.Code != 7 {
+		s.t.Errorf("a probe gave %+v", result)
+	}
+}
+
+func update(s *scene) {
+	limit := int64(1999)
+	node.Must(s.t, s.subject.Task.Update(s.subject.Context(s.t), client.WithResources(&specs.LinuxResources{Pids: &specs.LinuxPids{Limit: &limit}})))
+}
+
+func pauseAndResume(s *scene) {
+	node.Must(s.t, s.subject.Task.Pause(s.subject.Context(s.t)))
+	node.Must(s.t, s.subject.Task.Resume(s.subject.Context(s.t)))
+}
+
+// signalThroughInit sends a signal that the workload does not handle. The init
+// leaves it to the shim whether such a one is dropped.
+func signalThroughInit(s *scene) { node.Must(s.t, syscall.Kill(s.subject.PID(), syscall.SIGUSR1)) }
+
+// signalAWaiter signals a workload that sits in sigtimedwait, which makes the
+// shim read the awaited set. The signal must arrive even if that fails.
+func signalAWaiter(s *scene) {
+	spec := s.spec
+	spec.ID = ""
+	c := s.d.Run(s.t, spec)
+	defer c.Delete(s.t)
+	c.Type(s.t, "await\n")
+	c.Stdout.Await(s.t, "awaiting")
+	time.Sleep(100 * time.Millisecond) // too short, and the provocation is repeated
+	c.Signal(s.t, syscall.SIGUSR1)
+	c.Stdout.Await(s.t, "done await")
+}
+
+// ask makes a request that may fail, or get no answer.
+func ask(s *scene, request func(context.Context, *api.Client) error) {
+	shim := strain.API(s.t, s.subject)
+	defer shim.Close()
+	ctx, cancel := context.WithTimeout(s.t.Context(), node.Scale(2*time.Second))
+	defer cancel()
+	s.t.Logf("the request's error: %v", request(ctx, shim))
+}
+
+func askStatus(s *scene) {
+	ask(s, func(ctx context.Context, shim *api.Client) error {
+		_, err := shim.Status(ctx, &api.StatusRequest{})
+		return err
+	})
+}
+
+func askCollect(s *scene) {
+	ask(s, func(ctx context.Context, shim *api.Client) error {
+		_, err := shim.Collect(ctx, &api.CollectRequest{ContainerId: s.spec.ID})
+		return err
+	})
+}
+
+func askExits(s *scene) {
+	ask(s, func(ctx context.Context, shim *api.Client) error {
+		stream, err := shim.Exits(ctx, &api.ExitsRequest{})
+		if err == nil {
+			_, err = stream.Recv()
+		}
+		return err
+	})
+}
+
+// TestPanic makes one guard at a time panic whenever it is reached, from the
+// shim's start to its end. Failpoints are the whole node's, so it is not parallel.
+func TestPanic(t *testing.T) {
+	d := node.StartDaemon(t, node.Config{Shim: node.ShimPath(t, "faults")})
+	for _, name := range slices.Sorted(maps.Keys(provocations)) {
+		t.Run(name, func(t *testing.T) {
+			node.WriteFile(t, filepath.Join(failpoints, name), "")
+			defer os.Remove(filepath.Join(failpoints, name))
+			panicked := func() bool { return strings.Contains(d.Log(), fmt.Sprintf(": failpoint %s\n", name)) }
+
+			s := newScene(t, d, node.Ours)
+			s.reach(running)
+			got := s.conclude(func(s *scene) {
+				if provoke := provocations[name]; provoke != nil {
+					node.Eventually(t, "the panic", func() bool {
+						provoke(s)
+						time.Sleep(200 * time.Millisecond)
+						return panicked()
+					})
+				}
+				// Whatever has broken, these must not have.
+				if stat(t, s.subject.PID()).Name != filepath.Base(strain.Path) { // so PID 1 is our init
+					strain.Do(t, s.subject, "orphans", 2500) // more than its pipe holds
+				}
+				probe(s)
+				update(s)
+				pauseAndResume(s)
+			}, nil)
+			if want := undisturbed(running); !got.equal(want) {
+				t.Errorf("got %+v, want %+v", got, want)
+			}
+			node.Eventually(t, "the panic", panicked)
+		})
+	}
+}

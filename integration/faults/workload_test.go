@@ -1,0 +1,105 @@
+//go:build faults
+
+package faults
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/containerd/containerd/v2/pkg/oci"
+
+	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/runtime/pid1/wire"
+)
+
+// stillReaps checks that our init goes on reaping, and that the shim hears of it.
+func stillReaps(s *scene) {
+	if !s.ours {
+		return
+	}
+	const orphans = 20
+	before := strain.Status(s.t, s.subject).GetReapedByInit()
+	strain.Do(s.t, s.subject, "orphans", orphans)
+	node.Eventually(s.t, "the shim to count the orphans", func() bool {
+		return strain.Status(s.t, s.subject).GetReapedByInit() == before+orphans
+	})
+}
+
+// stillCollects checks that an interrupted collection is taken up again.
+func stillCollects(s *scene) {
+	if s.ours {
+		node.Eventually(s.t, "the zombies to be collected", func() bool { return len(s.subject.Zombies(s.t)) == 0 })
+	}
+}
+
+// order gives the workload commands, which it carries out as soon as it runs.
+func order(commands ...string) func(*scene) {
+	return func(s *scene) {
+		for _, command := range commands {
+			s.subject.Type(s.t, command+"\n")
+		}
+	}
+}
+
+// endure lets a workload misbehave for a while, and checks that the shim does
+// not grow from it and goes on answering.
+func endure(s *scene) {
+	const maxGrowth = 16 << 10 // kB; a flood that was kept would bring far more
+	before := strain.Memory(s.t, s.shim.PID, "Anonymous")
+	for range 6 {
+		time.Sleep(500 * time.Millisecond)
+		if probe := s.bystander.Exec(s.t, "true"); probe.Code != 0 {
+			s.t.Errorf("a probe in the bystander gave %+v", probe)
+		}
+		if s.ours {
+			strain.Status(s.t, s.subject)
+		}
+	}
+	if after := strain.Memory(s.t, s.shim.PID, "Anonymous"); after > before+maxGrowth {
+		s.t.Errorf("the shim grew from %.0f kB to %.0f kB", before, after)
+	}
+}
+
+// alive lists the stages at which a workload can be told to misbehave. Before
+// its start, it does so as the first thing.
+var alive = span(created, stopping)
+
+func TestForkBomb(t *testing.T) {
+	run(t, fault{
+		name:    "under-its-limit",
+		stages:  slices.DeleteFunc(slices.Clone(alive), func(st stage) bool { return st == collecting }), // it causes its own
+		prepare: func(s *scene) { s.spec.Pids = 60 },
+		strike:  order("bomb"), meanwhile: endure,
+	})
+}
+
+func TestChannel(t *testing.T) {
+	command := func(verb string, fd int) string { return fmt.Sprintf("%s %d", verb, fd) }
+	const reports, signals, writeEnd = wire.ReportsFD, wire.SignalsFD, 1
+	abuse := func(name string, stages []stage, commands ...string) fault {
+		return fault{
+			name: name, stages: stages, oursOnly: true,
+			prepare: func(s *scene) {
+				s.spec.Opts = append(s.spec.Opts, oci.WithAddedCapabilities([]string{"CAP_SYS_PTRACE"}))
+			},
+			strike: order(commands...),
+			meanwhile: func(s *scene) {
+				endure(s)
+				// More than the pipe holds. The counts are the workload's to spoil.
+				strain.Do(s.t, s.subject, "orphans", 2500)
+			},
+		}
+	}
+	once := []stage{running}
+	run(t,
+		abuse("flooded", alive, command("junk", reports+writeEnd), command("winch", signals+writeEnd)),
+		abuse("forged", once, command("forge", reports+writeEnd)),
+		abuse("drained", once, command("steal", reports), command("steal", signals)),
+		abuse("closed", alive, command("close", reports), command("close", reports+writeEnd), command("close", signals), command("close", signals+writeEnd)),
+		abuse("closed-for-reading", once, command("close", reports), command("close", signals)),
+		abuse("closed-for-writing", once, command("close", reports+writeEnd), command("close", signals+writeEnd)),
+	)
+}
