@@ -1,6 +1,6 @@
 # Upstream's own suites under both shims. See docs/conformance.md.
 
-# Critest or Client, and a pattern of upstream's test names.
+# Critest, CritestOwnPID or Client, and a pattern of upstream's test names.
 CONFORMANCE_SUITE ?=
 CONFORMANCE_RUN   ?=
 
@@ -12,7 +12,7 @@ conformance: root shim ## Run critest and containerd's client tests under the st
 	$(GO) mod download
 	cd integration/conformance && \
 	REAPSHIM_TEST_TOOLS=$(TOOLS) REAPSHIM_TEST_SHIM=$(abspath $(BIN))/containerd-shim-reap-v2 \
-		$(GO) test -tags conformance -v -timeout 90m -run '^Test($(or $(CONFORMANCE_SUITE),Critest|Client))$$' -focus '$(value CONFORMANCE_RUN)'
+		$(GO) test -tags conformance -v -timeout 90m -run '^Test($(or $(CONFORMANCE_SUITE),Critest|CritestOwnPID|Client))$$' -focus '$(value CONFORMANCE_RUN)'
 
 conformance-vm: root ## The same for upstream's AppArmor and checkpoint tests, in the amd64 guest
 	hack/conformance-tools.sh $(TOOLS)

@@ -16,7 +16,7 @@ import (
 func TestClient(t *testing.T) {
 	suite{run: client, differences: map[string]string{
 		"TestContainerPids": "counts the container's processes",
-	}}.check(t, "client")
+	}}.check(t, "client", never, defaults)
 }
 
 // client runs containerd's integration/client, which starts its own daemon

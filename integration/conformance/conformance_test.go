@@ -45,7 +45,8 @@ type suite struct {
 	differences map[string]string
 }
 
-func (s suite) check(t *testing.T, name string) {
+// check runs the suite under the stock shim, and then in each variant of ours.
+func (s suite) check(t *testing.T, name string, ours ...variant) {
 	// A newer runc is there if the machine's own is too old for some tests.
 	t.Setenv("PATH", filepath.Join(node.Tools(), "conformance/runc/bin")+":"+os.Getenv("PATH"))
 	serveImages(t)
@@ -53,7 +54,7 @@ func (s suite) check(t *testing.T, name string) {
 	node.Must(t, os.MkdirAll(dir, 0o755))
 
 	var baseline results
-	for _, v := range []variant{stock, never, defaults} {
+	for _, v := range append([]variant{stock}, ours...) {
 		t.Run(v.name, func(t *testing.T) {
 			if v != stock && baseline == nil {
 				t.Fatal("there is no run under the stock shim to compare with")

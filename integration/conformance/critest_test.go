@@ -11,10 +11,18 @@ import (
 	"github.com/reapshim/reapshim/integration/node"
 )
 
+var critestDifferences = map[string]string{
+	"[k8s.io] Security Context NamespaceOption runtime should support ContainerPID": "looks for the workload in /proc/1/cmdline",
+}
+
 func TestCritest(t *testing.T) {
-	suite{run: critest, differences: map[string]string{
-		"[k8s.io] Security Context NamespaceOption runtime should support ContainerPID": "looks for the workload in /proc/1/cmdline",
-	}}.check(t, "critest")
+	suite{run: critest{}.run, differences: critestDifferences}.check(t, "critest", never, defaults)
+}
+
+// critest leaves nearly all its containers in their pod's PID namespace, which
+// is CRI's default but not a kubelet's, and where our init has no place.
+func TestCritestOwnPID(t *testing.T) {
+	suite{run: critest{ownPID: true}.run, differences: critestDifferences}.check(t, "critest-own-pid", defaults)
 }
 
 // Unlike the harness's own config this one has NRI, and makes the shim under
@@ -38,7 +46,9 @@ const cniConfig = `{"cniVersion": "1.0.0", "name": "conformance", "plugins": [
   {"type": "portmap", "capabilities": {"portMappings": true}}
 ]}`
 
-func critest(t *testing.T, shim node.Shim, prefix string) (results, string) {
+type critest struct{ ownPID bool }
+
+func (c critest) run(t *testing.T, shim node.Shim, prefix string) (results, string) {
 	var path string
 	if shim == node.Ours {
 		path = node.ShimPath(t)
@@ -48,10 +58,15 @@ func critest(t *testing.T, shim node.Shim, prefix string) (results, string) {
 	node.WriteFile(t, "/run/conformance/cni/10.conflist", cniConfig)
 	d := node.StartDaemon(t, node.Config{File: config})
 
+	socket := d.Address
+	if c.ownPID {
+		socket = ownPIDProxy(t, d.Address)
+	}
+
 	report := prefix + ".json"
 	node.Must(t, os.RemoveAll(report))
 	args := []string{
-		"--runtime-endpoint", "unix://" + d.Address, "--nri-socket", "/run/nri/nri.sock",
+		"--runtime-endpoint", "unix://" + socket, "--nri-socket", "/run/nri/nri.sock",
 		"--ginkgo.no-color", "--ginkgo.seed", "1", "--ginkgo.json-report", report,
 	}
 	if *focus != "" {

@@ -22,9 +22,9 @@ import (
 // Each container is checkpointed under one shim and restored under the next.
 func TestCheckpointAndRestore(t *testing.T) {
 	for name, shims := range map[string][]node.Shim{
-		"stock under stock":      {node.Stock, node.Stock},
-		"ours under ours, twice": {node.Ours, node.Ours, node.Ours},
-		"stock under ours":       {node.Stock, node.Ours},
+		"stock under stock, twice": {node.Stock, node.Stock, node.Stock},
+		"ours under ours, twice":   {node.Ours, node.Ours, node.Ours},
+		"stock under ours":         {node.Stock, node.Ours},
 	} {
 		t.Run(name, func(t *testing.T) {
 			// A container keeps the PID 1 that it was born with.
@@ -37,7 +37,7 @@ func TestCheckpointAndRestore(t *testing.T) {
 				c.Wait(t)
 				c.Delete(t)
 
-				c = restore(t, shim, client.WithRestoreImagePath(dir))
+				c = restore(t, shim, c.ID, client.WithRestoreImagePath(dir))
 				checkRestored(t, c, shim, injected)
 				count(t, c, 2+i)
 			}
@@ -55,8 +55,9 @@ func TestCheckpointIntoImageLeavesContainerRunning(t *testing.T) {
 		count(t, c, 2)
 		count(t, c, 3)
 		stop(t, c)
+		c.Delete(t)
 
-		c = restore(t, shim, client.WithTaskCheckpoint(image))
+		c = restore(t, shim, c.ID, client.WithTaskCheckpoint(image))
 		checkRestored(t, c, shim, shim == node.Ours)
 		count(t, c, 2)
 		stop(t, c)
@@ -114,6 +115,9 @@ func checkRestored(t *testing.T, c *node.Container, shim node.Shim, injected boo
 			t.Errorf("the decision is %+v", decision)
 		}
 	}
+	c.Exec(t, node.Sh("echo through PID 1 >/proc/1/fd/1")...)
+	c.Stdout.Await(t, "through PID 1")
+
 	before := population(t, c.PID())
 	if result := c.Exec(t, orphan...); result.Code != 0 {
 		t.Fatalf("making an orphan: %+v", result)
@@ -135,10 +139,13 @@ func checkpoint(t *testing.T, c *node.Container, opts ...client.CheckpointTaskOp
 	return image
 }
 
-// restore starts a container from a checkpoint.
-func restore(t *testing.T, shim node.Shim, from client.NewTaskOpts) *node.Container {
+// restore starts a container from a checkpoint. It keeps the id, because criu
+// puts the processes back into the cgroup that was named after it.
+func restore(t *testing.T, shim node.Shim, id string, from client.NewTaskOpts) *node.Container {
 	t.Helper()
-	c, err := node.Shared(t).Create(t, counterSpec(shim, from))
+	spec := counterSpec(shim, from)
+	spec.ID = id
+	c, err := node.Shared(t).Create(t, spec)
 	node.Must(t, err)
 	if err := c.Start(t); err != nil {
 		t.Fatalf("%v\n%s", err, criuErrors(c))

@@ -41,5 +41,6 @@ var suites = []suite{
 	{name: "conformance", pkg: "./integration/conformance", tags: "conformance", node: true,
 		programs: []string{"./integration/conformance/standin"},
 		tools:    []string{"conformance/containerd", "conformance/cri-tools", "conformance/busybox"},
-		args:     []string{"-criu", "-focus=AppArmor|Checkpoint"}},
+		args:     []string{"-criu", "-focus=AppArmor|Checkpoint"},
+		leftOut:  []omission{{pattern: "^TestCritest$", reason: "TestCritestOwnPID runs the same tests, and with the init"}}},
 }
