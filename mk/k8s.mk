@@ -12,8 +12,9 @@ test-k8s-quick: k8s-tools ## Install the chart onto a real Kubernetes node and r
 	$(K8S_TEST) -run 'OntoAStockNode|Values' ./integration/kube
 
 test-k8s: k8s-tools ## Run every test that needs real Kubernetes, test-dist included
-	TOOLS='$(TOOLS)' hack/tools.sh containerd-2.2 containerd-1.7
+	TOOLS='$(TOOLS)' hack/tools.sh containerd-2.2 containerd-1.7 gcc libc6-dev musl-tools
 	$(K8S_TEST) ./integration/kube
+	$(K8S_TEST) -run SystemdDriver ./integration/collector
 	$(MAKE) test-dist
 
 test-dist: k8s-tools $(NFPM) ## Install, upgrade, push and run what `make dist` builds

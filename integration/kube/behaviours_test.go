@@ -3,6 +3,8 @@
 package kube_test
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -195,7 +197,7 @@ containers: [{name: app, IMAGE, command: [sleep, "3600"]}]`, held)
 		s.stop()
 		kube.Await(s.T, "the bundle to go", func() error {
 			if _, err := os.Stat(s.machine.Bundle(pod.Container("app"))); !os.IsNotExist(err) {
-				return fmt.Errorf("it is still there (%v)", err)
+				return cmp.Or(err, errors.New("it is still there"))
 			}
 			return nil
 		})
