@@ -22,6 +22,9 @@ type Job struct {
 	Arch  string // amd64 or arm64
 	Tools string // the directory that hack/vm-image.sh was given
 	CPUs  int
+	// SVE gives an arm64 guest the scalable vector registers and the other
+	// features of a recent processor, which are slower to emulate.
+	SVE bool
 
 	// Files maps absolute paths in the guest to files or trees of the host.
 	Files map[string]string
@@ -33,15 +36,14 @@ type Job struct {
 }
 
 type machine struct {
-	program, console string
-	args             []string
+	program, console, board, cpu string
 }
 
 var machines = map[string]machine{
 	// The default model has no XSAVE, which every real server has and which
 	// decides the layout of a signal frame. Five-level paging only costs time.
-	"amd64": {"qemu-system-x86_64", "ttyS0", []string{"-M", "q35", "-cpu", "max,la57=off"}},
-	"arm64": {"qemu-system-aarch64", "ttyAMA0", []string{"-M", "virt", "-cpu", "cortex-a72"}},
+	"amd64": {"qemu-system-x86_64", "ttyS0", "q35", "max,la57=off"},
+	"arm64": {"qemu-system-aarch64", "ttyAMA0", "virt", "cortex-a72"},
 }
 
 // The kernel has NVMe and ext4 built in, so it needs no initramfs. The files
@@ -57,6 +59,9 @@ func Run(ctx context.Context, job Job) (int, error) {
 	m, ok := machines[job.Arch]
 	if !ok {
 		return 0, fmt.Errorf("no guest for architecture %q: use amd64 or arm64", job.Arch)
+	}
+	if job.SVE && job.Arch == "arm64" {
+		m.cpu = "max,pauth-impdef=on,sve256=on"
 	}
 	guest := filepath.Join(job.Tools, "vm", job.Arch)
 	if _, err := os.Stat(filepath.Join(guest, "root.img")); err != nil {
@@ -75,7 +80,8 @@ func Run(ctx context.Context, job Job) (int, error) {
 		return 0, fmt.Errorf("packing the guest's files: %w", err)
 	}
 
-	cmd := exec.CommandContext(ctx, m.program, append(m.args,
+	cmd := exec.CommandContext(ctx, m.program,
+		"-M", m.board, "-cpu", m.cpu,
 		"-accel", "tcg,thread=multi", "-smp", strconv.Itoa(job.CPUs), "-m", "4G",
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
 		"-kernel", filepath.Join(guest, "vmlinuz"), "-append", "console="+m.console+" "+cmdline,
@@ -85,7 +91,7 @@ func Run(ctx context.Context, job Job) (int, error) {
 		"-drive", "if=virtio,format=raw,readonly=on,file=payload",
 		"-chardev", "stdio,id=output,signal=off",
 		"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=output",
-	)...)
+	)
 	cmd.Dir = scratch
 	cmd.Stderr = os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}

@@ -53,7 +53,7 @@ func (r runner) run(ctx context.Context, arch string, s suite, skip []string) (t
 
 	var output bytes.Buffer
 	job := qemu.Job{
-		Arch: arch, Tools: r.tools, CPUs: 2,
+		Arch: arch, Tools: r.tools, CPUs: 2, SVE: s.sve,
 		Dir: filepath.Join(r.root, s.pkg),
 		Env: []string{"REAPSHIM_TEST_TOOLS=/tools", "REAPSHIM_TEST_PREBUILT=/built", "REAPSHIM_TEST_SLOWDOWN=" + slowdown},
 		Args: []string{"/built/suite.test", "-test.v", "-test.parallel=3", "-test.timeout=" + suiteTimeout.String(),

@@ -12,6 +12,7 @@ type suite struct {
 	// has some runs only by name, from the make target that fetches them.
 	tools []string
 	args  []string
+	sve   bool // see qemu.Job
 	// sampled says what -short leaves out; without it the suite runs in full.
 	sampled string
 	leftOut []omission
@@ -29,7 +30,7 @@ var suites = []suite{
 	{name: "pid1", pkg: "./runtime/pid1"},
 	{name: "census", pkg: "./runtime/census"},
 	{name: "watch", pkg: "./runtime/watch"},
-	{name: "collect", pkg: "./runtime/collect"},
+	{name: "collect", pkg: "./runtime/collect", sve: true},
 	{name: "orphans", pkg: "./integration/orphans", node: true},
 	{name: "parity", pkg: "./integration/parity", node: true,
 		sampled: "most of the 256 exit codes and of the ways to reach each real init: each costs seconds here, and depends on neither cgroups nor architecture"},
