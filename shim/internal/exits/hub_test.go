@@ -176,6 +176,7 @@ func TestStalledReadersHoldABoundedBacklog(t *testing.T) {
 
 		close(bus.stalled)
 		h.Close()
+		synctest.Wait() // Close gave up on the stream, so it does not order us after the bus
 		var onBus uint64
 		for _, n := range bus.exits {
 			onBus += n
