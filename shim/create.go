@@ -73,9 +73,11 @@ func (s *service) createWithInit(ctx context.Context, c *container, r *taskapi.C
 		return s.createWithoutInit(ctx, c, r, inject.Leave(inject.Failed, "the runtime refused the container with our init: "+err.Error()))
 	}
 
-	verdict := inject.Verdict{Decision: inject.Leave(inject.Failed, "internal error while examining the container"), Redo: true}
+	verdict := inject.Verdict{Decision: inject.Leave(inject.Failed, "internal error while examining the container")}
 	_ = guard.Do("confirm", func() { verdict = c.init.Inspect(int(response.Pid), c.settings, c.state.decision) })
-	if !verdict.Redo || revertErr != nil {
+	// Upstream goes on reading the first attempt's input, so a command that may
+	// run after all must not be given a second.
+	if !verdict.Redo || revertErr != nil || verdict.MayRun && r.Stdin != "" {
 		c.state.decision = verdict.Decision
 		return response, nil
 	}

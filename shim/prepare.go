@@ -65,8 +65,8 @@ func (c *container) inject(bundle *inject.Bundle, r *taskapi.CreateTaskRequest) 
 	}
 }
 
-// isSandboxRuntime knows gVisor and Kata. Inspect catches others, at the price of
-// creating the container twice.
+// isSandboxRuntime knows gVisor and Kata. Under others like them Inspect leaves
+// the init to exec the workload in place.
 func isSandboxRuntime(binary string) bool {
 	name := filepath.Base(binary)
 	return strings.HasPrefix(name, "runsc") || strings.HasPrefix(name, "kata")

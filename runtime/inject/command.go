@@ -61,14 +61,9 @@ func unreadable(err error) bool {
 	return ok
 }
 
-// checkRunnable returns an error if the runtime will surely fail to run name.
-// Runtimes word and number these failures differently, so we let them happen
-// without us.
-func (c container) checkRunnable(name string) error {
-	_, f, err := c.lookPath(name)
-	if err != nil {
-		return err
-	}
+// checkFormat returns an error if the kernel will refuse to run f. Runtimes word
+// and number these failures differently, so we let them happen without us.
+func (c container) checkFormat(f *file) error {
 	interpreter, known := interpreterOf(f.head)
 	if !known && !hasExtraFormats() {
 		return unix.ENOEXEC

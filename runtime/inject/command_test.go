@@ -43,6 +43,22 @@ func image(t testing.TB, files map[string]string) (container, string) {
 	return container{&rootfs{fd: fd, cwd: "/", user: user{uid: 54321}}, []string{"PATH=/old", "PATH=/usr/bin:/bin", "INIT=tini"}}, dir
 }
 
+func (c container) checkRunnable(name string) error {
+	_, f, err := c.lookPath(name)
+	if err != nil {
+		return err
+	}
+	return c.checkFormat(f)
+}
+
+func TestStaysOutOfRemoteMounts(t *testing.T) {
+	c, _ := image(t, map[string]string{"data/nfs/app": staticProgram, "link": "->bin/../data/nfs/app"})
+	c.remote = map[string]bool{"/": true, "/data/nfs": true}
+	if !unreadable(c.checkRunnable("/data/nfs/app")) || !unreadable(c.checkRunnable("/link")) || c.checkRunnable("app") != nil {
+		t.Error("want only the paths into /data/nfs left unexamined")
+	}
+}
+
 func TestCheckRunnable(t *testing.T) {
 	dynamic := make([]byte, headSize)
 	shell := must(os.Open("/bin/sh"))

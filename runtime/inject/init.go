@@ -32,14 +32,15 @@ type Init struct {
 }
 
 // Put writes the init and the spec that starts it. On an error the spec is as
-// before.
+// before. Until Inspect says otherwise the init will only exec the workload, so
+// no later failure has anything to undo.
 func Put(b *Bundle, s settings.Settings) (*Init, error) {
 	if _, err := procfs.TaskChildren(os.Getpid(), os.Getpid()); err != nil {
 		return nil, fmt.Errorf("the kernel lacks CONFIG_PROC_CHILDREN: %w", err)
 	}
 	process := b.Spec.Process
 	i := &Init{Path: b.mountPoint(), process: process}
-	i.plan = wire.Plan{Terminal: process.Terminal, ForwardAll: s.Signals == settings.SignalsAll}
+	i.plan = wire.Plan{InPlace: true, Terminal: process.Terminal, ForwardAll: s.Signals == settings.SignalsAll}
 	capabilities := lend(process, &i.plan)
 	if err := i.install(b, edit{args: append([]string{i.Path}, process.Args...), capabilities: capabilities}); err != nil {
 		return nil, err
@@ -78,7 +79,8 @@ func (i *Init) install(b *Bundle, e edit) error {
 	i.source = filepath.Join(b.Dir, "work", initName)
 	e.mount = specs.Mount{
 		Type: "bind", Source: i.source, Destination: i.Path,
-		Options: []string{"bind", "ro", "nosuid", "nodev"},
+		// CRIU cannot restore the mount as a slave of the host's.
+		Options: []string{"bind", "private", "ro", "nosuid", "nodev"},
 	}
 	err := i.write()
 	if linux := b.Spec.Linux; err == nil && linux != nil && linux.MountLabel != "" {

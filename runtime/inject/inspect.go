@@ -1,9 +1,13 @@
 package inject
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/runtime/guard"
@@ -18,8 +22,11 @@ const inspectLimit = 3 * time.Second
 type Verdict struct {
 	Decision
 	// Redo asks for the container to be deleted, and created again from its
-	// original spec.
+	// original spec, so that the runtime refuses the command in its own way.
 	Redo bool
+	// MayRun says that the runtime will find the command, and only its exec is
+	// likely to fail. Redo then matters for the exit status alone.
+	MayRun bool
 }
 
 // Inspect confirms or overturns a decision to inject. The runtime has created
@@ -29,9 +36,12 @@ func (i *Init) Inspect(pid int, s settings.Settings, before Decision) Verdict {
 	if !ok {
 		verdict = unsure(s.Init, before, "its command could not be examined in time")
 	}
-	if !verdict.Injected && !verdict.Redo {
-		i.plan.InPlace = true
-		verdict.Redo = i.write() != nil
+	if verdict.Injected {
+		i.plan.InPlace = false
+		if err := i.write(); err != nil {
+			i.plan.InPlace = true
+			verdict.Decision = Leave(Failed, "cannot arm the init: "+err.Error())
+		}
 	}
 	return verdict
 }
@@ -46,21 +56,26 @@ func unsure(mode settings.InitMode, before Decision, why string) Verdict {
 func (i *Init) look(pid int, mode settings.InitMode, before Decision) Verdict {
 	process := i.process
 	root, err := openRootfs(pid, process.Cwd)
-	if err == nil {
-		defer unix.Close(root.fd)
-		err = root.holds(i.Path, i.source)
-	}
 	if err != nil {
+		return Verdict{Decision: Leave(Unsure, "its first process cannot be examined: "+err.Error())}
+	}
+	defer unix.Close(root.fd)
+	if !root.holds(i.Path, i.source) {
 		// Runtimes such as runsc show us a sandbox, not the container.
-		return Verdict{Leave(Unsupported, fmt.Sprintf("the init is not where the runtime was to mount it: %v", err)), true}
+		return Verdict{Decision: Leave(Unsupported, "the runtime hides the container's files from the host")}
 	}
 
 	c := container{root, process.Env}
-	switch err := c.checkRunnable(process.Args[0]); {
+	_, command, err := c.lookPath(process.Args[0])
+	found := err == nil
+	if found {
+		err = c.checkFormat(command)
+	}
+	switch {
 	case unreadable(err):
-		return unsure(mode, before, fmt.Sprintf("%q cannot be read: %v", process.Args[0], err))
+		return unsure(mode, before, fmt.Sprintf("%q was not examined: %v", process.Args[0], err))
 	case err != nil:
-		return Verdict{Leave(BadCommand, fmt.Sprintf("%q: %v", process.Args[0], err)), true}
+		return Verdict{Decision: Leave(BadCommand, fmt.Sprintf("%q: %v", process.Args[0], err)), Redo: true, MayRun: found}
 	}
 	if mode != settings.InitAlways {
 		if name := c.findInit(process.Args); name != "" {
@@ -79,31 +94,47 @@ func openRootfs(pid int, cwd string) (*rootfs, error) {
 	if len(status.UIDs) <= fileSystemID || len(status.GIDs) <= fileSystemID {
 		return nil, fmt.Errorf("process %d has no ids", pid)
 	}
+	remote, err := remoteMounts(pid)
+	if err != nil {
+		return nil, err
+	}
 	fd, err := unix.Open(procfs.Path(pid, "root"), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
-	return &rootfs{fd: fd, cwd: cwd, user: user{
+	return &rootfs{fd: fd, cwd: cwd, remote: remote, user: user{
 		uid:         status.UIDs[fileSystemID],
 		gids:        append(status.Groups, status.GIDs[fileSystemID]),
 		dacOverride: status.EffectiveCaps&(1<<unix.CAP_DAC_OVERRIDE) != 0,
 	}}, nil
 }
 
-// holds checks that name is the host's file source, and can be run.
-func (r *rootfs) holds(name, source string) error {
+// holds reports whether name is the host's file source.
+func (r *rootfs) holds(name, source string) bool {
 	handle, _, err := r.resolve(name)
 	if err != nil {
-		return err
+		return false
 	}
 	defer unix.Close(handle)
 	var inside, outside unix.Stat_t
-	var mount unix.Statfs_t
-	switch {
-	case unix.Fstat(handle, &inside) != nil || unix.Stat(source, &outside) != nil || inside.Dev != outside.Dev || inside.Ino != outside.Ino:
-		return fmt.Errorf("%s is another file", name)
-	case unix.Fstatfs(handle, &mount) != nil || mount.Flags&unix.ST_NOEXEC != 0:
-		return fmt.Errorf("%s is mounted noexec", name)
-	}
-	return nil
+	return unix.Fstat(handle, &inside) == nil && unix.Stat(source, &outside) == nil && inside.Dev == outside.Dev && inside.Ino == outside.Ino
 }
+
+// remoteMounts returns the mount points whose answers come from a server or a
+// daemon. If one hangs, a lookup of ours that we cannot cancel would make the
+// workload's own lookup wait behind it, where not even SIGKILL reaches.
+func remoteMounts(pid int) (map[string]bool, error) {
+	table, err := procfs.ReadFile(procfs.Path(pid, "mountinfo"))
+	if err != nil {
+		return nil, err
+	}
+	mounts, err := mountinfo.GetMountsFromReader(bytes.NewReader(table), nil)
+	remote := map[string]bool{}
+	for _, m := range mounts {
+		kind, _, _ := strings.Cut(m.FSType, ".") // fuse.sshfs
+		remote[m.Mountpoint] = slices.Contains(remoteTypes, kind)
+	}
+	return remote, err
+}
+
+var remoteTypes = []string{"fuse", "fuseblk", "nfs", "nfs4", "cifs", "smb3", "ceph", "9p", "virtiofs", "lustre", "afs", "autofs"}

@@ -1,6 +1,7 @@
 package inject
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"path"
@@ -19,9 +20,10 @@ const (
 // rootfs looks at a container's files as its first process would. Any call may
 // hang on a mount of the container's, so use it under guard.Within.
 type rootfs struct {
-	fd   int
-	cwd  string
-	user user
+	fd     int
+	cwd    string
+	user   user
+	remote map[string]bool // mount points that we do not enter
 }
 
 // user is who runs the workload, in the host's ids.
@@ -89,7 +91,7 @@ func (r *rootfs) read(name string, limit int64) (*file, error) {
 	return f, nil
 }
 
-// unreadableError is for a file that is there, and may well run.
+// unreadableError is for a file that may well be there, and run.
 type unreadableError struct{ error }
 
 // resolve returns an O_PATH descriptor. It walks one name at a time and follows
@@ -98,12 +100,12 @@ func (r *rootfs) resolve(name string) (handle int, names []string, err error) {
 	if !path.IsAbs(name) {
 		name = r.cwd + "/" + name
 	}
-	opened := []int{r.fd}
+	opened, paths := []int{r.fd}, []string{""}
 	leave := func(keep int) {
 		for _, fd := range opened[keep:] {
 			unix.Close(fd)
 		}
-		opened = opened[:keep]
+		opened, paths = opened[:keep], paths[:keep]
 	}
 	defer func() { leave(1) }()
 
@@ -123,11 +125,15 @@ func (r *rootfs) resolve(name string) (handle int, names []string, err error) {
 		if len(rest) == 0 {
 			names = append(names, step)
 		}
+		here := paths[len(paths)-1] + "/" + step
+		if r.remote[here] {
+			return -1, nil, &unreadableError{fmt.Errorf("%s is a network or FUSE mount", here)}
+		}
 		fd, err := unix.Openat(opened[len(opened)-1], step, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return -1, nil, err
 		}
-		opened = append(opened, fd)
+		opened, paths = append(opened, fd), append(paths, here)
 		var stat unix.Stat_t
 		if err := unix.Fstat(fd, &stat); err != nil {
 			return -1, nil, err
