@@ -19,13 +19,16 @@ test-soak: root faults-tools ## Run 1,000 containers and a million orphans throu
 	nice -n 15 env $(FAULTS) -v -timeout 3h -run Soak -args -lives $(LIVES) -orphans $(ORPHANS)
 
 # Shims inherit GORACE from containerd. Their reports go to files, because a
-# node's logs end with the node.
+# node's logs end with the node. The tests of runtime/collect start helper after
+# helper, and under the detector each sleeps a second as it exits; the collector
+# suite covers the part of that package that runs in the shim.
 test-race: root test-tools ## Run the shim's tests and suites under the race detector
 	rm -rf $(RACE)/reports
 	mkdir -p $(RACE)/reports
 	CGO_ENABLED=1 nice -n 15 $(GO) build -race -tags '$(SHIM_TAGS)' -o $(RACE)/ ./cmd/containerd-shim-reap-v2
 	status=0; \
-	CGO_ENABLED=1 nice -n 15 $(GO) test -race -count=1 -tags '$(SHIM_TAGS)' -timeout 30m ./shim/... ./runtime/... || status=1; \
+	CGO_ENABLED=1 nice -n 15 $(GO) test -race -count=1 -tags '$(SHIM_TAGS)' -timeout 30m \
+		$$($(GO) list ./shim/... ./runtime/... | grep -v /runtime/collect) || status=1; \
 	GORACE='log_path=$(RACE)/reports/race atexit_sleep_ms=0' REAPSHIM_TEST_TOOLS=$(TOOLS) REAPSHIM_TEST_SHIM=$(RACE)/containerd-shim-reap-v2 \
 		nice -n 15 $(GO) test -count=1 -p 1 -parallel 8 -timeout 30m ./integration/orphans ./integration/parity ./integration/collector || status=1; \
 	for report in $(RACE)/reports/*; do [ ! -e "$$report" ] || { cat "$$report"; status=1; }; done; \

@@ -9,20 +9,23 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/containerd/containerd/v2/client"
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/integration/internal/strain"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
 // disk is one of the two file systems that a bundle lies on.
 type disk struct {
-	name string
-	top  func(*node.Daemon) string
+	name   string
+	top    func(*node.Daemon) string
+	margin int // pages that are enough for all that a creation writes
 }
 
 var disks = []disk{
-	{"state", func(d *node.Daemon) string { return d.Dir }}, // the spec and the records
-	{"work", func(d *node.Daemon) string { return d.Root }}, // the init
+	{"state", func(d *node.Daemon) string { return d.Dir }, 9}, // the spec and the records
+	{"work", func(d *node.Daemon) string { return d.Root }, 3}, // the init
 }
 
 func (k disk) path(d *node.Daemon) string { return filepath.Join(k.top(d), tasksFolder) }
@@ -56,22 +59,37 @@ func (k disk) remount(flags uintptr) func(*scene) {
 	return func(s *scene) { node.Must(s.t, unix.Mount("", k.path(s.d), "", unix.MS_REMOUNT|flags, "")) }
 }
 
-// No shim can remove a bundle from a read-only disk, or run a probe with a full
-// one, so the disk is repaired once the subject has been stopped.
+// runc does nothing without its log in the bundle, not even send a signal. So a
+// read-only disk is repaired before the subject is stopped, and a full one after.
 func TestDisk(t *testing.T) {
 	var faults []fault
 	for _, k := range disks {
 		faults = append(faults,
 			fault{name: k.name + "-full", stages: wholeLife, ownDaemon: true, strike: func(s *scene) { k.fill(s, 0) }, repair: k.empty},
-			fault{name: k.name + "-read-only", stages: wholeLife, ownDaemon: true, strike: k.remount(unix.MS_RDONLY), repair: k.remount(0)},
+			fault{
+				name: k.name + "-read-only", stages: wholeLife, ownDaemon: true, strike: k.remount(unix.MS_RDONLY),
+				settle: func(s *scene) {
+					if s.state(s.subject) == client.Running {
+						strain.Do(s.t, s.subject, "ping", 0)
+						stillReaps(s)
+					}
+					k.remount(0)(s)
+				},
+				stockLeaves: at([]stage{deleting}, file), // containerd tries only once to remove a bundle
+			},
 		)
 		// Ours writes more than the stock shim, so there is a margin in which
 		// only one of them might fit.
-		for pages := 1; pages <= 6; pages++ {
-			faults = append(faults, fault{
+		for pages := 1; pages <= k.margin; pages++ {
+			f := fault{
 				name: fmt.Sprintf("%s-with-%d-pages", k.name, pages), stages: []stage{launching}, ownDaemon: true,
 				strike: func(s *scene) { k.fill(s, pages) }, repair: k.empty,
-			})
+			}
+			if k.name == "state" && pages == 1 {
+				// containerd connects to the shim, cannot record that, and stays connected.
+				f.stockLeaves = at(f.stages, descriptor)
+			}
+			faults = append(faults, f)
 		}
 	}
 	run(t, faults...)

@@ -29,7 +29,7 @@ const failpoints = "/run/reapshim-failpoints"
 // it while the subject runs. With nil, any container's life does.
 var provocations = map[string]func(*scene){
 	"prepare": nil, "confirm": nil, "inspect": nil, "created": nil, "started": nil,
-	"init-reports": nil, "init-signals": nil, "kill": nil, "deleted": nil, "shutdown": nil,
+	"init-reports": nil, "init-signals": nil, "kill": nil, "deleted": nil, "shutdown": nil, "exits-close": nil,
 
 	"subreaper": nil, "subreaper-exit": nil,
 	"subreaper-sort": probe,

@@ -69,7 +69,7 @@ func TestSoak(t *testing.T) {
 		slack float64
 	}{
 		{"memory", func(g gauges) float64 { return g.memory }, 1024},
-		{"descriptors", func(g gauges) float64 { return float64(g.descriptors) }, 0},
+		{"descriptors", func(g gauges) float64 { return float64(g.descriptors) }, 4}, // it wavers by three from one reading to the next
 		{"goroutines", func(g gauges) float64 { return float64(g.goroutines) }, 0},
 		{"threads", func(g gauges) float64 { return float64(g.threads) }, 4}, // Go keeps as many as it ever needed at once
 	} {
