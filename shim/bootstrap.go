@@ -80,15 +80,11 @@ func oldParams(args []string, input []byte) *bootapi.BootstrapParams {
 // Start starts the pod's shim, or finds it running.
 func (s *starter) Start(ctx context.Context, params *bootapi.BootstrapParams) (*bootapi.BootstrapResult, error) {
 	result, err := s.Shim.Start(ctx, params)
-	if err != nil {
-		return nil, err
+	if err != nil || !s.oldDaemon {
+		return result, err
 	}
 	// After a restart an old daemon finds its shims through this file.
-	err = os.WriteFile("address", []byte(result.Address), 0o644)
-	if !s.oldDaemon {
-		return result, nil
-	}
-	if err == nil {
+	if err = os.WriteFile("address", []byte(result.Address), 0o644); err == nil {
 		_, err = fmt.Print(result.Address)
 	}
 	// An empty result adds no byte to the output.

@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
+	"github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2/process"
 	"github.com/containerd/errdefs/pkg/errgrpc"
 	"golang.org/x/sys/unix"
 
@@ -67,9 +69,11 @@ func (s *service) createWithInit(ctx context.Context, c *container, r *taskapi.C
 	revertErr := inject.Revert(c.dir)
 	if err != nil {
 		settle(0)
-		if revertErr != nil || ctx.Err() != nil || !strings.Contains(err.Error(), "OCI runtime create failed") {
+		if revertErr != nil || ctx.Err() != nil || !mayBeOurDoing(err) {
 			return nil, err
 		}
+		// runc refuses to overwrite the half-written pid file of its last try.
+		_ = os.Remove(filepath.Join(c.dir, "."+process.InitPidFile))
 		return s.createWithoutInit(ctx, c, r, inject.Leave(inject.Failed, "the runtime refused the container with our init: "+err.Error()))
 	}
 
@@ -87,6 +91,12 @@ func (s *service) createWithInit(ctx context.Context, c *container, r *taskapi.C
 		return nil, err
 	}
 	return s.createWithoutInit(ctx, c, r, verdict.Decision)
+}
+
+// mayBeOurDoing reports whether Create might have worked without the init, or
+// without the room that its spec took.
+func mayBeOurDoing(err error) bool {
+	return strings.Contains(err.Error(), "OCI runtime create failed") || strings.Contains(err.Error(), unix.ENOSPC.Error())
 }
 
 func (s *service) createWithoutInit(ctx context.Context, c *container, r *taskapi.CreateTaskRequest, why inject.Decision) (*taskapi.CreateTaskResponse, error) {
