@@ -170,10 +170,7 @@ func TestInit(t *testing.T) {
 		settle: func(s *scene) {
 			// Under cgroup v1 not even SIGKILL gets through the freezer.
 			_ = s.subject.Task.Resume(s.subject.Context(s.t))
-			// Ours notices a death during Create, and creates the container anew.
-			if s.subject.PID() == s.processes[0].PID {
-				s.awaitState(s.subject, client.Stopped)
-			}
+			s.awaitState(s.subject, client.Stopped)
 		},
 	})
 }
