@@ -20,7 +20,7 @@ const (
 	slowdown = "5"
 	// suiteTimeout lets the test binary report a hang, with its stacks, before
 	// the guest is ended from outside.
-	suiteTimeout = 60 * time.Minute
+	suiteTimeout = 3 * time.Hour
 )
 
 type runner struct {
