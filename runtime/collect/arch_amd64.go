@@ -1,6 +1,10 @@
 package collect
 
-import "golang.org/x/sys/unix"
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
 
 const (
 	auditArch = unix.AUDIT_ARCH_X86_64
@@ -29,6 +33,10 @@ const (
 var stubMark = stubStart[:markSize]
 
 type registers unix.PtraceRegs
+
+// changedSize covers the registers that we change. Of those that follow, the
+// kernel refuses some values that a thread can have, but keeps what came first.
+const changedSize = unsafe.Offsetof(registers{}.Cs)
 
 // moment is the state of a stopped thread.
 type moment struct {

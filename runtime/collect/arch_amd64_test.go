@@ -18,3 +18,12 @@ func TestSyscallUserDispatch(t *testing.T) {
 	p.checkSkippedOnceRunning(SyscallDispatch, "dispatch")
 	p.checkUndisturbed()
 }
+
+// A program may put any address in GS, but ptrace refuses to write one of the
+// kernel's half, and only after it has written the registers that come before.
+func TestSegmentBaseThatPtraceRefuses(t *testing.T) {
+	t.Parallel()
+	p := startC(t, 2, "futex high-gs")
+	p.collect(p.dead)
+	p.checkUndisturbed()
+}

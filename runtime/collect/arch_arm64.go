@@ -44,6 +44,9 @@ var stubMark = stubStart[:markSize]
 
 type registers unix.PtraceRegs
 
+// changedSize covers the registers that we change.
+const changedSize = unsafe.Sizeof(registers{})
+
 // moment is the state of a stopped thread.
 type moment struct {
 	registers
@@ -190,6 +193,9 @@ func (l *loan) settle() (err error) {
 	}
 	if classify(c, l.tracee).effect >= unknown {
 		return notNow("the parent is busy with system calls that a stop could cut short")
+	}
+	if !l.seccomp.allow(c) { // it could raise a SIGSYS, which we would take for the stub's
+		return notNow("the parent is making a call that its seccomp filter intercepts")
 	}
 	for _, interrupt := range []bool{false, true} {
 		if interrupt {

@@ -137,6 +137,11 @@ func (l *loan) inspect() (err error) {
 	if err := cmp.Or(checkThread(status), l.checkStop(interruptStop)); err != nil {
 		return err
 	}
+	// Our stop comes before a fault that the thread has just raised, and its
+	// handler must find the thread where that happened.
+	if status.Pending&^status.Blocked&(faultSignals|signalSet(unix.SIGFPE)) != 0 {
+		return errSignalled
+	}
 	if l.dispatchesSyscalls() {
 		return errDispatch
 	}
@@ -157,7 +162,7 @@ func (l *loan) inspect() (err error) {
 
 func (l *loan) checkStop(want stop) error {
 	if l.stop != want {
-		return notNow("the parent gets signals too often")
+		return errSignalled
 	}
 	return nil
 }

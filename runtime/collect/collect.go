@@ -137,11 +137,18 @@ func vanished(pids []int) (gone []int) {
 		time.Sleep(10 * time.Millisecond) // the parent may be about to finish one wait4 by itself
 	}
 	for _, pid := range pids {
-		if _, err := procfs.ReadStat(pid); procfs.Gone(err) {
+		if pidIsFree(pid) {
 			gone = append(gone, pid)
 		}
 	}
 	return gone
+}
+
+// pidIsFree is all that the shim asks about a process here. Its stat would tell
+// more, but reading that waits for an exec, which a workload can make endless.
+func pidIsFree(pid int) bool {
+	_, err := os.Lstat(procfs.Path(pid, "stat"))
+	return procfs.Gone(err)
 }
 
 type helperProcess struct {

@@ -218,3 +218,23 @@ func FuzzParsers(f *testing.F) {
 	f.Add([]byte("a000-b000 r-xp 00000000 00:00 0 [vdso]\n"), uint32(0), true)
 	f.Fuzz(checkParsers)
 }
+
+// Another thread may unload any library but the one that ours is in.
+func TestSlotIsInTheThreadsOwnImageIfNotInTheVDSO(t *testing.T) {
+	t.Parallel()
+	p, checked := startC(t, 0, "futex"), 0
+	files := must(readImages(p.pid))[1:]
+	for _, m := range files {
+		var r unix.PtraceRegs
+		r.SetPC(m.header + (m.end-m.header)/2)
+		if want, ok := tracee(p.pid).findSlot([]image{m}, registers(r)); ok {
+			checked++
+			if got, _ := tracee(p.pid).findSlot(files, registers(r)); got != want {
+				t.Errorf("slot %x for a thread at %x, want %x", got, r.PC(), want)
+			}
+		}
+	}
+	if checked < 2 {
+		t.Errorf("only %d images have room", checked)
+	}
+}

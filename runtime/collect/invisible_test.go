@@ -97,3 +97,13 @@ func TestThreadInRestartableSequenceIsLeftAlone(t *testing.T) {
 	p := start(t, 1, exec.Command(fixture(t, "rseq", "gcc", "-O1", "testdata/rseq.c")))
 	p.checkSkippedOnceRunning(NoSafeMoment, "restartable")
 }
+
+// The kernel reports our stop before a fault that the thread has just raised.
+func TestOwnFaultIsNotTakenForTheStubs(t *testing.T) {
+	t.Parallel()
+	p := start(t, 60, exec.Command(fixture(t, "trap", "gcc", "-O1", "testdata/trap.c"), "60"))
+	p.collect(p.dead)
+	if p.settle(); len(p.lines) > 0 {
+		t.Error(p.next())
+	}
+}

@@ -51,7 +51,7 @@ func (t *memoryTable) keep(parent Process, m memory) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(t.byParent) > t.sweepAt {
-		maps.DeleteFunc(t.byParent, func(p Process, _ memory) bool { return p.exists() != nil })
+		maps.DeleteFunc(t.byParent, func(p Process, _ memory) bool { return pidIsFree(p.PID) })
 		t.sweepAt = 2 * len(t.byParent)
 	}
 	t.byParent[parent] = m

@@ -67,6 +67,7 @@ var (
 	errShadowStack = &skip{ShadowStack, "the parent uses a shadow stack"}
 	errDispatch    = &skip{SyscallDispatch, "the parent intercepts its own system calls (syscall user dispatch)"}
 	errNoRoom      = &skip{NoRoom, "the parent's code has no spare bytes for the instructions that make collection safe"}
+	errSignalled   = &skip{NoSafeMoment, "the parent gets signals too often"}
 	errInterrupted = &skip{Interrupted, "the collection was cancelled or ran out of time"}
 )
 

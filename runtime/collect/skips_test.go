@@ -232,3 +232,39 @@ func TestSpawnFailure(t *testing.T) {
 		t.Errorf("Run = %v", err)
 	}
 }
+
+// Reading a process's stat waits for its exec, and that can wait for a file
+// system of the workload's. A FIFO in place of the file stands for this.
+func TestShimReadsNothingThatAWorkloadCanBlock(t *testing.T) {
+	t.Parallel()
+	p, fifo := startC(t, 0, "futex"), filepath.Join(t.TempDir(), "stat")
+	stuck, absent := identify(p.pid), Process{PID: 1 << 30}
+	table := memoryTable{byParent: map[Process]memory{stuck: {}, absent: {}}}
+	var went []int
+	done := make(chan error, 1)
+	go func() {
+		done <- onDisposableThread(func() error {
+			if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+				return err
+			}
+			if err := errors.Join(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""), unix.Mkfifo(fifo, 0o600)); err != nil {
+				return err
+			}
+			for _, path := range []string{procfs.Path(p.pid, "stat"), taskPath(p.pid, p.pid, "stat")} {
+				if err := unix.Mount(fifo, path, "", unix.MS_BIND, ""); err != nil {
+					return err
+				}
+			}
+			table.keep(Process{}, memory{})
+			went = vanished([]int{stuck.PID, absent.PID})
+			return nil
+		})
+	}()
+	p.eventually("the shim goes on", func() bool { return len(done) > 0 })
+	if err := <-done; err != nil {
+		t.Fatal(err)
+	}
+	if _, kept := table.byParent[stuck]; !kept || len(table.byParent) != 2 || !slices.Equal(went, []int{absent.PID}) {
+		t.Errorf("remembered %v, vanished %v", table.byParent, went)
+	}
+}

@@ -223,8 +223,11 @@ func (t tracee) findSlot(images []image, r registers) (address uint64, ok bool) 
 		return (m.end-pc <= pageSize || pc-m.header < headerBytes) &&
 			slices.ContainsFunc(slackOf(m), func(s span) bool { return s.start <= pc && pc < s.end })
 	})
+	// These go first: no other thread can unload them during the stop.
+	stays := func(m image) bool { return m.vdso || m.header <= pc && pc < m.end }
+	first := slices.DeleteFunc(slices.Clone(images), func(m image) bool { return !stays(m) })
 	tries := 0
-	for _, m := range images {
+	for _, m := range append(first, slices.DeleteFunc(slices.Clone(images), stays)...) {
 		if !reaches(m.header, pc) && !reaches(m.end, pc) {
 			continue
 		}

@@ -138,9 +138,9 @@ func (t tracee) registers() (r registers, err error) {
 	return r, err
 }
 
-// setRegisters changes them all in one step, which our death cannot split.
+// setRegisters changes them in one step, which our death cannot split.
 func (t tracee) setRegisters(r registers) error {
-	_, err := t.regset(unix.PTRACE_SETREGSET, unix.NT_PRSTATUS, unsafe.Pointer(&r), unsafe.Sizeof(r))
+	_, err := t.regset(unix.PTRACE_SETREGSET, unix.NT_PRSTATUS, unsafe.Pointer(&r), changedSize)
 	return err
 }
 

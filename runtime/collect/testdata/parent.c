@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -137,6 +138,10 @@ static void *wait_for_ever(void *unused) {
 		prepare(SYS_recvfrom, sockets[0], (long)buffer, 2, MSG_WAITALL, 0, 0);
 	timeout = (struct timespec){ms / 1000, ms % 1000 * 1000000};
 
+#ifdef __x86_64__
+	if (trait("high-gs") && getauxval(AT_HWCAP2) & 2) // the kernel allows the instruction
+		__asm__ volatile("wrgsbase %0" : : "r"(-4096L));
+#endif
 	if (trait("dispatch") && prctl(59, 1, 0, 0, &selector))
 		bad("syscall user dispatch", errno);
 	if (trait("filter")) filter(trait("filter"), trait("action"), trait("first"));
