@@ -18,14 +18,15 @@ import (
 
 // disk is one of the two file systems that a bundle lies on.
 type disk struct {
-	name   string
-	top    func(*node.Daemon) string
-	margin int // pages that are enough for all that a creation writes
+	name    string
+	top     func(*node.Daemon) string
+	margin  int   // pages that are enough for all that a creation writes
+	removal stage // at which containerd tries to remove the bundle if this disk is read-only
 }
 
 var disks = []disk{
-	{"state", func(d *node.Daemon) string { return d.Dir }, 9}, // the spec and the records
-	{"work", func(d *node.Daemon) string { return d.Root }, 3}, // the init
+	{"state", func(d *node.Daemon) string { return d.Dir }, 9, launching}, // the spec and the records
+	{"work", func(d *node.Daemon) string { return d.Root }, 3, deleting},  // the init
 }
 
 func (k disk) path(d *node.Daemon) string { return filepath.Join(k.top(d), tasksFolder) }
@@ -75,7 +76,7 @@ func TestDisk(t *testing.T) {
 					}
 					k.remount(0)(s)
 				},
-				stockLeaves: at([]stage{deleting}, file), // containerd tries only once to remove a bundle
+				stockLeaves: at([]stage{k.removal}, file), // containerd tries only once to remove a bundle
 			},
 		)
 		// Ours writes more than the stock shim, so there is a margin in which
