@@ -224,6 +224,14 @@ func TestNoRestartLeavesTheCheckToTheNextRun(t *testing.T) {
 	}
 }
 
+func TestAShimThatLostItsModeIsRepaired(t *testing.T) {
+	m := bootPlain(t, "2.4", plainFile("3"))
+	m.run("install")
+	node.Must(t, os.Chmod(installedShim, 0o644))
+	m.run("install", "--default")
+	wantInit(t, m.pod(node.PodSpec{Handler: noClass}), true)
+}
+
 func TestDoctor(t *testing.T) {
 	m := bootPlain(t, "2.4", plainFile("3"))
 	doctor := []string{"doctor"}

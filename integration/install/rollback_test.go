@@ -74,6 +74,22 @@ func TestRollback(t *testing.T) {
 	asBefore()
 }
 
+// A pod may take our shim in the time before the rollback.
+func TestRollbackKeepsReportOnlyForOurPods(t *testing.T) {
+	m := bootPlain(t, "2.4", plainFile("3"))
+	stock := m.files()
+	m.run("install", "--default", "--report-only", "--no-restart")
+	m.reboot()
+	pod := m.pod(node.PodSpec{Handler: noClass}).Pod
+	m.fails([]string{"install", "--default", "--report-only", "--shim", "/etc/passwd"}, "rolled back")
+	m.wantHandlers(false, false)
+	wantInit(t, pod.Run(t, node.PodContainerSpec{Args: []string{"/fixture", "idle"}}), false)
+
+	pod.Remove(t)
+	m.run("uninstall")
+	m.wantFiles(stock)
+}
+
 func TestKilledWhileContainerdIsDown(t *testing.T) {
 	m := boot(t, midK3s, nil)
 	m.change(func() {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -83,8 +84,15 @@ func (r release) render() error {
 	if err := t.Execute(&out, r); err != nil {
 		return err
 	}
-	return errors.Join(os.MkdirAll(r.Dir(), 0o755), os.WriteFile(r.Dir()+"/config.toml", []byte(out.String()), 0o644))
+	config := out.String()
+	if !strings.HasPrefix(r.Containerd, "1.") {
+		// Later releases drop blank lines, and put one before each table.
+		config = strings.ReplaceAll(blankLines.ReplaceAllString(config, ""), "\n[", "\n\n[")
+	}
+	return errors.Join(os.MkdirAll(r.Dir(), 0o755), os.WriteFile(r.Dir()+"/config.toml", []byte(config), 0o644))
 }
+
+var blankLines = regexp.MustCompile(`(?m)^\s*\n`)
 
 // A service stands in for systemd and for k3s. The containerd is real.
 type service struct {

@@ -9,6 +9,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/cri"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
+	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 // converge brings containerd to the goal, or back to where it was.
@@ -187,6 +188,9 @@ func (r rolledBack) Error() string {
 func (s *site) restore() error {
 	edited := false
 	for _, c := range slices.Backward(s.record.Pending.Changes) {
+		if c.Path == settings.DefaultPath && s.record.Goal.Handler != plan.Active {
+			continue // withdraw takes report-only out, once our shim runs no pod
+		}
 		now, err := host.Read(c.Path, host.MaxText)
 		switch {
 		case err != nil:

@@ -52,7 +52,7 @@ func (s *site) decide(ctx context.Context, goal plan.Goal) (st steps, err error)
 	if st.reportOnly, err = reportOnlyChange(s.reportOnly); err != nil {
 		return st, err
 	}
-	st.shim, err = s.newShim()
+	st.shim, err = s.newShim(ctx)
 	return st, err
 }
 
@@ -84,8 +84,9 @@ func reportOnlyChange(on bool) ([]plan.Change, error) {
 	return []plan.Change{{Path: settings.DefaultPath, Before: before, After: after}}, nil
 }
 
-// newShim returns the binary to install, or nil if that very one is installed.
-func (s *site) newShim() (binary *string, err error) {
+// newShim returns the binary to install, or nil if that very one is installed
+// and runs.
+func (s *site) newShim(ctx context.Context) (binary *string, err error) {
 	source := s.shim
 	if source == "" {
 		if source, err = host.FindShim(); err != nil {
@@ -98,8 +99,13 @@ func (s *site) newShim() (binary *string, err error) {
 		return nil, fmt.Errorf("the shim %s does not exist", source)
 	}
 	installed, err := host.Read(s.shimPath(), host.MaxShim)
-	if err != nil || plan.Same(installed, binary) {
+	if err != nil {
 		return nil, err
+	}
+	if plan.Same(installed, binary) {
+		if _, err := host.ShimVersion(ctx, s.shimPath()); err == nil {
+			return nil, nil
+		}
 	}
 	return binary, nil
 }
@@ -108,6 +114,10 @@ func (s *site) newShim() (binary *string, err error) {
 // containerd finds a whole one at that path at every moment.
 func (s *site) putShim(ctx context.Context, binary string) error {
 	err := host.Write(s.shimPath(), binary, 0o755, func(path string) error {
+		// Not the mode of the old one, which may be why it is replaced.
+		if err := os.Chmod(path, 0o755); err != nil {
+			return err
+		}
 		_, err := host.ShimVersion(ctx, path)
 		return err
 	})

@@ -155,6 +155,8 @@ func (c config) admits(goal Goal) *Refusal {
 		return refuse("the runc handler already runs another shim, %s", handlers.ByName[stockHandler].Path)
 	case goal.Default && handlers.Default != stockHandler && handlers.Default != HandlerName:
 		return refuse("the node's default handler is %s, not runc, so --default would not reach its pods: install without it", handlers.Default)
+	case goal.Handler == Active && handlers.ByName[handlers.Default].SystemdCgroup() && !handlers.ByName[stockHandler].SystemdCgroup():
+		return refuse("the default handler, %s, has SystemdCgroup = true and runc does not, so a copy of runc would have the wrong cgroup driver: set it in runc's options too, and restart containerd", handlers.Default)
 	case goal.Default && newHandler(tomltext.At(c.merged, "default_runtime")).settings["runtimetype"] != "":
 		return refuse("the config chooses its default handler with the table default_runtime: remove that, or install without --default")
 	}

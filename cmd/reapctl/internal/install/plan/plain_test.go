@@ -209,6 +209,29 @@ func TestUninstallAfterAToolDroppedOurComments(t *testing.T) {
 	}
 }
 
+// Left there, they would name a shim that is gone once the import is removed.
+func TestUninstallRemovesWhatAnImportHides(t *testing.T) {
+	n := reach(t, editable["dumped"], asDefault)
+	n = plainNode(v17, n.Files[root], dumped)
+	if got := reach(t, n, absent).Files[root]; got != dumped {
+		t.Errorf("uninstall leaves\n%s", got)
+	}
+}
+
+// A GPU node may describe only its default handler. The built-in runc, which no
+// pod uses there, has another cgroup driver than the kubelet.
+func TestTheCloneHasTheDefaultHandlersCgroupDriver(t *testing.T) {
+	gpu := "version = 3\n[" + newSection.String() + "]\ndefault_runtime_name = 'nvidia'\n" +
+		"[" + newRuntimes + ".nvidia.options]\nSystemdCgroup = true\n"
+	if _, err := Make(plainNode(v22, gpu), handlerOnly); err == nil || !strings.Contains(err.Error(), "SystemdCgroup") {
+		t.Errorf("got %v, want a refusal", err)
+	}
+	const runc = "[" + newRuntimes + ".runc.options]\nSystemdCgroup = true\n"
+	n := reach(t, plainNode(v22, gpu+runc), handlerOnly)
+	n.Files[root] = strings.Replace(n.Files[root], runc, "", 1)
+	reach(t, n, retired) // uninstall is not refused
+}
+
 func TestPlainRefusals(t *testing.T) {
 	const v3 = "version = 3\n"
 	const section = v3 + `[plugins."io.containerd.cri.v1.runtime".containerd]` + "\n"

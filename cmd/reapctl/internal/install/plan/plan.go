@@ -8,6 +8,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -89,8 +90,11 @@ func Make(node Node, goal Goal) ([]Change, error) {
 		return nil, err
 	}
 	reached := now.handlers().Check(goal) == nil
+	// A setting that an import hides comes back when the import goes, and must
+	// not name a shim that uninstall has removed by then.
+	hidden := goal.Handler != Active && node.mentions(goal.Shim)
 	// A rendered config says nothing about what will be rendered next.
-	if reached && !node.Rendered() {
+	if reached && !hidden && !node.Rendered() {
 		return nil, nil
 	}
 
@@ -111,6 +115,10 @@ func Make(node Node, goal Goal) ([]Change, error) {
 	default:
 		return nil, err
 	}
+}
+
+func (n Node) mentions(text string) bool {
+	return slices.ContainsFunc(n.Loaded, func(path string) bool { return strings.Contains(n.Files[path], text) })
 }
 
 // Handlers returns the CRI handlers that the node's files describe.

@@ -48,6 +48,13 @@ func (n Node) template() string {
 	return n.beside(newTemplate)
 }
 
+// changesVersion reports whether the next start uses the other base template
+// than the one that gave this version.
+func (n Node) changesVersion(rendered int64) bool {
+	text, exists := n.Files[n.template()]
+	return (!exists || usesBase(text)) && (n.template() == n.beside(newTemplate)) != (rendered >= 3)
+}
+
 // editRendered never copies the rendered config into a template, where it would
 // go stale at the next upgrade. It uses a drop-in where one works, and otherwise
 // adds tables after the base template.
@@ -61,6 +68,10 @@ func (d *draft) editRendered() error {
 			return d.cannotEdit(c, d.node.template(), err.Error())
 		}
 		return nil
+	}
+
+	if d.node.changesVersion(c.version) {
+		return refuse("a template has come or gone since %s was rendered, and the next start changes its version: restart k3s or rke2 first", d.node.Config)
 	}
 
 	dir := d.node.beside(newDropIns)

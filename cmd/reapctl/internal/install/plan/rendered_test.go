@@ -131,6 +131,35 @@ func TestLaterEditsToATemplateStay(t *testing.T) {
 	}
 }
 
+// What docs/install.md tells the user to do after these changes.
+func TestInstallAgainAfterALaterChange(t *testing.T) {
+	n := reach(t, renderedNode(t, v22), asDefault)
+	n.Files[n.template()] = "imports = ['/mine/*.toml']\n" + n.Files[n.template()]
+	n = reach(t, render(t, n), asDefault)
+	want := []string{etc + newDropIns + "/*.toml", "/mine/*.toml"}
+	if config := n.Files[n.Config]; strings.Contains(config, "Imports") || !slices.Equal(Imports(v22, n.Config, config), want) {
+		t.Errorf("the imports are not joined in\n%s", config)
+	}
+
+	n = reach(t, renderedNode(t, v17), asDefault)
+	n.Release = v22
+	n = reach(t, reach(t, render(t, n), absent), asDefault)
+	if !strings.Contains(n.Files[n.Config], "version = 3") {
+		t.Errorf("k3s still renders\n%s", n.Files[n.Config])
+	}
+}
+
+// Tables of version 2 under the base of version 3 would name a default handler
+// that containerd does not have.
+func TestATemplateOfAnotherVersionMustBeRenderedFirst(t *testing.T) {
+	n := renderedNode(t, v22, oldTemplate, callBase)
+	n.Files[etc+newTemplate] = callBase
+	if _, err := Make(n, asDefault); err == nil || !strings.Contains(err.Error(), "restart k3s") {
+		t.Errorf("got %v, want a refusal", err)
+	}
+	reach(t, render(t, n), asDefault)
+}
+
 func TestRenderedRefusals(t *testing.T) {
 	// unrendered gives a node whose template k3s has not read yet.
 	unrendered := func(text string) Node {
