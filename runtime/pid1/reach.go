@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -163,21 +162,14 @@ func awaitedSignals(tid int) (set uint64, asleep bool) {
 	if err != nil {
 		return unknown, true
 	}
-	// The set may lie in a mapped file on a mount that hangs.
-	set, ok := guard.Within("signal-set", time.Second, func() uint64 {
-		memory, err := os.Open(procfs.Path(tid, "mem"))
-		if err != nil {
-			return unknown
-		}
-		defer memory.Close()
-		var word [8]byte
-		if _, err := memory.ReadAt(word[:], address); err != nil {
-			return unknown
-		}
-		return binary.LittleEndian.Uint64(word[:])
-	})
-	if !ok {
+	memory, err := os.Open(procfs.Path(tid, "mem"))
+	if err != nil {
 		return unknown, true
 	}
-	return set, true
+	defer memory.Close()
+	var word [8]byte
+	if _, err := memory.ReadAt(word[:], address); err != nil {
+		return unknown, true
+	}
+	return binary.LittleEndian.Uint64(word[:]), true
 }

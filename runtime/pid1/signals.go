@@ -33,8 +33,11 @@ func (p *Process) Signal(sig unix.Signal, always bool) error {
 		return err
 	}
 	defer func() { _ = process.Release() }()
-	if !always && !reachesPID1(pid, sig) {
-		return nil
+	if !always {
+		// Reading a process that is stuck on a mount of its own can hang too.
+		if reaches, known := guard.Within("signal-set", 2*sampleLimit, func() bool { return reachesPID1(pid, sig) }); known && !reaches {
+			return nil
+		}
 	}
 	if again, _ := p.workload(); again != pid {
 		return ErrNoWorkload
