@@ -61,11 +61,11 @@ func (r *result) add(s *site, st steps) {
 
 func (r *result) addChanges(changes []plan.Change) {
 	for _, c := range changes {
-		r.Changed, r.Files = true, append(r.Files, fileDiff{c.Path, diff(c)})
+		r.Changed, r.Files = true, append(r.Files, fileDiff{c.Path, diff(c, udiff.DefaultContextLines)})
 	}
 }
 
-func diff(c plan.Change) string {
+func diff(c plan.Change, contextLines int) string {
 	side := func(content *string) (name, text string) {
 		if content == nil {
 			return "/dev/null", ""
@@ -74,7 +74,9 @@ func diff(c plan.Change) string {
 	}
 	oldName, before := side(c.Before)
 	newName, after := side(c.After)
-	return udiff.Unified(oldName, newName, before, after)
+	// It fails only for edits that overlap, and Lines makes none.
+	text, _ := udiff.ToUnified(oldName, newName, before, udiff.Lines(before, after), contextLines)
+	return text
 }
 
 func firstLine(err error) string {

@@ -144,7 +144,8 @@ func (s *site) write(changes []plan.Change) error {
 			err = host.Write(c.Path, *c.After, 0o644, nil)
 		}
 		if err != nil {
-			return fmt.Errorf("changing %s: %w\n\nIf that file is managed elsewhere, make this change there:\n\n%s", c.Path, err, diff(c))
+			// No context lines: errors reach pod logs, and a neighbouring line may hold a registry password.
+			return fmt.Errorf("changing %s: %w\n\nIf that file is managed elsewhere, make this change there:\n\n%s", c.Path, err, diff(c, 0))
 		}
 		s.say("%s %s", verb, c.Path)
 	}
