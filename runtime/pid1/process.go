@@ -3,13 +3,9 @@ package pid1
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"strconv"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
@@ -84,57 +80,6 @@ func (p *Process) AwaitWorkload(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
-}
-
-// openPipe opens one of the init's pipes for reading. A workload can put
-// anything in its place, and merely opening a device may have effects.
-func (p *Process) openPipe(fd int) (*os.File, error) {
-	handle, err := unix.Open(procfs.Path(p.pid, "fd/"+strconv.Itoa(fd)), unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, fmt.Errorf("open the init's descriptor %d: %w", fd, err)
-	}
-	defer unix.Close(handle)
-	if _, err := p.running(); err != nil {
-		return nil, err
-	}
-	self := "/proc/self/fd/" + strconv.Itoa(handle)
-	if name, _ := os.Readlink(self); !strings.HasPrefix(name, "pipe:[") {
-		return nil, fmt.Errorf("the init's descriptor %d is not a pipe", fd)
-	}
-	return os.OpenFile(self, os.O_RDONLY|unix.O_NONBLOCK, 0)
-}
-
-// follow calls drain whenever the pipe has data, until the init exits or ctx
-// ends. drain reads from the descriptor, and returns how many bytes it got and
-// how long to rest: reading spends root's CPU outside the pod's quota. Waiting
-// holds no buffer and no thread.
-func (p *Process) follow(ctx context.Context, fd int, drain func(fd int) (n int, rest time.Duration)) error {
-	pipe, err := p.openPipe(fd)
-	if err != nil {
-		return err
-	}
-	defer pipe.Close()
-	raw, err := pipe.SyscallConn()
-	if err != nil {
-		return err
-	}
-	defer context.AfterFunc(ctx, func() { _ = pipe.SetReadDeadline(time.Now()) })()
-
-	for n := 1; n > 0; {
-		var rest time.Duration
-		err := raw.Read(func(fd uintptr) bool {
-			if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); ready == 0 {
-				return false
-			}
-			n, rest = drain(int(fd))
-			return n >= 0
-		})
-		if err != nil || !sleep(ctx, rest) {
-			// What the init wrote last is still there after its exit.
-			return raw.Control(func(fd uintptr) { drain(int(fd)) })
-		}
-	}
-	return nil
 }
 
 // sleep reports whether the time passed before ctx ended.
