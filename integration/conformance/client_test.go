@@ -3,9 +3,11 @@
 package conformance
 
 import (
+	"bytes"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -18,6 +20,8 @@ func TestClient(t *testing.T) {
 		"TestContainerPids": "counts the container's processes",
 	}}.check(t, "client", never, defaults)
 }
+
+var remark = regexp.MustCompile(`(?m)^ +\w+_test\.go:\d+: .*\n`)
 
 // client runs containerd's integration/client, which starts its own daemon
 // and, with -v, prints the daemon's log last.
@@ -39,5 +43,9 @@ func client(t *testing.T, shim node.Shim, prefix string) (results, string) {
 	cmd.Dir = dir
 	cmd.Env = append(cmd.Environ(), "PATH="+strings.Join(path, ":"), "TEST_RUNTIME="+string(node.Stock))
 	output := runLogged(t, cmd, prefix+".log")
+	if *criu {
+		// That is in the guest, whose files do not outlast the run.
+		t.Logf("the tests said:\n%s", bytes.Join(remark.FindAll(output, 40), nil))
+	}
 	return parseGoTest(output), string(output)
 }

@@ -63,6 +63,11 @@ func (c critest) run(t *testing.T, shim node.Shim, prefix string) (results, stri
 		socket = ownPIDProxy(t, d.Address)
 	}
 
+	// critest loads AppArmor profiles through sudo, which root may not have.
+	if _, err := exec.LookPath("sudo"); err != nil {
+		node.WriteFile(t, "/usr/bin/sudo", "#!/bin/sh\nexec \"$@\"\n")
+	}
+
 	report := prefix + ".json"
 	node.Must(t, os.RemoveAll(report))
 	args := []string{
