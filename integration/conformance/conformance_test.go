@@ -96,7 +96,9 @@ func checkDecisions(t *testing.T, v variant, log string) {
 	t.Helper()
 	all, injected := len(decision.FindAllString(log, -1)), strings.Count(log, "injected=true")
 	t.Logf("reapshim ran %d containers, %d of them with its init", all, injected)
-	if (all > 0) != (v.shim == node.Ours) || (injected > 0) != (v == defaults) {
+	// critest's AppArmor tests all use custom profiles, which init=auto leaves alone.
+	auto := injected > 0 || strings.Contains(log, "reason=apparmor")
+	if (all > 0) != (v.shim == node.Ours) || auto != (v == defaults) {
 		t.Errorf("that does not fit the variant %q", v.name)
 	}
 }

@@ -43,5 +43,5 @@ var suites = []suite{
 		programs: []string{"./integration/conformance/standin"},
 		tools:    []string{"conformance/containerd", "conformance/cri-tools", "conformance/busybox"},
 		args:     []string{"-criu", "-focus=AppArmor|Checkpoint"},
-		leftOut:  []omission{{pattern: "^TestCritest$", reason: "TestCritestOwnPID runs the same tests, and with the init"}}},
+		leftOut:  []omission{{pattern: "^TestCritest$", reason: "TestCritestOwnPID runs the same tests"}}},
 }
