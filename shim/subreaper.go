@@ -128,6 +128,14 @@ func (m monitor) StartLocked(cmd *exec.Cmd) (chan runc.Exit, error) {
 	return m.enter(cmd, m.Monitor.StartLocked)
 }
 
+// Wait also closes the command's pidfd. cmd.Wait finds the child already reaped,
+// and would leave that to the garbage collector.
+func (m monitor) Wait(cmd *exec.Cmd, exited chan runc.Exit) (int, error) {
+	status, err := m.Monitor.Wait(cmd, exited)
+	_ = cmd.Process.Release()
+	return status, err
+}
+
 func (m monitor) enter(cmd *exec.Cmd, start func(*exec.Cmd) (chan runc.Exit, error)) (exited chan runc.Exit, err error) {
 	m.ledger.starting(func() int {
 		if exited, err = start(cmd); err != nil {

@@ -34,6 +34,8 @@ type fault struct {
 	// stockLeaves names what the stock shim and containerd leave behind
 	// themselves. The test fails if they stop doing so.
 	stockLeaves map[stage][]string
+	// racy says that they do so only when they lose a race.
+	racy bool
 }
 
 func at(stages []stage, kinds ...string) map[stage][]string {
@@ -88,7 +90,7 @@ func (f fault) check(t *testing.T, st stage) {
 		t.Errorf("ours gave %+v, and not %+v", *ours, *stock)
 	}
 	for _, kind := range f.stockLeaves[st] {
-		if !slices.Contains(stock.Left, kind) {
+		if !f.racy && !slices.Contains(stock.Left, kind) {
 			t.Errorf("the stock shim left no %s, so ours has no excuse for one", kind)
 		}
 	}
@@ -166,6 +168,7 @@ func TestInit(t *testing.T) {
 		name: "killed", stages: span(creating, stopping),
 		// Upstream goes on to watch the dead container's cgroup for OOM kills.
 		stockLeaves: at([]stage{creating}, descriptor),
+		racy:        true,
 		strike:      func(s *scene) { node.Must(s.t, syscall.Kill(s.firstPID(), syscall.SIGKILL)) },
 		settle: func(s *scene) {
 			// Under cgroup v1 not even SIGKILL gets through the freezer.

@@ -111,7 +111,7 @@ func (s *scene) ofSubject() leftovers {
 	for _, target := range anonymous(strain.Descriptors(s.shim.PID)) {
 		if i := slices.Index(allowed, target); i >= 0 {
 			allowed = slices.Delete(allowed, i, i+1)
-		} else {
+		} else if s.ours || target != "anon_inode:[pidfd]" { // the stock shim's go at its next garbage collection
 			left.add(descriptor, target)
 		}
 	}

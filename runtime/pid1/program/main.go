@@ -89,7 +89,7 @@ func stepAside(workload *command, plan *wire.Plan) {
 		setCapabilities(plan.Ambient, plan.Ambient, plan.Inheritable, plan.Ambient)
 	}
 
-	releaseStdio()
+	releaseStdio(false)
 
 	// Otherwise "pkill -f app" would find us too, and signal the app twice.
 	workload.argv.erase()
@@ -104,9 +104,9 @@ func supervise(workload int, plan *wire.Plan) {
 		switch ordered := sig == wire.OrderSignal && info.code == siQueue; {
 		case sig <= 0: // we were stopped or frozen, and woke up again
 		case ordered && info.value == wire.OpenStdio:
-			openStdio()
+			openStdio(plan.Terminal)
 		case ordered && info.value == wire.ReleaseStdio:
-			releaseStdio()
+			releaseStdio(plan.Terminal)
 		case sig != int(syscall.SIGCHLD):
 			forward(workload, &info, plan)
 		default:
