@@ -45,6 +45,7 @@ func (s *service) follow(c *container) {
 	ctx, cancel := context.WithCancel(s.ctx)
 	drained := make(chan struct{})
 	c.update(func(state *containerState) {
+		state.started = time.Now()
 		state.unfollow = func() {
 			cancel()
 			select {

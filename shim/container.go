@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/containerd/log"
 
@@ -36,6 +37,7 @@ type containerState struct {
 	pid      int  // of the first process; 0 until a restored container starts
 	hostPID  bool // it shares the shim's PID namespace
 	decision inject.Decision
+	started  time.Time
 	process  *pid1.Process // nil unless our init is PID 1
 
 	watcher    *watch.Watcher // nil before the start, in a sandbox, when disabled, and after watchError

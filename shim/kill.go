@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"time"
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
 	"github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2/runc"
@@ -17,6 +18,11 @@ import (
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
+// headStart is the time that a new workload gets to install its handlers. Under
+// the stock shim it has as long as "runc kill" takes to start, and we are faster:
+// a stop straight after the start would be dropped, and wait out its grace period.
+const headStart = 200 * time.Millisecond
+
 // Kill signals the workload itself where runc would signal our init, which may
 // lack the right to pass a signal on and cannot pass on SIGSTOP. SIGKILL does go
 // to the init: it ends the whole namespace.
@@ -24,7 +30,9 @@ func (s *service) Kill(ctx context.Context, r *taskapi.KillRequest) (*emptypb.Em
 	delivered := false
 	if sig := unix.Signal(r.Signal); r.ExecID == "" && sig != unix.SIGKILL {
 		s.with("kill", r.ID, func(c *container) {
-			process := c.snapshot().process
+			state := c.snapshot()
+			time.Sleep(time.Until(state.started.Add(headStart)))
+			process := state.process
 			if process == nil || process.WorkloadPID() == 0 {
 				return
 			}
