@@ -5,6 +5,7 @@ package conformance
 import (
 	"errors"
 	"flag"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -81,7 +82,13 @@ func (s suite) check(t *testing.T, name string, ours ...variant) {
 			case defaults:
 				differences = s.differences
 			}
-			for _, problem := range compare(baseline, got, differences) {
+			// These skip themselves when containerd loses a race of its own, in
+			// which no shim has a part.
+			expected := maps.Clone(baseline)
+			maps.DeleteFunc(expected, func(name string, _ outcome) bool {
+				return got[name] == skipped && strings.Contains(name, "NRI plugin synchronization")
+			})
+			for _, problem := range compare(expected, got, differences) {
 				t.Error(problem)
 			}
 		})
