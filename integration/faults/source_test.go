@@ -115,7 +115,7 @@ var unguarded = map[string][]string{
 	"shim/bootstrap.go":          {"writer.Write", "writer.Close"},
 	"shim/subreaper.go":          {"reaper.Default.Unsubscribe", "l.mu.Lock", "l.mu.Unlock", "m.Wait", "fmt.Errorf"},
 	"shim/internal/exits/hub.go": {"close"},
-	"runtime/pid1/pipe.go":       {"pipe.SetReadDeadline", "time.Now"},
+	"runtime/pid1/pipe.go":       {"polled.SetReadDeadline", "time.Now"},
 	"runtime/collect/collect.go": {"h.input.Close", "h.output.SetReadDeadline", "time.Now", "time.Now().Add"},
 }
 
