@@ -2,9 +2,7 @@ package parity_test
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -96,6 +94,20 @@ func TestWrapperShellLivesThroughSIGTERM(t *testing.T) {
 	})
 }
 
+// The shim signals sooner than runc would, and a signal with no handler yet is
+// dropped. A slow machine only widens the gap that is checked here.
+func TestSignalStraightAfterTheStartLeavesTimeToInstallAHandler(t *testing.T) {
+	t.Parallel()
+	c, err := node.Shared(t).Create(t, node.Spec{Args: []string{"sleep", "infinity"}})
+	node.Must(t, err)
+	before := time.Now()
+	node.Must(t, c.Start(t))
+	c.Signal(t, syscall.SIGTERM)
+	if took, want := time.Since(before), 200*time.Millisecond; took < want {
+		t.Errorf("the signal was sent %v after the start, want at least %v", took, want)
+	}
+}
+
 // linger gives a signal that the init left to the shim the time to do harm.
 func linger(t *testing.T, c *node.Container) {
 	t.Helper()
@@ -131,8 +143,8 @@ func TestSignalReachesAThreadInSigtimedwait(t *testing.T) {
 			c := s.ready(t, node.Spec{Args: []string{"/fixture", "sigwait"}})
 			pid := s.workload(t, c)
 			node.Eventually(t, "the workload to wait", func() bool {
-				call, _ := os.ReadFile(procfs.Path(pid, "syscall"))
-				return strings.HasPrefix(string(call), strconv.Itoa(unix.SYS_RT_SIGTIMEDWAIT)+" ")
+				call, err := procfs.ReadSyscall(pid, pid)
+				return err == nil && call.Number == unix.SYS_RT_SIGTIMEDWAIT
 			})
 			send(t, c, syscall.SIGUSR1)
 			return c.Result(t)

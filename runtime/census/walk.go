@@ -1,10 +1,8 @@
 package census
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -214,15 +212,13 @@ func (w *walk) zombie(pid, parent int) (Zombie, bool) {
 	return Zombie{PID: pid, StartTime: stat.StartTime, Name: stat.Name, Status: stat.WaitStatus}, true
 }
 
-// waiting reports whether a thread is blocked in wait4 or waitid. The file
-// starts with the number of the call. Where the node forbids ptrace it cannot
-// be read, but nothing can be collected there either.
+// waiting reports whether a thread is blocked in wait4 or waitid. Where the
+// node forbids ptrace that cannot be read, but nothing can be collected there
+// either.
 func (w *walk) waiting(pid int, threads []int) bool {
 	for _, tid := range threads {
 		w.cost += fileCost
-		call, _ := procfs.ReadFile(procfs.Path(pid, "task/"+strconv.Itoa(tid)+"/syscall"))
-		field, _, _ := bytes.Cut(call, []byte{' '})
-		if number, err := strconv.Atoi(string(field)); err == nil && (number == unix.SYS_WAIT4 || number == unix.SYS_WAITID) {
+		if call, err := procfs.ReadSyscall(pid, tid); err == nil && (call.Number == unix.SYS_WAIT4 || call.Number == unix.SYS_WAITID) {
 			return true
 		}
 	}

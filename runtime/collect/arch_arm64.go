@@ -268,7 +268,7 @@ func (l *loan) lastCall() (c call, needed bool) {
 // the kernel can still decide on a restart; at any other stop we do it.
 func (l *loan) prepareReturn() (registers, error) {
 	// In no call, a value in x0 is not mistaken for the request to restart one.
-	none := int32(noCall)
+	none := int32(procfs.NoSyscall)
 	if _, err := l.regset(unix.PTRACE_SETREGSET, noteSystemCall, unsafe.Pointer(&none), unsafe.Sizeof(none)); err != nil {
 		return registers{}, err
 	}

@@ -106,7 +106,7 @@ func (l *loan) attach() error {
 		if l.stop, err = l.wait(unix.WNOHANG); l.stop != 0 || err != nil {
 			return err
 		}
-		inOtherCall := now.effect != unknown && now.call.number != noCall
+		inOtherCall := now.effect != unknown && now.call.number != procfs.NoSyscall
 		if !signalled && (inOtherCall || time.Since(start) > lastResort) {
 			return notNow("the parent's threads do not stay in a safe place for long enough")
 		}

@@ -1,11 +1,8 @@
 package collect
 
 import (
-	"fmt"
-	"math"
 	"math/bits"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,16 +12,10 @@ import (
 
 // call is a system call that a thread is in, or that we would have it make.
 type call struct {
-	number int
+	number int // or procfs.NoSyscall, or procfs.Running
 	args   [6]uint64
 	sp, pc uint64 // pc is past the instruction
 }
-
-// Values of call.number for a thread that shows no call.
-const (
-	noCall  = -1
-	running = -2
-)
 
 // What a call returns inside the kernel to have itself restarted.
 const (
@@ -36,28 +27,6 @@ const (
 
 func restarts(result int64) bool {
 	return result == restartSys || result == restartAlways || result == restartNoHand || result == restartBlock
-}
-
-// parseCall parses /proc/PID/task/TID/syscall: "running", "-1 SP PC", or the
-// number, six arguments, SP and PC.
-func parseCall(line string) (call, error) {
-	fields := strings.Fields(line)
-	switch {
-	case len(fields) == 1 && fields[0] == "running":
-		return call{number: running}, nil
-	case len(fields) == 3:
-		return call{number: noCall}, nil
-	case len(fields) != 9:
-		return call{}, fmt.Errorf("syscall: %d fields", len(fields))
-	}
-	var values [9]uint64
-	for i, field := range fields {
-		var err error
-		if values[i], err = strconv.ParseUint(field, 0, 64); err != nil {
-			return call{}, fmt.Errorf("syscall: %w", err)
-		}
-	}
-	return call{int(values[0] & math.MaxInt32), [6]uint64(values[1:7]), values[7], values[8]}, nil
 }
 
 // effect is what a stop does to a thread, from the mildest to the worst.
@@ -107,7 +76,7 @@ func classify(c call, around surroundings) wait {
 		return wait{effect: harms}
 	}
 	switch c.number {
-	case running:
+	case procfs.Running:
 		return wait{effect: unknown}
 	case unix.SYS_NANOSLEEP, unix.SYS_CLOCK_NANOSLEEP, unix.SYS_RESTART_SYSCALL, unix.SYS_FUTEX, unix.SYS_FUTEX_WAITV,
 		unix.SYS_WAIT4, unix.SYS_WAITID, unix.SYS_MSGRCV, unix.SYS_MQ_TIMEDRECEIVE, sysPause, sysPoll, sysSelect:

@@ -57,15 +57,15 @@ type chooser struct {
 }
 
 func look(pid, tid int) (thread, error) {
-	data, err := procfs.ReadFile(taskPath(pid, tid, "syscall"))
+	s, err := procfs.ReadSyscall(pid, tid)
 	if err != nil {
 		return thread{}, err
 	}
-	c, err := parseCall(string(data))
+	c := call{s.Number, s.Args, s.SP, s.PC}
 	if c.number >= 0 && c.pc == 0 { // a worker of io_uring's, which never runs user code
-		c.number = noCall
+		c.number = procfs.NoSyscall
 	}
-	return thread{tid: tid, call: c, wait: classify(c, tracee(tid))}, err
+	return thread{tid: tid, call: c, wait: classify(c, tracee(tid))}, nil
 }
 
 // choose waits for a good moment, and returns its thread.
@@ -173,7 +173,7 @@ func cost(w wait, exposed bool) int {
 }
 
 func hasChildren(pid, tid int) bool {
-	file, err := os.Open(taskPath(pid, tid, "children"))
+	file, err := os.Open(procfs.TaskPath(pid, tid, "children"))
 	if err != nil {
 		return false
 	}
@@ -250,18 +250,15 @@ func (w *watched) checkComputes(pid, tid int) (bool, error) {
 	if w.transfers {
 		return false, nil
 	}
-	stat, err := procfs.ReadFile(taskPath(pid, tid, "stat"))
+	stat, err := procfs.ReadTaskStat(pid, tid)
 	if err != nil {
 		return false, err
 	}
-	io, _ := procfs.ReadFile(taskPath(pid, tid, "io")) // not in every kernel
+	io, _ := procfs.ReadFile(procfs.TaskPath(pid, tid, "io")) // not in every kernel
 	now := usage{
+		userTicks: stat.UserTicks,
 		bytes:     counter(io, "rchar:") + counter(io, "wchar:"),
 		transfers: counter(io, "syscr:") + counter(io, "syscw:"),
-	}
-	const utime = 11 // fields after the name
-	if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > utime {
-		now.userTicks, _ = strconv.ParseUint(string(fields[utime]), 10, 64)
 	}
 	if w.usage == nil {
 		w.usage = &now

@@ -52,8 +52,8 @@ func TestClassify(t *testing.T) {
 		"larger write":         {unix.SYS_WRITE, args{uint64(pipeFile), 0, 4097}, wait{effect: harms}},
 		"write to a socket":    {unix.SYS_WRITE, args{uint64(socketFile), 0, 1}, wait{effect: harms}},
 		"vfork":                {unix.SYS_CLONE, args{}, wait{effect: harms}},
-		"page fault":           {noCall, args{}, wait{effect: harms}},
-		"running":              {running, args{}, wait{effect: unknown}},
+		"page fault":           {procfs.NoSyscall, args{}, wait{effect: harms}},
+		"running":              {procfs.Running, args{}, wait{effect: unknown}},
 	} {
 		if got := classify(call{number: c.number, args: c.args}, fakeSurroundings{}); got != c.want {
 			t.Errorf("%s: %+v, want %+v", name, got, c.want)
@@ -186,7 +186,6 @@ func ownHead() []byte { return must(os.ReadFile("/proc/self/exe"))[:headerBytes]
 // checkParsers holds that whatever the workload has us read, we neither panic
 // nor write outside the first or last page of the image.
 func checkParsers(t *testing.T, data []byte, end uint32, vdso bool) {
-	_, _ = parseCall(string(data))
 	parseMaps(bytes.NewReader(data))
 	head := make(elfHead, headerBytes)
 	copy(head, data)
@@ -214,7 +213,6 @@ func TestDamagedHeaders(t *testing.T) {
 func FuzzParsers(f *testing.F) {
 	own := must(readImages(os.Getpid()))[1]
 	f.Add(ownHead(), uint32(own.end-own.header-0x1000), false)
-	f.Add([]byte("202 0x7f0 0x80 0x0 0x0 0x0 0x0 0x7ffd 0x46e8a3\n"), uint32(0), true)
 	f.Add([]byte("a000-b000 r-xp 00000000 00:00 0 [vdso]\n"), uint32(0), true)
 	f.Fuzz(checkParsers)
 }

@@ -4,17 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
-
-func taskPath(pid, tid int, name string) string {
-	return procfs.Path(pid, "task/"+strconv.Itoa(tid)+"/"+name)
-}
 
 // stat returns errGone unless p's pid still belongs to p.
 func (p Process) stat() (procfs.Stat, error) {

@@ -250,7 +250,7 @@ func TestShimReadsNothingThatAWorkloadCanBlock(t *testing.T) {
 			if err := errors.Join(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""), unix.Mkfifo(fifo, 0o600)); err != nil {
 				return err
 			}
-			for _, path := range []string{procfs.Path(p.pid, "stat"), taskPath(p.pid, p.pid, "stat")} {
+			for _, path := range []string{procfs.Path(p.pid, "stat"), procfs.TaskPath(p.pid, p.pid, "stat")} {
 				if err := unix.Mount(fifo, path, "", unix.MS_BIND, ""); err != nil {
 					return err
 				}

@@ -51,7 +51,7 @@ func readImages(pid int) ([]image, error) {
 		return nil, err
 	}
 	for _, tid := range tids { // a thread that has exited shows no mappings
-		maps, err := os.Open(taskPath(pid, tid, "maps"))
+		maps, err := os.Open(procfs.TaskPath(pid, tid, "maps"))
 		if procfs.Gone(err) {
 			continue
 		}

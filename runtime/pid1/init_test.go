@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/internal/clock"
 	"github.com/reapshim/reapshim/runtime/pid1/wire"
 )
 
@@ -158,8 +159,8 @@ func TestSigtimedwaitGetsOnlyWhatItWaitsFor(t *testing.T) {
 	r := start(t, wire.Plan{}, "env", waiterEnv+"=1", self)
 	r.expect(t, "ready")
 	workload := r.WorkloadPID()
-	for set, _ := awaitedSignals(workload); set != 1<<(unix.SIGUSR1-1); set, _ = awaitedSignals(workload) {
-		if !sleep(r.ctx, time.Millisecond) {
+	for set, _ := awaitedSignals(workload, workload); set != 1<<(unix.SIGUSR1-1); set, _ = awaitedSignals(workload, workload) {
+		if !clock.Sleep(r.ctx, time.Millisecond) {
 			t.Fatalf("the workload waits for %#x", set)
 		}
 	}

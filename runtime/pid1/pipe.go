@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/internal/clock"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -47,7 +48,7 @@ func (p *Process) follow(ctx context.Context, fd int, drain func(fd int) (n int,
 		case n == 0 || last:
 			return nil
 		case n > 0:
-			sleep(ctx, rest)
+			clock.Sleep(ctx, rest)
 		default:
 			if err := awaitReadable(ctx, pipe); err != nil && ctx.Err() == nil {
 				return err

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reapshim/reapshim/internal/clock"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -76,18 +77,8 @@ func (p *Process) AwaitWorkload(ctx context.Context) error {
 		if _, err := p.workload(); err == nil {
 			return nil
 		}
-		if !sleep(ctx, pause) {
+		if !clock.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
-	}
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -85,7 +85,7 @@ func sampleThread(pid, tid int, bit uint64) sample {
 	if err != nil || (before.Caught|before.Ignored)&bit != 0 {
 		return sample{takes: true}
 	}
-	awaited, asleep := awaitedSignals(tid)
+	awaited, asleep := awaitedSignals(pid, tid)
 	// sigtimedwait unblocks what it waits for, so ask on both sides of it.
 	after, _ := procfs.ReadStatus(tid)
 	stat, _ := procfs.ReadTaskStat(pid, tid)
@@ -139,28 +139,20 @@ func signalfdSignals(pid int) (set uint64) {
 	return set
 }
 
-// awaitedSignals returns the set that a thread waits for in
-// sigtimedwait, or every signal if that cannot be told.
-func awaitedSignals(tid int) (set uint64, asleep bool) {
+// awaitedSignals returns the set that a thread waits for in sigtimedwait, or
+// every signal if that cannot be told.
+func awaitedSignals(pid, tid int) (set uint64, asleep bool) {
 	const unknown = ^uint64(0)
-	// "running", or the call's number and arguments: "128 0x7ffd51c0 0x0 ...".
-	data, err := procfs.ReadFile(procfs.Path(tid, "syscall"))
-	fields := strings.Fields(string(data))
-	switch {
-	case err != nil || len(fields) == 0:
-		return unknown, true
-	case fields[0] == "running":
-		return 0, false
-	case len(fields) < 2:
-		return unknown, true
-	case fields[0] == strconv.Itoa(unix.SYS_RT_SIGTIMEDWAIT):
-	case fields[0] == "177" || fields[0] == "421": // the same call in a 32-bit program
-	default:
-		return 0, true
-	}
-	address, err := strconv.ParseInt(fields[1], 0, 64)
+	call, err := procfs.ReadSyscall(pid, tid)
 	if err != nil {
 		return unknown, true
+	}
+	switch call.Number {
+	case procfs.Running:
+		return 0, false
+	case unix.SYS_RT_SIGTIMEDWAIT, 177, 421: // the latter two in a 32-bit program
+	default:
+		return 0, true
 	}
 	memory, err := os.Open(procfs.Path(tid, "mem"))
 	if err != nil {
@@ -168,7 +160,7 @@ func awaitedSignals(tid int) (set uint64, asleep bool) {
 	}
 	defer memory.Close()
 	var word [8]byte
-	if _, err := memory.ReadAt(word[:], address); err != nil {
+	if _, err := memory.ReadAt(word[:], int64(call.Args[0])); err != nil {
 		return unknown, true
 	}
 	return binary.LittleEndian.Uint64(word[:]), true

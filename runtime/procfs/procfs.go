@@ -22,6 +22,12 @@ func Path(pid int, name string) string {
 	return "/proc/" + strconv.Itoa(pid) + "/" + name
 }
 
+// TaskPath returns /proc/PID/task/TID/name, which exists only while tid is a
+// thread of pid.
+func TaskPath(pid, tid int, name string) string {
+	return Path(pid, "task/"+strconv.Itoa(tid)+"/"+name)
+}
+
 // Gone reports whether err means that the process no longer exists.
 func Gone(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH)
@@ -78,7 +84,7 @@ func Tasks(pid int) ([]int, error) {
 // TaskChildren returns the children of one thread, dead ones included, in the
 // order in which it got them. It needs a kernel with CONFIG_PROC_CHILDREN.
 func TaskChildren(pid, tid int) ([]int, error) {
-	data, err := ReadFile(Path(pid, "task/"+strconv.Itoa(tid)+"/children"))
+	data, err := ReadFile(TaskPath(pid, tid, "children"))
 	if err != nil {
 		return nil, err
 	}

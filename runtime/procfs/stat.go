@@ -19,6 +19,7 @@ type Stat struct {
 	PPID        int
 	Flags       uint64 // the kernel's PF_* flags
 	ChildFaults uint64 // cminflt: rises whenever the process collects a child
+	UserTicks   uint64 // utime
 	CPUTicks    uint64 // utime + stime
 	Threads     int
 	StartTime   uint64 // ticks since boot; with PID it identifies a process
@@ -35,7 +36,7 @@ func ReadStat(pid int) (Stat, error) { return readStat(Path(pid, "stat")) }
 // ReadTaskStat is ReadStat for one thread. It does not add up the others, and
 // it fails if tid belongs to another process.
 func ReadTaskStat(pid, tid int) (Stat, error) {
-	return readStat(Path(pid, "task/"+strconv.Itoa(tid)+"/stat"))
+	return readStat(TaskPath(pid, tid, "stat"))
 }
 
 func readStat(path string) (Stat, error) {
@@ -79,8 +80,10 @@ func ParseStat(data []byte) (Stat, error) {
 			s.Flags = number()
 		case 11:
 			s.ChildFaults = number()
-		case 14, 15:
-			s.CPUTicks += number()
+		case 14:
+			s.UserTicks = number()
+		case 15:
+			s.CPUTicks = s.UserTicks + number()
 		case 20:
 			s.Threads = int(number())
 		case 22:

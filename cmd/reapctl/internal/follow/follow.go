@@ -14,6 +14,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/daemon"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/internal/clock"
 	"github.com/reapshim/reapshim/shim/api"
 )
 
@@ -75,7 +76,7 @@ func Run(ctx context.Context, config Config) error {
 			subscribed.Wait()
 			config.Ready(len(shims))
 		}
-		if !sleep(ctx, scanInterval) {
+		if !clock.Sleep(ctx, scanInterval) {
 			return nil
 		}
 	}
@@ -103,7 +104,7 @@ func (c Config) keepFollowing(ctx context.Context, f *follower, b bundle.Bundle,
 			// A single failure is a shim that is just starting or ending.
 			c.Trouble(b, err)
 		}
-		if !sleep(ctx, retryInterval) || !f.listed.Load() {
+		if !clock.Sleep(ctx, retryInterval) || !f.listed.Load() {
 			return
 		}
 	}
@@ -214,13 +215,4 @@ func (s *scanner) scan() (map[string]bundle.Bundle, error) {
 	}
 	s.read = read
 	return shims, nil
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
