@@ -91,11 +91,21 @@ func TestLongWaitAllowsSeveralHelpers(t *testing.T) {
 	p.checkUndisturbed()
 }
 
-// The parent is all but always inside a sequence.
+// The parent is nearly always inside a sequence. Each stop sends it to its
+// abort handler, though, and the next may find it there and borrow it.
 func TestThreadInRestartableSequenceIsLeftAlone(t *testing.T) {
 	t.Parallel()
-	p := start(t, 1, exec.Command(fixture(t, "rseq", "gcc", "-O1", "testdata/rseq.c")))
-	p.checkSkippedOnceRunning(NoSafeMoment, "restartable")
+	p := start(t, 50, exec.Command(fixture(t, "rseq", "gcc", "-O1", "testdata/rseq.c"), "50"))
+	p.eventually("it is skipped inside the sequence", func() bool {
+		result := p.run(&spawner{}, p.request(p.dead[:1]))
+		if p.settle(); len(p.lines) > 0 {
+			t.Fatalf("the parent says %q after %+v", p.next(), result)
+		}
+		if p.dead = p.dead[len(result.Collected):]; len(p.dead) == 0 {
+			t.Fatal("the thread was never found inside the sequence")
+		}
+		return result.Reason == NoSafeMoment && strings.Contains(result.Detail, "restartable")
+	})
 }
 
 // The kernel reports our stop before a fault that the thread has just raised.
