@@ -16,7 +16,7 @@ packages=(
 	base-files base-passwd bash dash coreutils diffutils findutils grep sed mawk tar gzip
 	libc-bin util-linux mount procps kmod strace
 	runc containernetworking-plugins iproute2 iptables libcap2-bin
-	busybox-static tini dumb-init catatonit systemd s6
+	busybox-static tini dumb-init catatonit systemd s6 runit
 	gcc libc6-dev musl-tools python3 nodejs default-jdk-headless
 )
 case $arch in
@@ -82,7 +82,7 @@ echo '127.0.0.1 localhost guest' >"$root/etc/hosts"
 rm -rf "$root/var/run" && ln -s /run "$root/var/run"
 ln -s mawk "$root/usr/bin/awk"
 ln -s gcc "$root/usr/bin/cc"
-for p in java javac; do ln -s "/usr/lib/jvm/default-java/bin/$p" "$root/usr/bin/$p"; done
+for p in java javac jcmd jdb; do ln -s "/usr/lib/jvm/default-java/bin/$p" "$root/usr/bin/$p"; done
 for p in ip{,6}tables{,-save,-restore}; do ln -s xtables-nft-multi "$root/usr/sbin/$p"; done
 depmod -b "$root" "${kernel#linux-image-}"
 mv "$root"/boot/vmlinuz-* "$dir/vmlinuz"
