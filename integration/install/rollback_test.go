@@ -72,6 +72,15 @@ func TestRollback(t *testing.T) {
 	m.fails(install, "rolled back")
 	stock[plainConfig] += edit
 	asBefore()
+
+	t.Log("the user edits the file after an unfinished run, and the next run has other flags")
+	const laterEdit = "\n[metrics]\n  grpc_histogram = true\n"
+	rejectOurs(m, nil)
+	m.run("install", "--no-restart")
+	node.WriteFile(t, plainConfig, read(t, plainConfig)+laterEdit)
+	m.fails(install, "rolled back")
+	stock[plainConfig] += laterEdit
+	asBefore()
 }
 
 // A pod may take our shim in the time before the rollback.

@@ -186,7 +186,7 @@ func (r rolledBack) Error() string {
 // restore puts back the old text of each file that still has our new one. From
 // a file that has been edited since, it takes only what is ours.
 func (s *site) restore() error {
-	edited := false
+	edited := s.record.Pending.Mixed
 	for _, c := range slices.Backward(s.record.Pending.Changes) {
 		if c.Path == settings.DefaultPath && s.record.Goal.Handler != plan.Active {
 			continue // withdraw takes report-only out, once our shim runs no pod

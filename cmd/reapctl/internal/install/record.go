@@ -38,7 +38,10 @@ type record struct {
 // has proved that it runs with the last.
 type journal struct {
 	Changes []plan.Change `json:"changes"`
-	Release plan.Release  `json:"release"`
+	// Mixed is set once a Before holds both an unfinished run's text and a later
+	// edit of the user's, so that putting it back is not enough.
+	Mixed   bool         `json:"mixed,omitempty"`
+	Release plan.Release `json:"release"`
 	// What containerd had before, and must still have afterwards.
 	Handlers []string `json:"handlers"`
 	CNI      string   `json:"cni"`
@@ -109,6 +112,7 @@ func (j *journal) add(changes []plan.Change) {
 		case plan.Same(j.Changes[i].After, c.Before):
 			j.Changes[i].After = c.After
 		default:
+			j.Mixed = j.Mixed || !plan.Same(j.Changes[i].Before, c.Before)
 			j.Changes[i] = c
 		}
 	}
