@@ -140,12 +140,7 @@ func TestRollbackKeepsAnEarlierInstall(t *testing.T) {
 	m := boot(t, midK3s, nil)
 	m.run("install", "--report-only")
 	c, before := m.pod(node.PodSpec{Handler: "reap"}), m.files()
-	m.change(func() {
-		m.onRestart = func(int) ([]string, error) {
-			m.onRestart = nil
-			return []string{"--config", "/nowhere"}, nil
-		}
-	})
+	rejectOnce(m)
 	m.fails([]string{"install", "--default"}, "was rolled back")
 	m.wantHandlers(true, false)
 	m.wantFiles(before)

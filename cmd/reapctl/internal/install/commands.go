@@ -1,8 +1,8 @@
 // Package install holds reapctl's install, uninstall and doctor.
 //
 // To follow a run, read survey.go (find the node), steps.go (decide, with the
-// pure package plan), converge.go (journal, write, restart, verify, roll back)
-// and run.go (what each command makes of that).
+// pure package plan), converge.go (journal, write, restart, verify),
+// rollback.go and run.go (what each command makes of that).
 package install
 
 import (

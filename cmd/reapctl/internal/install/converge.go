@@ -7,9 +7,7 @@ import (
 	"slices"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/cri"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
-	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 // converge brings containerd to the goal, or back to where it was.
@@ -47,9 +45,10 @@ func (s *site) begin(st steps) error {
 		return nil
 	}
 	if r.Pending == nil {
-		r.Pending = &journal{Release: s.live.Release, Handlers: s.foreignHandlers(), CNI: s.live.CNI}
+		r.Pending = &journal{Changes: changes, Release: s.live.Release, Handlers: s.foreignHandlers(), CNI: s.live.CNI}
+	} else {
+		r.Pending.add(changes, s.shimPath())
 	}
-	r.Pending.add(changes)
 	for _, c := range changes {
 		r.willWrite(c.Path)
 	}
@@ -137,83 +136,4 @@ func (s *site) verify(goal plan.Goal) error {
 		return errors.New("with the new config containerd's CNI settings are different" + ifIntended)
 	}
 	return nil
-}
-
-// revive brings up a containerd that a killed run has left down: with the new
-// config if that works, and else with the old.
-func (s *site) revive(ctx context.Context) error {
-	s.say("An earlier run did not finish, and containerd does not answer")
-	if err := s.restart(ctx); err != nil {
-		return s.rollBack(ctx, err)
-	}
-	return nil
-}
-
-// rollBack undoes the journal. It returns cause, with how that went.
-func (s *site) rollBack(ctx context.Context, cause error) error {
-	if s.record.Pending == nil {
-		return cause
-	}
-	s.say("Rolling back: %s", firstLine(cause))
-	err := s.restore()
-	if err == nil && (s.restarted || s.live.Handlers.Check(s.record.Goal) != nil) && !s.noRestart && s.record.Unit != "" {
-		if err = s.restart(ctx); err != nil {
-			// k3s and rke2 try again by themselves after a failed start.
-			patience, cancel := context.WithTimeout(ctx, s.timeout)
-			defer cancel()
-			err = s.await(patience)
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("%w\nThe rollback failed too: %w\nSee `journalctl -u %s`, and run this again to retry. The old text of each file is in %s",
-			cause, err, s.record.Unit, recordPath)
-	}
-	s.record.Pending.close()
-	s.record.Pending = nil
-	if err := s.record.save(); err != nil {
-		return errors.Join(cause, err)
-	}
-	return rolledBack{cause}
-}
-
-// rolledBack is the error of a run that left containerd as it found it.
-type rolledBack struct{ error }
-
-func (r rolledBack) Error() string {
-	return r.error.Error() + "\nThe change was rolled back, and containerd is running as before"
-}
-
-// restore puts back the old text of each file that still has our new one. From
-// a file that has been edited since, it takes only what is ours.
-func (s *site) restore() error {
-	edited := s.record.Pending.Mixed
-	for _, c := range slices.Backward(s.record.Pending.Changes) {
-		if c.Path == settings.DefaultPath && s.record.Goal.Handler != plan.Active {
-			continue // withdraw takes report-only out, once our shim runs no pod
-		}
-		now, err := host.Read(c.Path, host.MaxText)
-		switch {
-		case err != nil:
-			return err
-		case plan.Same(now, c.Before):
-		case plan.Same(now, c.After):
-			if err := s.write([]plan.Change{{Path: c.Path, Before: now, After: c.Before}}); err != nil {
-				return err
-			}
-		default:
-			edited = true
-		}
-	}
-	if !edited {
-		return nil
-	}
-	node, err := host.ReadNode(s.record.Pending.Release, s.record.Config)
-	if err != nil {
-		return err
-	}
-	changes, err := plan.Make(node, s.record.Goal)
-	if err != nil {
-		return err
-	}
-	return s.write(changes)
 }

@@ -6,9 +6,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
+	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 const (
@@ -38,8 +40,8 @@ type record struct {
 // has proved that it runs with the last.
 type journal struct {
 	Changes []plan.Change `json:"changes"`
-	// Mixed is set once a Before holds both an unfinished run's text and a later
-	// edit of the user's, so that putting it back is not enough.
+	// Mixed is set once a Before may hold an unfinished run's text among the
+	// user's later edits, so that putting it back is not enough.
 	Mixed   bool         `json:"mixed,omitempty"`
 	Release plan.Release `json:"release"`
 	// What containerd had before, and must still have afterwards.
@@ -101,15 +103,21 @@ func (r *record) remove() error {
 	return err
 }
 
-// add keeps, for a file that a killed run has changed already, the text from
-// before that run: it is the last one that containerd is known to start with.
-func (j *journal) add(changes []plan.Change) {
+func (j *journal) index(path string) int {
+	return slices.IndexFunc(j.Changes, func(c plan.Change) bool { return c.Path == path })
+}
+
+// add joins a run's changes to those of an unfinished one. For a file that both
+// change it keeps the text from before the first: that is the last one that
+// containerd is known to start with.
+func (j *journal) add(changes []plan.Change, shim string) {
 	for _, c := range changes {
-		i := slices.IndexFunc(j.Changes, func(old plan.Change) bool { return old.Path == c.Path })
-		switch {
+		switch i := j.index(c.Path); {
 		case i < 0:
+			// Someone may have copied the unfinished run's handler there.
+			j.Mixed = j.Mixed || c.Before != nil && strings.Contains(*c.Before, shim)
 			j.Changes = append(j.Changes, c)
-		case plan.Same(j.Changes[i].After, c.Before):
+		case plan.Same(j.Changes[i].After, c.Before) || c.Path == settings.DefaultPath:
 			j.Changes[i].After = c.After
 		default:
 			j.Mixed = j.Mixed || !plan.Same(j.Changes[i].Before, c.Before)

@@ -44,3 +44,9 @@ func ReportOnly(file *string, on bool) (*string, error) {
 	}
 	return &text, nil
 }
+
+// HasReportOnly reports whether the file has the line that ReportOnly adds.
+func HasReportOnly(file *string) bool {
+	without, _ := ReportOnly(file, false)
+	return !Same(file, without)
+}
