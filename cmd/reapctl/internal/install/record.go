@@ -49,12 +49,19 @@ type journal struct {
 	CNI      string   `json:"cni"`
 }
 
-// loadRecord returns a record with Version 0 if there is none.
 func loadRecord() (*record, error) {
-	r := &record{Goal: plan.Goal{Handler: plan.Absent}}
 	text, err := host.Read(recordPath, maxRecord)
-	if err != nil || text == nil {
-		return r, err
+	if err != nil {
+		return nil, err
+	}
+	return parseRecord(text)
+}
+
+// parseRecord returns a record with Version 0 if there is no file.
+func parseRecord(text *string) (*record, error) {
+	r := &record{Goal: plan.Goal{Handler: plan.Absent}}
+	if text == nil {
+		return r, nil
 	}
 	// The version alone, as other fields may have other types in a later one.
 	var head struct{ Version int }

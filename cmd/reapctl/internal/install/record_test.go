@@ -1,0 +1,46 @@
+package install
+
+import (
+	"reflect"
+	"testing"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
+)
+
+// Nodes hold records like this one, so its text must never change.
+const recordFormat1 = `{
+  "version": 1,
+  "goal": {"handler": "active", "default": true, "shim": "/opt/reapshim/bin/containerd-shim-reap-v2"},
+  "address": "/run/containerd/containerd.sock",
+  "config": "/etc/containerd/config.toml",
+  "unit": "containerd.service",
+  "dirs": ["/opt/reapshim"],
+  "pending": {
+    "changes": [{"path": "/a", "before": null, "after": "new"}, {"path": "/b", "before": "old", "after": null}],
+    "mixed": true,
+    "release": [2, 4, 2],
+    "handlers": ["runc"],
+    "cni": "settings"
+  }
+}`
+
+func TestRecordOfFormat1OpensWhole(t *testing.T) {
+	want := &record{
+		Version: 1,
+		Goal:    plan.Goal{Handler: plan.Active, Default: true, Shim: "/opt/reapshim/bin/containerd-shim-reap-v2"},
+		Address: "/run/containerd/containerd.sock",
+		Config:  "/etc/containerd/config.toml",
+		Unit:    "containerd.service",
+		Dirs:    []string{"/opt/reapshim"},
+		Pending: &journal{
+			Changes:  []plan.Change{{Path: "/a", After: new("new")}, {Path: "/b", Before: new("old")}},
+			Mixed:    true,
+			Release:  plan.Release{2, 4, 2},
+			Handlers: []string{"runc"},
+			CNI:      "settings",
+		},
+	}
+	if got, err := parseRecord(new(recordFormat1)); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
