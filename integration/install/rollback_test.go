@@ -3,6 +3,8 @@ package install
 import (
 	"errors"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,7 +17,7 @@ import (
 func rejectOurs(m *machine, meanwhile func(caller int)) {
 	m.change(func() {
 		m.onRestart = func(caller int) ([]string, error) {
-			if config, _ := os.ReadFile(plainConfig); !strings.Contains(string(config), installedShim) {
+			if !configNamesOurShim() {
 				return nil, nil
 			}
 			if meanwhile != nil {
@@ -23,6 +25,14 @@ func rejectOurs(m *machine, meanwhile func(caller int)) {
 			}
 			return []string{"--config", "/nowhere"}, nil
 		}
+	})
+}
+
+func configNamesOurShim() bool {
+	imported, _ := filepath.Glob("/etc/containerd/conf.d/*.toml")
+	return slices.ContainsFunc(append(imported, plainConfig), func(path string) bool {
+		config, _ := os.ReadFile(path)
+		return strings.Contains(string(config), installedShim)
 	})
 }
 

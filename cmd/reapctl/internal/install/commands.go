@@ -2,7 +2,7 @@
 //
 // To follow a run, read survey.go (find the node), steps.go (decide, with the
 // pure package plan), converge.go (journal, write, restart, verify),
-// rollback.go and run.go (what each command makes of that).
+// rollback.go with restore.go, and run.go (what each command makes of that).
 package install
 
 import (

@@ -23,9 +23,11 @@ func (s *site) install(ctx context.Context, result *result) error {
 	if err == nil {
 		err = s.converge(ctx, plan.Goal{Handler: plan.Active, Default: s.makeDefault, Shim: s.shimPath()}, result)
 	}
-	if _, ok := errors.AsType[rolledBack](err); ok && s.record.Goal.Handler != plan.Active {
+	if undone, ok := errors.AsType[rolledBack](err); ok && s.record.Goal.Handler != plan.Active {
 		// Pods may have started with the handler in the moments that it was there.
-		return errors.Join(err, s.withdraw(ctx, newResult()))
+		err := s.withdraw(ctx, newResult())
+		undone.needsRestart = undone.needsRestart && !s.restarted
+		return errors.Join(undone, err)
 	}
 	if err != nil {
 		return err

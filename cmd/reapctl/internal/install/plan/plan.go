@@ -86,10 +86,12 @@ func Make(node Node, goal Goal) ([]Change, error) {
 		return nil, err
 	}
 	now, err := readConfig(node, node.Files)
-	if err != nil {
+	// What breaks a rendered config may be our tables, clashing with the user's
+	// later ones. editRendered reads it again without them.
+	if err != nil && (!node.Rendered() || !hasOurs(node.Files[node.Config])) {
 		return nil, err
 	}
-	reached := now.handlers().Check(goal) == nil
+	reached := err == nil && now.handlers().Check(goal) == nil
 	// A setting that an import hides comes back when the import goes, and must
 	// not name a shim that uninstall has removed by then.
 	hidden := goal.Handler != Active && node.mentions(goal.Shim)
