@@ -88,7 +88,7 @@ func TestRollbackKeepsAReportOnlyThatTheUserHasSetSince(t *testing.T) {
 	m.run("install", "--default", "--no-restart")
 	node.WriteFile(t, node.ConfigPath, theirs)
 	rejectOnce(m)
-	m.fails([]string{"install", "--default"}, "--report-only was not put back", "was rolled back")
+	m.fails([]string{"install", "--default"}, "--report-only was not put back", "was rolled back without --report-only")
 	m.wantHandlers(true, false)
 	if got := read(t, node.ConfigPath); got != theirs {
 		t.Errorf("the node config is %q, want %q", got, theirs)
@@ -125,11 +125,24 @@ runtime_type = 'io.containerd.runc.v2'
 	m.run("uninstall", "--no-restart")
 	edited := read(t, plainConfig) + edit
 	node.WriteFile(t, plainConfig, edited)
-	m.fails([]string{"install"}, "CNI settings are different", "--default was not put back", "default handler is other", "was rolled back")
+	m.fails([]string{"install"}, "CNI settings are different", "--default was not put back", "default handler is other", "was rolled back without --default")
 	m.wantHandlers(true, false)
 	m.unchanged(func() { m.run("install") })
 	m.run("uninstall")
 	if got := read(t, plainConfig); got != edited {
 		t.Errorf("the config is %q, want %q", got, edited)
 	}
+}
+
+// Our drop-in outlives the template that imported it, and is no copy.
+func TestRollbackDoesNotWriteTheFailedChangeAgain(t *testing.T) {
+	m := boot(t, midK3s, nil)
+	m.run("install")
+	node.Must(t, os.Remove(m.Dir()+"/config-v3.toml.tmpl"))
+	node.WriteFile(t, m.Dir()+"/config-v3.toml.d/theirs.toml", "version = 3\n[plugins.'io.containerd.cri.v1.runtime'.cni]\nconf_dir = '/etc/cni/other.d'\n")
+	m.reboot()
+	before := m.files()
+	m.fails([]string{"install"}, "CNI settings are different", "was rolled back")
+	m.wantHandlers(false, false)
+	m.wantFiles(before)
 }

@@ -45,7 +45,7 @@ func (s *site) begin(st steps) error {
 		return nil
 	}
 	if r.Pending == nil {
-		r.Pending = &journal{Changes: changes, Release: s.live.Release, Handlers: s.foreignHandlers(), CNI: s.live.CNI}
+		r.Pending = &journal{Changes: changes, Naming: st.naming, Release: s.live.Release, Handlers: s.foreignHandlers(), CNI: s.live.CNI}
 	} else {
 		r.Pending.add(changes, s.shimPath())
 	}

@@ -42,7 +42,9 @@ type journal struct {
 	Changes []plan.Change `json:"changes"`
 	// Mixed is set once a Before may hold an unfinished run's text among the
 	// user's later edits, so that putting it back is not enough.
-	Mixed   bool         `json:"mixed,omitempty"`
+	Mixed bool `json:"mixed,omitempty"`
+	// Naming lists the files that named our shim before the first change.
+	Naming  []string     `json:"naming,omitempty"`
 	Release plan.Release `json:"release"`
 	// What containerd had before, and must still have afterwards.
 	Handlers []string `json:"handlers"`
@@ -114,6 +116,12 @@ func (j *journal) index(path string) int {
 	return slices.IndexFunc(j.Changes, func(c plan.Change) bool { return c.Path == path })
 }
 
+// isCopy reports whether a file that names our shim does so by no run's doing.
+// Someone has then copied an unfinished run's handler there.
+func (j *journal) isCopy(path string) bool {
+	return j.index(path) < 0 && !slices.Contains(j.Naming, path)
+}
+
 // add joins a run's changes to those of an unfinished one. For a file that both
 // change it keeps the text from before the first: that is the last one that
 // containerd is known to start with.
@@ -121,8 +129,7 @@ func (j *journal) add(changes []plan.Change, shim string) {
 	for _, c := range changes {
 		switch i := j.index(c.Path); {
 		case i < 0:
-			// Someone may have copied the unfinished run's handler there.
-			j.Mixed = j.Mixed || c.Before != nil && strings.Contains(*c.Before, shim)
+			j.Mixed = j.Mixed || c.Before != nil && strings.Contains(*c.Before, shim) && j.isCopy(c.Path)
 			j.Changes = append(j.Changes, c)
 		case plan.Same(j.Changes[i].After, c.Before) || c.Path == settings.DefaultPath:
 			j.Changes[i].After = c.After

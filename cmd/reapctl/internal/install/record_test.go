@@ -18,6 +18,7 @@ const recordFormat1 = `{
   "pending": {
     "changes": [{"path": "/a", "before": null, "after": "new"}, {"path": "/b", "before": "old", "after": null}],
     "mixed": true,
+    "naming": ["/c"],
     "release": [2, 4, 2],
     "handlers": ["runc"],
     "cni": "settings"
@@ -35,6 +36,7 @@ func TestRecordOfFormat1OpensWhole(t *testing.T) {
 		Pending: &journal{
 			Changes:  []plan.Change{{Path: "/a", After: new("new")}, {Path: "/b", Before: new("old")}},
 			Mixed:    true,
+			Naming:   []string{"/c"},
 			Release:  plan.Release{2, 4, 2},
 			Handlers: []string{"runc"},
 			CNI:      "settings",

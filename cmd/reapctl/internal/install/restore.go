@@ -1,9 +1,7 @@
 package install
 
 import (
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
@@ -36,27 +34,12 @@ func (s *site) restoreConfig() error {
 	}
 	node, err := host.ReadNode(journal.Release, s.record.Config)
 	switch {
-	case !edited && !s.mayHoldCopy(node):
+	case !edited && !slices.ContainsFunc(node.Naming(s.shimPath()), journal.isCopy):
 		return nil
 	case err != nil:
 		return err
 	}
 	return s.planBack(node)
-}
-
-// mayHoldCopy reports whether a file outside the journal names our shim. Someone
-// may have copied an unfinished run's handler there.
-func (s *site) mayHoldCopy(node plan.Node) bool {
-	files := maps.Clone(node.Files)
-	if node.Rendered() {
-		delete(files, node.Config)
-	}
-	for path, text := range files {
-		if s.record.Pending.index(path) < 0 && strings.Contains(text, s.shimPath()) {
-			return true
-		}
-	}
-	return false
 }
 
 // planBack edits the files towards the last goal that was reached, or as near
@@ -67,7 +50,7 @@ func (s *site) planBack(node plan.Node) error {
 	if refusal := err; refusal != nil && goal.Default {
 		goal.Default = false
 		if changes, err = plan.Make(node, goal); err == nil {
-			s.say("Note: --default was not put back: %s", firstLine(refusal))
+			s.drop("--default", refusal)
 		}
 	}
 	if err == nil {
@@ -91,14 +74,21 @@ func (s *site) restoreReportOnly(configRestored bool) error {
 		return nil
 	}
 	had := plan.HasReportOnly(journal.Changes[i].Before)
-	if !had && !configRestored {
-		return nil
+	now, err := host.Read(settings.DefaultPath, host.MaxText)
+	if err != nil || plan.HasReportOnly(now) == had || !had && !configRestored {
+		return err
 	}
 	changes, err := reportOnlyChange(had)
 	if err != nil {
 		// The user's later text stands, and containerd does not depend on it.
-		s.say("Note: --report-only was not put back: %s", firstLine(err))
+		s.drop("--report-only", err)
 		return nil
 	}
 	return s.write(changes)
+}
+
+// drop notes a flag of the earlier install that the rollback must go without.
+func (s *site) drop(flag string, why error) {
+	s.say("Note: %s was not put back: %s", flag, firstLine(why))
+	s.dropped = append(s.dropped, flag)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/cri"
 )
@@ -46,7 +47,7 @@ func (s *site) rollBack(ctx context.Context, cause error) error {
 	if err := s.record.save(); err != nil {
 		return errors.Join(cause, err)
 	}
-	return rolledBack{cause: cause, needsRestart: restart && !mayRestart}
+	return rolledBack{cause: cause, dropped: s.dropped, needsRestart: restart && !mayRestart}
 }
 
 func (s *site) bringBack(ctx context.Context) error {
@@ -59,15 +60,20 @@ func (s *site) bringBack(ctx context.Context) error {
 	return s.await(patience)
 }
 
-// rolledBack is the error of a run that left containerd's files as it found them.
+// rolledBack is the error of a run whose changes have been taken out again.
 type rolledBack struct {
 	cause        error
+	dropped      []string
 	needsRestart bool
 }
 
 func (r rolledBack) Error() string {
-	if r.needsRestart {
-		return r.cause.Error() + "\nThe change was rolled back in the files: restart containerd to apply them"
+	text, outcome := r.cause.Error()+"\nThe change was rolled back", ", and containerd is running as before"
+	if len(r.dropped) > 0 {
+		text, outcome = text+" without "+strings.Join(r.dropped, " and "), ", and containerd is running"
 	}
-	return r.cause.Error() + "\nThe change was rolled back, and containerd is running as before"
+	if r.needsRestart {
+		outcome = ": restart containerd to apply that"
+	}
+	return text + outcome
 }

@@ -16,6 +16,7 @@ import (
 type steps struct {
 	goal    plan.Goal
 	config  []plan.Change // to containerd's files
+	naming  []string      // those that name our shim now
 	restart bool
 	// reportOnly holds the change, if any, to reapshim's own config.
 	reportOnly []plan.Change
@@ -33,6 +34,7 @@ func (s *site) decide(ctx context.Context, goal plan.Goal) (st steps, err error)
 	if st.config, err = plan.Make(node, goal); err != nil {
 		return st, err
 	}
+	st.naming = node.Naming(goal.Shim)
 	st.restart = len(st.config) > 0 || s.live.Handlers.Check(goal) != nil
 	if st.restart && !s.noRestart {
 		if err := s.findUnit(ctx, node); err != nil {

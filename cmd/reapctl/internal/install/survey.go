@@ -29,6 +29,8 @@ type site struct {
 	live   *cri.Daemon // the latest look
 	// restarted says that containerd may have read files of this run.
 	restarted bool
+	// dropped lists the flags that a rollback could not put back.
+	dropped []string
 }
 
 // openSite settles which containerd is meant and where the shim goes.

@@ -8,6 +8,7 @@ package plan
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -86,9 +87,7 @@ func Make(node Node, goal Goal) ([]Change, error) {
 		return nil, err
 	}
 	now, err := readConfig(node, node.Files)
-	// What breaks a rendered config may be our tables, clashing with the user's
-	// later ones. editRendered reads it again without them.
-	if err != nil && (!node.Rendered() || !hasOurs(node.Files[node.Config])) {
+	if err != nil && !node.mayClash() {
 		return nil, err
 	}
 	reached := err == nil && now.handlers().Check(goal) == nil
@@ -121,6 +120,14 @@ func Make(node Node, goal Goal) ([]Change, error) {
 
 func (n Node) mentions(text string) bool {
 	return slices.ContainsFunc(n.Loaded, func(path string) bool { return strings.Contains(n.Files[path], text) })
+}
+
+// Naming lists the files that name the shim, but for a rendered config, which
+// only repeats a template.
+func (n Node) Naming(shim string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(n.Files)), func(path string) bool {
+		return !strings.Contains(n.Files[path], shim) || n.Rendered() && path == n.Config
+	})
 }
 
 // Handlers returns the CRI handlers that the node's files describe.

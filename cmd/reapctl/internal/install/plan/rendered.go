@@ -55,6 +55,13 @@ func (n Node) changesVersion(rendered int64) bool {
 	return (!exists || usesBase(text)) && (n.template() == n.beside(newTemplate)) != (rendered >= 3)
 }
 
+// mayClash reports whether the rendered config is broken and holds lines of ours,
+// which may repeat a later table of the user's. editRendered reads it without them.
+func (n Node) mayClash() bool {
+	_, err := tomltext.Decode(n.Files[n.Config])
+	return err != nil && n.Rendered() && hasOurs(n.Files[n.Config])
+}
+
 // editRendered never copies the rendered config into a template, where it would
 // go stale at the next upgrade. It uses a drop-in where one works, and otherwise
 // adds tables after the base template.
