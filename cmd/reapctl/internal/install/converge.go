@@ -45,10 +45,9 @@ func (s *site) begin(st steps) error {
 		return nil
 	}
 	if r.Pending == nil {
-		r.Pending = &journal{Changes: changes, Naming: st.naming, Release: s.live.Release, Handlers: s.foreignHandlers(), CNI: s.live.CNI}
-	} else {
-		r.Pending.add(changes, s.shimPath())
+		r.Pending = &journal{Naming: st.naming, Release: s.live.Release, Handlers: s.foreignHandlers(), CNI: s.live.CNI}
 	}
+	r.Pending.add(changes)
 	for _, c := range changes {
 		r.willWrite(c.Path)
 	}

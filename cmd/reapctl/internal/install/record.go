@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
@@ -116,20 +115,17 @@ func (j *journal) index(path string) int {
 	return slices.IndexFunc(j.Changes, func(c plan.Change) bool { return c.Path == path })
 }
 
-// isCopy reports whether a file that names our shim does so by no run's doing.
-// Someone has then copied an unfinished run's handler there.
-func (j *journal) isCopy(path string) bool {
-	return j.index(path) < 0 && !slices.Contains(j.Naming, path)
-}
+// isCopy reports whether a file that names our shim after the restore did not
+// before. Someone has then copied an unfinished run's handler there.
+func (j *journal) isCopy(path string) bool { return !slices.Contains(j.Naming, path) }
 
 // add joins a run's changes to those of an unfinished one. For a file that both
 // change it keeps the text from before the first: that is the last one that
 // containerd is known to start with.
-func (j *journal) add(changes []plan.Change, shim string) {
+func (j *journal) add(changes []plan.Change) {
 	for _, c := range changes {
 		switch i := j.index(c.Path); {
 		case i < 0:
-			j.Mixed = j.Mixed || c.Before != nil && strings.Contains(*c.Before, shim) && j.isCopy(c.Path)
 			j.Changes = append(j.Changes, c)
 		case plan.Same(j.Changes[i].After, c.Before) || c.Path == settings.DefaultPath:
 			j.Changes[i].After = c.After

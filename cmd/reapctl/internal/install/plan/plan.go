@@ -93,7 +93,7 @@ func Make(node Node, goal Goal) ([]Change, error) {
 	reached := err == nil && now.handlers().Check(goal) == nil
 	// A setting that an import hides comes back when the import goes, and must
 	// not name a shim that uninstall has removed by then.
-	hidden := goal.Handler != Active && node.mentions(goal.Shim)
+	hidden := goal.Handler != Active && len(node.Naming(goal.Shim)) > 0
 	// A rendered config says nothing about what will be rendered next.
 	if reached && !hidden && !node.Rendered() {
 		return nil, nil
@@ -116,10 +116,6 @@ func Make(node Node, goal Goal) ([]Change, error) {
 	default:
 		return nil, err
 	}
-}
-
-func (n Node) mentions(text string) bool {
-	return slices.ContainsFunc(n.Loaded, func(path string) bool { return strings.Contains(n.Files[path], text) })
 }
 
 // Naming lists the files that name the shim, but for a rendered config, which
