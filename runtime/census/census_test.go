@@ -9,12 +9,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reapshim/reapshim/runtime/internal/puppet"
+	"github.com/reapshim/reapshim/runtime/internal/fakecontainer"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 func TestMain(m *testing.M) {
-	puppet.Main()
+	fakecontainer.Main()
 	os.Exit(m.Run())
 }
 
@@ -28,15 +28,15 @@ func must[T any](value T, err error) func(testing.TB) T {
 	}
 }
 
-func open(t testing.TB, p *puppet.Puppet, g puppet.Cgroup) *Census {
+func open(t testing.TB, p *fakecontainer.Process, g fakecontainer.Cgroup) *Census {
 	t.Helper()
 	return must(Open(Container{PID: p.PID, CgroupsPath: string(g)}))(t)
 }
 
 // stage starts a container with a PID namespace and a cgroup of its own.
-func stage(t testing.TB) (*Census, *puppet.Puppet, puppet.Cgroup) {
+func stage(t testing.TB) (*Census, *fakecontainer.Process, fakecontainer.Cgroup) {
 	t.Helper()
-	g := puppet.NewCgroup(t)
+	g := fakecontainer.NewCgroup(t)
 	p := g.Start(t)
 	return open(t, p, g), p, g
 }
@@ -83,7 +83,7 @@ func TestZombiesHaveParentNameAndStatus(t *testing.T) {
 	if got := c.InnerPID(parent.Zombies[0].PID); strconv.Itoa(got) != inner {
 		t.Errorf("inner pid is %d, want %s", got, inner)
 	}
-	puppet.Eventually(t, "the cheap count to agree", func() bool {
+	fakecontainer.Eventually(t, "the cheap count to agree", func() bool {
 		usage, _, err := c.Usage()
 		dead, _, failure := c.Count(usage.Used)
 		return err == nil && failure == nil && dead == 3
@@ -126,7 +126,7 @@ func TestAWaitingParentIsSeenToWait(t *testing.T) {
 	c, p, _ := stage(t)
 	p.Do(t, "zombies 1 0")
 	p.Do(t, "wait")
-	puppet.Eventually(t, "the wait", func() bool { return expect(t, c, 1).Parents[0].LastWait > 0 })
+	fakecontainer.Eventually(t, "the wait", func() bool { return expect(t, c, 1).Parents[0].LastWait > 0 })
 }
 
 func TestAProcessWithoutItsMainThreadIsNoZombie(t *testing.T) {
@@ -136,7 +136,7 @@ func TestAProcessWithoutItsMainThreadIsNoZombie(t *testing.T) {
 	p.Do(t, "tell zombies 2 0")
 	child := expect(t, c, 2).Parents[0].PID
 	p.Do(t, "tell behead")
-	puppet.Eventually(t, "state Z", func() bool { return must(procfs.ReadStat(child))(t).State == 'Z' })
+	fakecontainer.Eventually(t, "state Z", func() bool { return must(procfs.ReadStat(child))(t).State == 'Z' })
 	if s := expect(t, c, 2); s.Parents[0].PID != child {
 		t.Errorf("found %+v, want only the children of %d", s.Parents, child)
 	}
@@ -168,12 +168,12 @@ func TestAThreadMayBeInASubCgroupOfItsOwn(t *testing.T) {
 		must(0, os.WriteFile(sub+"/cgroup.type", []byte("threaded"), 0))(t)
 	}
 	must(0, os.WriteFile(sub+list, []byte(strconv.Itoa(p.PID)), 0))(t)
-	puppet.Eventually(t, "the count", func() bool { return expect(t, c, 2).Container.Dead == 2 })
+	fakecontainer.Eventually(t, "the count", func() bool { return expect(t, c, 2).Container.Dead == 2 })
 }
 
 func TestTheFirstProcessMayHaveMovedDown(t *testing.T) {
 	t.Parallel()
-	top := puppet.NewCgroup(t)
+	top := fakecontainer.NewCgroup(t)
 	for name, container := range map[string]Container{
 		"absolute":            {CgroupsPath: string(top) + "/absolute"},
 		"k8s/relative":        {CgroupsPath: "k8s/relative"},
@@ -195,7 +195,7 @@ func TestTheFirstProcessMayHaveMovedDown(t *testing.T) {
 func TestOtherContainersAreNeverCounted(t *testing.T) {
 	t.Parallel()
 	t.Run("host namespace", func(t *testing.T) {
-		top := puppet.NewCgroup(t)
+		top := fakecontainer.NewCgroup(t)
 		ours, theirs := top.Child(t, "c1"), top.Child(t, "c11")
 		p := ours.StartOnHost(t)
 		p.Do(t, "zombies 1 0")
@@ -205,7 +205,7 @@ func TestOtherContainersAreNeverCounted(t *testing.T) {
 		}
 	})
 	t.Run("shared namespace", func(t *testing.T) {
-		top := puppet.NewCgroup(t)
+		top := fakecontainer.NewCgroup(t)
 		sandbox, app := top.Child(t, "sandbox"), top.Child(t, "app")
 		p := sandbox.Start(t)
 		p.Do(t, "child")
@@ -236,7 +236,7 @@ func TestLimitsAreTheContainersAndThePodsOnly(t *testing.T) {
 		"pod0a1b-2c3d": 500, "kubepods-burstable-pod0a1b_2c3d.slice": 500, "burstable": 0,
 	} {
 		t.Run(above, func(t *testing.T) {
-			pod := puppet.NewCgroup(t).Child(t, above)
+			pod := fakecontainer.NewCgroup(t).Child(t, above)
 			g := pod.Child(t, "app")
 			pod.Limit(t, 500)
 			g.Limit(t, 300)
@@ -244,7 +244,7 @@ func TestLimitsAreTheContainersAndThePodsOnly(t *testing.T) {
 			p.Do(t, "zombies 20 0")
 			pod.Child(t, "sidecar").Start(t).Do(t, "zombies 30 0")
 			c := open(t, p, g)
-			puppet.Eventually(t, "the counts", func() bool {
+			fakecontainer.Eventually(t, "the counts", func() bool {
 				s := expect(t, c, 20)
 				return s.Container.Max == 300 && s.Container.Dead == 20 && s.Container.Used > 20 &&
 					s.Pod.Max == podMax && s.Pod.Dead == min(podMax, 50)
@@ -255,11 +255,11 @@ func TestLimitsAreTheContainersAndThePodsOnly(t *testing.T) {
 
 func TestFailedForksAreNoticedWhereverTheyHappen(t *testing.T) {
 	t.Parallel()
-	pod := puppet.NewCgroup(t).Child(t, "pod1")
+	pod := fakecontainer.NewCgroup(t).Child(t, "pod1")
 	g := pod.Child(t, "app")
 	p, sidecar := g.Child(t, "sub").Start(t), pod.Child(t, "sidecar").Start(t)
 	// A Go program that cannot start a thread dies, so let it start them now.
-	for _, each := range []*puppet.Puppet{p, sidecar} {
+	for _, each := range []*fakecontainer.Process{p, sidecar} {
 		each.Do(t, "zombies 20 0")
 		each.Do(t, "reap 20")
 	}
@@ -294,7 +294,7 @@ func TestOurInitsZombiesCountOnlyIfTheyLast(t *testing.T) {
 	p.Do(t, "zombies 1 0")
 	began := Now()
 	var s Snapshot
-	puppet.Eventually(t, "the zombie", func() bool {
+	fakecontainer.Eventually(t, "the zombie", func() bool {
 		s = must(c.Take())(t)
 		return s.Zombies() == 1
 	})
@@ -309,13 +309,13 @@ func TestUpdateCostsLittleOnceTheLeakerIsKnown(t *testing.T) {
 	p.Do(t, "sleepers 200")
 	p.Do(t, "zombies 5 0")
 	full := expect(t, c, 5)
-	puppet.Eventually(t, "a cheap update", func() bool {
+	fakecontainer.Eventually(t, "a cheap update", func() bool {
 		s := must(c.Update())(t)
 		return s.Zombies() == 5 && s.Cost < full.Cost/3
 	})
 	p.Do(t, "child")
 	p.Do(t, "tell zombies 2 0")
-	puppet.Eventually(t, "the second leaker", func() bool { return must(c.Update())(t).Zombies() == 7 })
+	fakecontainer.Eventually(t, "the second leaker", func() bool { return must(c.Update())(t).Zombies() == 7 })
 }
 
 func TestAPileBeyondTheBoundKeepsItsOldestAndNewest(t *testing.T) {
@@ -350,7 +350,7 @@ func TestTreeListsTheLivingAndTheDead(t *testing.T) {
 
 func TestAnEndedContainerIsGone(t *testing.T) {
 	t.Parallel()
-	g := puppet.NewCgroup(t).Child(t, "app")
+	g := fakecontainer.NewCgroup(t).Child(t, "app")
 	p := g.Start(t)
 	c := open(t, p, g)
 	p.Kill()
@@ -358,7 +358,7 @@ func TestAnEndedContainerIsGone(t *testing.T) {
 	if _, err := Open(Container{PID: p.PID}); !procfs.Gone(err) {
 		t.Errorf("Open: %v", err)
 	}
-	puppet.Eventually(t, "the cgroup's removal", func() bool { return os.Remove(g.Dir()) == nil })
+	fakecontainer.Eventually(t, "the cgroup's removal", func() bool { return os.Remove(g.Dir()) == nil })
 	if _, err := c.Take(); !procfs.Gone(err) {
 		t.Errorf("Take: %v", err)
 	}

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reapshim/reapshim/runtime/internal/puppet"
+	"github.com/reapshim/reapshim/runtime/internal/fakecontainer"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
@@ -36,7 +36,7 @@ func BenchmarkIdle(b *testing.B) {
 		{"zombies-near-the-limit", "zombies 80 0", 100},
 	} {
 		b.Run(container.name, func(b *testing.B) {
-			g := puppet.NewCgroup(b)
+			g := fakecontainer.NewCgroup(b)
 			p := g.Start(b)
 			p.Do(b, "%s", container.command)
 			if container.limit > 0 {

@@ -12,13 +12,13 @@ import (
 	"time"
 
 	"github.com/reapshim/reapshim/runtime/collect"
-	"github.com/reapshim/reapshim/runtime/internal/puppet"
+	"github.com/reapshim/reapshim/runtime/internal/fakecontainer"
 	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 func TestMain(m *testing.M) {
-	puppet.Main()
+	fakecontainer.Main()
 	os.Exit(m.Run())
 }
 
@@ -27,8 +27,8 @@ func TestMain(m *testing.M) {
 type scene struct {
 	*Watcher
 	t        *testing.T
-	cgroup   puppet.Cgroup
-	parent   *puppet.Puppet
+	cgroup   fakecontainer.Cgroup
+	parent   *fakecontainer.Process
 	requests chan request
 
 	mu    sync.Mutex
@@ -44,7 +44,7 @@ type request struct {
 
 func newScene(t *testing.T, edit func(*settings.Settings)) *scene {
 	t.Parallel()
-	s := &scene{t: t, cgroup: puppet.NewCgroup(t), requests: make(chan request)}
+	s := &scene{t: t, cgroup: fakecontainer.NewCgroup(t), requests: make(chan request)}
 	s.parent = s.cgroup.Start(t)
 	config := Config{PID: s.parent.PID, CgroupsPath: string(s.cgroup), Settings: settings.Default()}
 	edit(&config.Settings)
@@ -110,7 +110,7 @@ func (s *scene) grant(r request) {
 
 func (s *scene) awaitReport(what string, done func(Report) bool) (report Report) {
 	s.t.Helper()
-	puppet.Eventually(s.t, what, func() bool {
+	fakecontainer.Eventually(s.t, what, func() bool {
 		var err error
 		if report, err = s.Report(s.t.Context()); err != nil {
 			s.t.Fatal(err)
@@ -123,7 +123,7 @@ func (s *scene) awaitReport(what string, done func(Report) bool) (report Report)
 func (s *scene) awaitLog(want ...string) {
 	s.t.Helper()
 	var got []string
-	puppet.Eventually(s.t, "the log", func() bool {
+	fakecontainer.Eventually(s.t, "the log", func() bool {
 		s.locked(func() { got = slices.Clone(s.lines) })
 		return len(got) >= len(want)
 	})

@@ -1,6 +1,6 @@
-// Package puppet lets a test stage a container without a runtime: cgroups of
+// Package fakecontainer gives a test a container without a runtime: cgroups of
 // its own, and processes in them that leave zombies on command. It needs root.
-package puppet
+package fakecontainer
 
 import (
 	"bufio"
@@ -98,8 +98,8 @@ func removeTree(root string) error {
 	return err
 }
 
-// Puppet is a process that obeys the commands listed in stage.go.
-type Puppet struct {
+// Process is a copy of the test program that obeys the commands listed in commands.go.
+type Process struct {
 	PID int
 
 	cmd     *exec.Cmd
@@ -107,13 +107,13 @@ type Puppet struct {
 	answers *bufio.Reader
 }
 
-// Start runs a puppet as PID 1 of a new PID namespace until t ends.
-func (c Cgroup) Start(t testing.TB) *Puppet { return c.start(t, syscall.CLONE_NEWPID) }
+// Start runs a workload as PID 1 of a new PID namespace until t ends.
+func (c Cgroup) Start(t testing.TB) *Process { return c.start(t, syscall.CLONE_NEWPID) }
 
-// StartOnHost runs a puppet in the test's PID namespace until t ends.
-func (c Cgroup) StartOnHost(t testing.TB) *Puppet { return c.start(t, 0) }
+// StartOnHost runs a workload in the test's PID namespace until t ends.
+func (c Cgroup) StartOnHost(t testing.TB) *Process { return c.start(t, 0) }
 
-func (c Cgroup) start(t testing.TB, cloneFlags uintptr) *Puppet {
+func (c Cgroup) start(t testing.TB, cloneFlags uintptr) *Process {
 	t.Helper()
 	p, err := launch(cloneFlags)
 	must(t, err)
@@ -123,7 +123,7 @@ func (c Cgroup) start(t testing.TB, cloneFlags uintptr) *Puppet {
 	return p
 }
 
-func launch(cloneFlags uintptr) (*Puppet, error) {
+func launch(cloneFlags uintptr) (*Process, error) {
 	cmd := exec.Command("/proc/self/exe", argument)
 	cmd.Env = append(os.Environ(), "GOMAXPROCS=1", "GOGC=off")
 	cmd.Stderr = os.Stderr
@@ -139,11 +139,11 @@ func launch(cloneFlags uintptr) (*Puppet, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	return &Puppet{PID: cmd.Process.Pid, cmd: cmd, orders: orders, answers: bufio.NewReader(answers)}, nil
+	return &Process{PID: cmd.Process.Pid, cmd: cmd, orders: orders, answers: bufio.NewReader(answers)}, nil
 }
 
 // Do gives a command, waits until it is carried out, and returns the answer.
-func (p *Puppet) Do(t testing.TB, format string, args ...any) string {
+func (p *Process) Do(t testing.TB, format string, args ...any) string {
 	t.Helper()
 	command := fmt.Sprintf(format, args...)
 	answer, err := p.ask(command)
@@ -153,7 +153,7 @@ func (p *Puppet) Do(t testing.TB, format string, args ...any) string {
 	return answer
 }
 
-func (p *Puppet) ask(command string) (string, error) {
+func (p *Process) ask(command string) (string, error) {
 	if _, err := fmt.Fprintln(p.orders, command); err != nil {
 		return "", err
 	}
@@ -161,8 +161,8 @@ func (p *Puppet) ask(command string) (string, error) {
 	return strings.TrimSpace(answer), err
 }
 
-// Kill ends the puppet and waits for it.
-func (p *Puppet) Kill() {
+// Kill ends the workload and waits for it.
+func (p *Process) Kill() {
 	_ = p.cmd.Process.Kill()
 	_ = p.cmd.Wait()
 }

@@ -1,4 +1,4 @@
-package puppet
+package fakecontainer
 
 import (
 	"bufio"
@@ -14,26 +14,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const argument = "puppet"
+const argument = "fake-container-workload"
 
-// A puppet stays on its main thread, so that it can name and end that thread.
+// A workload stays on its main thread, so that it can name and end that thread.
 func init() {
-	if isPuppet() {
+	if isWorkload() {
 		runtime.LockOSThread()
 	}
 }
 
-func isPuppet() bool { return len(os.Args) == 2 && os.Args[1] == argument }
+func isWorkload() bool { return len(os.Args) == 2 && os.Args[1] == argument }
 
-// Main must be called first in TestMain. In a puppet it does not return.
+// Main must be called first in TestMain. In a workload it does not return.
 func Main() {
-	if !isPuppet() {
+	if !isWorkload() {
 		return
 	}
-	var s stage
+	var w workload
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
 		verb, rest, _ := strings.Cut(lines.Text(), " ")
-		answer, err := s.obey(verb, rest)
+		answer, err := w.obey(verb, rest)
 		if err != nil {
 			answer = "error: " + err.Error()
 		}
@@ -42,10 +42,10 @@ func Main() {
 	os.Exit(0)
 }
 
-// stage is the puppet's side.
-type stage struct {
+// workload is the state of a Process, as that process holds it.
+type workload struct {
 	zombies []int
-	child   *Puppet
+	child   *Process
 }
 
 // obey carries out one of:
@@ -57,10 +57,10 @@ type stage struct {
 //	wait            block a thread in wait4 for a live child
 //	overfork        fork, and expect the pids limit to refuse
 //	name QUOTED     take a name, which later children inherit
-//	child           start another puppet; "nested" does so in a new PID namespace
-//	tell COMMAND    pass a command to that puppet
+//	child           start another workload; "nested" does so in a new PID namespace
+//	tell COMMAND    pass a command to that workload
 //	behead          end the main thread, and live on without obeying
-func (s *stage) obey(verb, rest string) (string, error) {
+func (w *workload) obey(verb, rest string) (string, error) {
 	var n, code int
 	_, _ = fmt.Sscan(rest, &n, &code) // most commands have fewer numbers
 	var pid int
@@ -69,7 +69,7 @@ func (s *stage) obey(verb, rest string) (string, error) {
 	case "zombies":
 		for ; n > 0 && err == nil; n-- {
 			if pid, err = fork(code); err == nil {
-				err = s.awaitDeath(pid)
+				err = w.awaitDeath(pid)
 			}
 		}
 	case "sleepers":
@@ -78,14 +78,14 @@ func (s *stage) obey(verb, rest string) (string, error) {
 		}
 	case "killed":
 		if pid, err = fork(-1); err == nil {
-			err = errors.Join(unix.Kill(pid, unix.SIGKILL), s.awaitDeath(pid))
+			err = errors.Join(unix.Kill(pid, unix.SIGKILL), w.awaitDeath(pid))
 		}
 	case "reap":
-		for _, zombie := range s.zombies[:n] {
+		for _, zombie := range w.zombies[:n] {
 			_, failure := unix.Wait4(zombie, nil, 0, nil)
 			err = errors.Join(err, failure)
 		}
-		s.zombies = s.zombies[n:]
+		w.zombies = w.zombies[n:]
 	case "wait":
 		if pid, err = fork(-1); err == nil {
 			go func() { _, _ = unix.Wait4(pid, nil, 0, nil) }()
@@ -100,11 +100,11 @@ func (s *stage) obey(verb, rest string) (string, error) {
 			err = os.WriteFile("/proc/self/comm", []byte(name), 0)
 		}
 	case "child":
-		s.child, err = launch(0)
+		w.child, err = launch(0)
 	case "nested":
-		s.child, err = launch(unix.CLONE_NEWPID)
+		w.child, err = launch(unix.CLONE_NEWPID)
 	case "tell":
-		return s.child.ask(rest)
+		return w.child.ask(rest)
 	case "behead":
 		go time.Sleep(time.Hour) // or the runtime would see a deadlock
 		fmt.Println()
@@ -115,8 +115,8 @@ func (s *stage) obey(verb, rest string) (string, error) {
 	return strconv.Itoa(pid), err
 }
 
-func (s *stage) awaitDeath(pid int) error {
-	s.zombies = append(s.zombies, pid)
+func (w *workload) awaitDeath(pid int) error {
+	w.zombies = append(w.zombies, pid)
 	for {
 		var info unix.Siginfo
 		if err := unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOWAIT, nil); !errors.Is(err, unix.EINTR) {
