@@ -12,6 +12,7 @@ import (
 	"github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2/process"
 	"github.com/containerd/errdefs/pkg/errgrpc"
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/inject"
@@ -55,6 +56,10 @@ func (s *service) create(ctx context.Context, r *taskapi.CreateTaskRequest) (res
 		response, err = s.TTRPCTaskService.Create(ctx, r)
 		return int(response.GetPid())
 	})
+	if err != nil {
+		// runc would refuse to overwrite a half-written pid file at the next attempt.
+		_ = os.Remove(filepath.Join(r.Bundle, "."+process.InitPidFile))
+	}
 	return response, err
 }
 
@@ -72,16 +77,15 @@ func (s *service) createWithInit(ctx context.Context, c *container, r *taskapi.C
 		if revertErr != nil || ctx.Err() != nil || !mayBeOurDoing(err) {
 			return nil, err
 		}
-		// runc refuses to overwrite the half-written pid file of its last try.
-		_ = os.Remove(filepath.Join(c.dir, "."+process.InitPidFile))
-		return s.createWithoutInit(ctx, c, r, inject.Leave(inject.Failed, "the runtime refused the container with our init: "+err.Error()))
+		why := inject.Leave(inject.Failed, "the runtime refused the container with our init: "+err.Error())
+		return s.createWithoutInit(ctx, c, r, why, func(again error) bool { return again.Error() == err.Error() })
 	}
 
 	verdict := inject.Verdict{Decision: inject.Leave(inject.Failed, "internal error while examining the container")}
 	_ = guard.Do("confirm", func() { verdict = c.init.Inspect(int(response.Pid), c.settings, c.state.decision) })
-	// Upstream goes on reading the first attempt's input, so a command that may
-	// run after all must not be given a second.
-	if !verdict.Redo || revertErr != nil || verdict.MayRun && r.Stdin != "" {
+	// A command that may run after all gets no second attempt if that would run
+	// hooks again, or share the input that upstream still reads for the first.
+	if !verdict.Redo || revertErr != nil || verdict.MayRun && (r.Stdin != "" || withHooks(c.dir) != nil) {
 		c.state.decision = verdict.Decision
 		return response, nil
 	}
@@ -90,7 +94,7 @@ func (s *service) createWithInit(ctx context.Context, c *container, r *taskapi.C
 	if err := s.takeBack(ctx, r.ID); err != nil {
 		return nil, err
 	}
-	return s.createWithoutInit(ctx, c, r, verdict.Decision)
+	return s.createWithoutInit(ctx, c, r, verdict.Decision, verdict.ConfirmedBy)
 }
 
 // mayBeOurDoing reports whether Create might have worked without the init, or
@@ -99,14 +103,56 @@ func mayBeOurDoing(err error) bool {
 	return strings.Contains(err.Error(), "OCI runtime create failed") || strings.Contains(err.Error(), unix.ENOSPC.Error())
 }
 
-func (s *service) createWithoutInit(ctx context.Context, c *container, r *taskapi.CreateTaskRequest, why inject.Decision) (*taskapi.CreateTaskResponse, error) {
+// createWithoutInit follows a first attempt whose hooks have all run, poststop
+// too. They set up GPUs and networks, so they run again only if the container
+// may yet work: not if a trial without them fails with an expected error.
+func (s *service) createWithoutInit(ctx context.Context, c *container, r *taskapi.CreateTaskRequest, why inject.Decision, expected func(error) bool) (*taskapi.CreateTaskResponse, error) {
 	c.init, c.state.decision = nil, why
+	if bundle := withHooks(c.dir); bundle != nil {
+		trial := proto.CloneOf(r)
+		trial.Stdin = "" // upstream would go on reading it
+		defer holdOpen(trial)()
+		refusal, err := s.tryWithoutHooks(ctx, bundle, trial)
+		if err != nil {
+			return nil, err
+		}
+		if refusal != nil && expected(refusal) {
+			return nil, refusal
+		}
+	}
 	response, err := s.create(ctx, r)
 	if err != nil && strings.Contains(err.Error(), "failed to mount rootfs") {
 		// A volatile overlay mounts only once. Do not let that hide the cause.
 		return nil, fmt.Errorf("%s: %w", why.Detail, err)
 	}
 	return response, err
+}
+
+// withHooks returns the bundle in dir if its spec has hooks, and otherwise nil.
+func withHooks(dir string) *inject.Bundle {
+	if bundle, err := inject.ReadBundle(dir); err == nil && bundle.HasHooks() {
+		return bundle
+	}
+	return nil
+}
+
+// tryWithoutHooks returns the runtime's refusal of the spec without its hooks, if
+// it gives one. It leaves no container and the spec as it was, or else sets err.
+func (s *service) tryWithoutHooks(ctx context.Context, bundle *inject.Bundle, r *taskapi.CreateTaskRequest) (refusal, err error) {
+	if bundle.RemoveHooks() != nil {
+		return nil, nil // the disk is full, and the container may work all the same
+	}
+	settle := s.events.hold(r.ID)
+	defer settle(0)
+	response, refusal := s.create(ctx, r)
+	if refusal == nil {
+		settle(response.Pid)
+		err = s.takeBack(ctx, r.ID)
+	}
+	if revertErr := inject.Revert(bundle.Dir); revertErr != nil {
+		return nil, fmt.Errorf("reapshim: put the hooks back into the spec of %s: %w", r.ID, revertErr)
+	}
+	return refusal, err
 }
 
 // takeBack removes a container that was created and never started. It goes on

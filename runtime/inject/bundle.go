@@ -146,6 +146,10 @@ func (b *Bundle) rewrite(e edit) error {
 	if err != nil {
 		return err
 	}
+	return b.replace(edited)
+}
+
+func (b *Bundle) replace(edited []byte) error {
 	config := filepath.Join(b.Dir, configName)
 	info, err := os.Stat(config)
 	if err != nil {

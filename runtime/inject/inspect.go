@@ -2,8 +2,10 @@ package inject
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -27,6 +29,17 @@ type Verdict struct {
 	// MayRun says that the runtime will find the command, and only its exec is
 	// likely to fail. Redo then matters for the exit status alone.
 	MayRun bool
+
+	command string
+	denied  bool // the command is there, and the workload may not run it
+}
+
+// ConfirmedBy reports whether the runtime's error refuses the command for the
+// cause that Inspect found. runc puts the command in quotes, crun in backticks.
+func (v Verdict) ConfirmedBy(err error) bool {
+	says := func(words string) bool { return strings.Contains(err.Error(), words) }
+	named := says(strconv.Quote(v.command)) || says("`"+v.command+"`")
+	return named && (!v.denied || says(unix.EACCES.Error()) || says(unix.EISDIR.Error()))
 }
 
 // Inspect confirms or overturns a decision to inject. The runtime has created
@@ -75,7 +88,14 @@ func (i *Init) look(pid int, mode settings.InitMode, before Decision) Verdict {
 	case unreadable(err):
 		return unsure(mode, before, fmt.Sprintf("%q was not examined: %v", process.Args[0], err))
 	case err != nil:
-		return Verdict{Decision: Leave(BadCommand, fmt.Sprintf("%q: %v", process.Args[0], err)), Redo: true, MayRun: found}
+		// A search of PATH passes over what the user may not run, so ask again
+		// as a user who may run anything.
+		root.user.dacOverride = true
+		_, _, privilegedErr := c.lookPath(process.Args[0])
+		return Verdict{
+			Decision: Leave(BadCommand, fmt.Sprintf("%q: %v", process.Args[0], err)), Redo: true, MayRun: found,
+			command: process.Args[0], denied: errors.Is(err, unix.EACCES) || privilegedErr == nil,
+		}
 	}
 	if mode != settings.InitAlways {
 		if name := c.findInit(process.Args); name != "" {
