@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"os/exec"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
@@ -14,7 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/reapshim/reapshim/runtime/pid1"
+	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/runtime/guard"
+	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
@@ -22,6 +25,12 @@ import (
 // the stock shim it has as long as "runc kill" takes to start, and we are faster:
 // a stop straight after the start would be dropped, and wait out its grace period.
 const headStart = 200 * time.Millisecond
+
+// othersLimit is how long Kill waits for the signals to the other processes.
+const othersLimit = 2 * time.Second
+
+// senderSlots bounds the threads that processes stuck in exec can hold.
+var senderSlots = make(chan struct{}, 16)
 
 // Kill signals the workload itself where runc would signal our init, which may
 // lack the right to pass a signal on and cannot pass on SIGSTOP. SIGKILL does go
@@ -37,7 +46,7 @@ func (s *service) Kill(ctx context.Context, r *taskapi.KillRequest) (*emptypb.Em
 				return
 			}
 			// Left to runc, "all" would reach the workload twice.
-			if r.All && s.runtimeSignalsAll(ctx, c) && s.signalOthers(ctx, c, process, sig) {
+			if r.All && s.runtimeSignalsAll(ctx, c.dir) && s.signalOthers(ctx, c.id, sig, state.pid, process.WorkloadPID()) {
 				r.All = false
 			}
 			// SIGCONT goes through the init, in case that was stopped too.
@@ -50,42 +59,61 @@ func (s *service) Kill(ctx context.Context, r *taskapi.KillRequest) (*emptypb.Em
 	return s.TTRPCTaskService.Kill(ctx, r)
 }
 
-// signalOthers signals every process but the init and the workload.
-func (s *service) signalOthers(ctx context.Context, c *container, process *pid1.Process, sig unix.Signal) bool {
-	first, err := s.Pids(ctx, &taskapi.PidsRequest{ID: c.id})
+// signalOthers signals every process of the container but those that are spared.
+func (s *service) signalOthers(ctx context.Context, id string, sig unix.Signal, spared ...int) bool {
+	list, err := s.Pids(ctx, &taskapi.PidsRequest{ID: id})
 	if err != nil {
 		return false
 	}
-	initPID, workloadPID := c.snapshot().pid, process.WorkloadPID()
-	handles := map[uint32]*os.Process{}
-	for _, p := range first.Processes {
-		if pid := int(p.Pid); pid != initPID && pid != workloadPID {
-			if handle, err := os.FindProcess(pid); err == nil {
-				handles[p.Pid] = handle
-				defer handle.Release() //nolint:errcheck // it only closes a pidfd
-			}
+	listed := uint64(census.Now() / (time.Second / procfs.TicksPerSecond))
+	var senders sync.WaitGroup
+	for _, p := range list.Processes {
+		if pid := int(p.Pid); !slices.Contains(spared, pid) {
+			senders.Add(1)
+			guard.Go("kill-all", func() {
+				defer senders.Done()
+				senderSlots <- struct{}{}
+				defer func() { <-senderSlots }()
+				// A process that is younger than the list is a stranger.
+				if process, err := procfs.Identify(pid); err == nil && process.StartTime <= listed {
+					_ = procfs.Signal(process, sig, nil)
+				}
+			})
 		}
 	}
-	// A pid that is listed before and after we took its pidfd is not a stranger's.
-	second, err := s.Pids(ctx, &taskapi.PidsRequest{ID: c.id})
-	for _, p := range second.GetProcesses() {
-		if handle := handles[p.Pid]; handle != nil {
-			_ = handle.Signal(sig)
-		}
-	}
-	return err == nil
+	// A process that is stuck in exec gets its signal when the exec ends.
+	ctx, cancel := context.WithTimeout(ctx, othersLimit)
+	defer cancel()
+	awaitCall(ctx, senders.Wait)
+	return true
 }
 
-// runtimeSignalsAll reports whether the runtime honours "all".
-func (s *service) runtimeSignalsAll(ctx context.Context, c *container) bool {
-	binary, _ := runc.ReadRuntime(c.dir)
+// runtimeSignalsAll reports whether the runtime of a bundle honours "all".
+func (s *service) runtimeSignalsAll(ctx context.Context, bundle string) bool {
+	binary, _ := runc.ReadRuntime(bundle)
 	var banner strings.Builder
-	cmd := exec.CommandContext(ctx, cmp.Or(binary, "runc"), "--version")
+	cmd := exec.Command(cmp.Or(binary, "runc"), "--version")
 	cmd.Stdout = &banner
-	if wait, err := s.children.spawn(cmd); err == nil {
-		_ = wait()
+	wait, err := s.children.spawn(cmd)
+	if err != nil {
+		return true
 	}
-	return !ignoresAll(banner.String())
+	return awaitCall(ctx, func() { _ = wait() }) && !ignoresAll(banner.String())
+}
+
+// awaitCall reports whether call returned before ctx ended. If not, it goes on.
+func awaitCall(ctx context.Context, call func()) bool {
+	done := make(chan struct{})
+	guard.Go("kill-wait", func() {
+		defer close(done)
+		call()
+	})
+	select {
+	case <-done:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // ignoresAll recognises runc 1.2 and later, which signal PID 1 alone.

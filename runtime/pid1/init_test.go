@@ -139,7 +139,7 @@ func TestStdioIsOpenOnlyOnRequest(t *testing.T) {
 		t.Fatal("want O_PATH descriptors first, then ordinary ones, opened once")
 	}
 	r.ReleaseStdio()
-	if _, err := os.Stat(fmt.Sprintf("/proc/%d/fd/1", r.pid)); err != nil || r.stdioIsOpen() {
+	if _, err := os.Stat(fmt.Sprintf("/proc/%d/fd/1", r.id.PID)); err != nil || r.stdioIsOpen() {
 		t.Fatalf("want O_PATH descriptors again: %v", err)
 	}
 }

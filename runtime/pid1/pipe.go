@@ -17,7 +17,7 @@ import (
 // openPipe opens one of the init's pipes for reading. A workload can put
 // anything in its place, and merely opening a device may have effects.
 func (p *Process) openPipe(fd int) (int, error) {
-	handle, err := unix.Open(procfs.Path(p.pid, "fd/"+strconv.Itoa(fd)), unix.O_PATH|unix.O_CLOEXEC, 0)
+	handle, err := unix.Open(procfs.Path(p.id.PID, "fd/"+strconv.Itoa(fd)), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return -1, fmt.Errorf("open the init's descriptor %d: %w", fd, err)
 	}

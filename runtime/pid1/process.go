@@ -5,9 +5,11 @@ import (
 	"errors"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/reapshim/reapshim/internal/clock"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -20,19 +22,22 @@ var ErrReplaced = errors.New("the workload took the init's place")
 
 // Process is one container's init, as the host sees it.
 type Process struct {
-	pid       int
-	startTime uint64
-	path      string // of the init in the container
-	launcher  string // what the process ran when we found it
+	id       model.Process
+	path     string // of the init in the container
+	launcher string // what the process ran when we found it
+
+	// identifying makes the signals for a workload that is stuck in exec wait
+	// in goroutines, so that only the first of them holds a thread.
+	identifying sync.Mutex
 }
 
 // Find returns the process that is, or is about to exec, the init at path.
 func Find(pid int, path string) (*Process, error) {
-	stat, err := procfs.ReadStat(pid)
+	id, err := procfs.Identify(pid)
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{pid: pid, startTime: stat.StartTime, path: path}
+	p := &Process{id: id, path: path}
 	p.launcher, err = p.running()
 	return p, err
 }
@@ -40,11 +45,11 @@ func Find(pid int, path string) (*Process, error) {
 // running returns the name of the process's executable. Reading the link, unlike
 // following it, touches no file system of the container's.
 func (p *Process) running() (string, error) {
-	name, err := os.Readlink(procfs.Path(p.pid, "exe"))
+	name, err := os.Readlink(procfs.Path(p.id.PID, "exe"))
 	if err != nil {
 		return "", err
 	}
-	if stat, err := procfs.ReadStat(p.pid); err != nil || stat.StartTime != p.startTime {
+	if _, err := procfs.StatOf(p.id); err != nil {
 		return "", os.ErrNotExist
 	}
 	return strings.TrimSuffix(name, " (deleted)"), nil
@@ -57,11 +62,27 @@ func (p *Process) isInit(name string) bool { return name == p.path || name == "/
 // workload returns the host pid of the workload. It is the init's first child
 // for as long as the init lives, because orphans join the end of the list.
 func (p *Process) workload() (int, error) {
-	children, _ := procfs.TaskChildren(p.pid, p.pid)
+	children, _ := procfs.TaskChildren(p.id.PID, p.id.PID)
 	if name, _ := p.running(); len(children) == 0 || !p.isInit(name) {
 		return 0, ErrNoWorkload
 	}
 	return children[0], nil
+}
+
+// identifyWorkload hangs for as long as the workload is stuck in exec.
+func (p *Process) identifyWorkload() (model.Process, error) {
+	p.identifying.Lock()
+	defer p.identifying.Unlock()
+	pid, err := p.workload()
+	if err != nil {
+		return model.Process{}, err
+	}
+	// If the pid is still the workload's afterwards, we read no stranger.
+	workload, err := procfs.Identify(pid)
+	if again, _ := p.workload(); again != pid || procfs.Gone(err) {
+		return model.Process{}, ErrNoWorkload
+	}
+	return workload, err
 }
 
 // AwaitWorkload waits until the init has started the workload.

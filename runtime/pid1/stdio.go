@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -27,16 +26,10 @@ func (p *Process) order(value uint64, open bool) (given bool) {
 	if _, err := p.workload(); err != nil || p.stdioIsOpen() == open {
 		return false
 	}
-	if _, err := os.Lstat(procfs.Path(p.pid, "fd/2")); err != nil {
+	if _, err := os.Lstat(procfs.Path(p.id.PID, "fd/2")); err != nil {
 		return false
 	}
-	const siQueue = -1
-	info := struct {
-		number, _, code, _, _, _ int32
-		value                    uint64
-		_                        [96]byte
-	}{number: wire.OrderSignal, code: siQueue, value: value}
-	if _, _, errno := unix.Syscall(unix.SYS_RT_SIGQUEUEINFO, uintptr(p.pid), wire.OrderSignal, uintptr(unsafe.Pointer(&info))); errno != 0 {
+	if procfs.Signal(p.id, wire.OrderSignal, queuedInfo(wire.OrderSignal, value)) != nil {
 		return false
 	}
 	for start := time.Now(); p.stdioIsOpen() != open && time.Since(start) < orderLimit; {
@@ -48,7 +41,7 @@ func (p *Process) order(value uint64, open bool) (given bool) {
 // stdioIsOpen looks at the last of the three descriptors. One that the init had
 // to close needs nothing more for CRIU, and counts as open.
 func (p *Process) stdioIsOpen() bool {
-	info, _ := procfs.ReadFile(procfs.Path(p.pid, "fdinfo/2"))
+	info, _ := procfs.ReadFile(procfs.Path(p.id.PID, "fdinfo/2"))
 	_, rest, _ := strings.Cut(string(info), "flags:\t")
 	octal, _, _ := strings.Cut(rest, "\n")
 	flags, _ := strconv.ParseUint(octal, 8, 64)
