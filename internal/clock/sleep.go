@@ -15,3 +15,16 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 		return false
 	}
 }
+
+// Until calls done until it returns true, and reports whether that was before
+// ctx ended. The pause between calls grows with the time waited, up to longest,
+// so a short wait ends promptly and a long one costs little.
+func Until(ctx context.Context, longest time.Duration, done func() bool) bool {
+	const shortest = 200 * time.Microsecond
+	for start := time.Now(); !done(); {
+		if !Sleep(ctx, min(shortest+time.Since(start)/2, longest)) {
+			return false
+		}
+	}
+	return true
+}
