@@ -22,10 +22,11 @@ func (c *container) found(pid int) {
 	if pid == 0 {
 		return
 	}
+	first, _ := procfs.Identify(pid) // an error: it is gone already
 	theirs, _ := os.Readlink(procfs.Path(pid, "ns/pid"))
 	ours, err := os.Readlink("/proc/self/ns/pid")
 	c.update(func(state *containerState) {
-		state.pid, state.hostPID = pid, err == nil && theirs == ours
+		state.pid, state.startTime, state.hostPID = pid, first.StartTime, err == nil && theirs == ours
 		// A hostPID pod's containers join the sandbox's namespace by its path.
 		if state.hostPID && state.decision.Reason == inject.SharedPID {
 			state.decision = inject.OnHost()
@@ -96,7 +97,7 @@ func (s *service) watch(c *container) {
 	}
 	state := c.snapshot()
 	watcher, err := watch.Start(watch.Config{
-		PID: state.pid, ID: c.id, CgroupsPath: c.cgroupsPath, Init: state.decision.Injected,
+		PID: state.pid, StartTime: state.startTime, ID: c.id, CgroupsPath: c.cgroupsPath, Init: state.decision.Injected,
 		Settings: c.settings,
 		Spawn:    s.children.spawn,
 		Collected: func(e watch.Exit) {

@@ -34,11 +34,12 @@ type container struct {
 }
 
 type containerState struct {
-	pid      int  // of the first process; 0 until a restored container starts
-	hostPID  bool // it shares the shim's PID namespace
-	decision inject.Decision
-	started  time.Time
-	process  *pid1.Process // nil unless our init is PID 1
+	pid       int    // of the first process; 0 until a restored container starts
+	startTime uint64 // of the first process, whose pid may be reused
+	hostPID   bool   // it shares the shim's PID namespace
+	decision  inject.Decision
+	started   time.Time
+	process   *pid1.Process // nil unless our init is PID 1
 
 	watcher    *watch.Watcher // nil before the start, in a sandbox, when disabled, and after watchError
 	watchError string

@@ -14,8 +14,8 @@ import (
 	"github.com/reapshim/reapshim/internal/report"
 	"github.com/reapshim/reapshim/internal/version"
 	"github.com/reapshim/reapshim/runtime/guard"
-	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/runtime/text"
+	"github.com/reapshim/reapshim/runtime/watch"
 	"github.com/reapshim/reapshim/shim/api"
 	"github.com/reapshim/reapshim/shim/internal/exits"
 )
@@ -95,12 +95,12 @@ func (s statusService) describe(ctx context.Context, c *container) *api.Containe
 	if tally.LastCollected.By != "" {
 		out.LastCollected = exitOf(tally.LastCollected)
 	}
-	if state.watcher == nil || !alive(state.pid) {
+	if state.watcher == nil {
 		return out
 	}
 	if found, err := state.watcher.Report(ctx); err == nil {
 		out.Census = report.Census(found.Snapshot, found.Findings)
-	} else if alive(state.pid) {
+	} else if !errors.Is(err, watch.ErrStopped) {
 		out.CensusError = sentence(err.Error())
 	}
 	return out
@@ -123,12 +123,14 @@ func (s statusService) Collect(ctx context.Context, r *api.CollectRequest) (resp
 			return status.Error(codes.FailedPrecondition, "a pod's sandbox reaps by itself")
 		case state.watchError != "":
 			return status.Error(codes.FailedPrecondition, "the container is not watched: "+sentence(state.watchError))
-		case state.watcher == nil || !alive(state.pid):
+		case state.watcher == nil:
 			response = &api.CollectResponse{} // what does not run holds no zombies
 			return nil
 		}
 		outcomes, err := state.watcher.CollectNow(ctx, r.GetDryRun())
-		response = report.Collection(outcomes)
+		if response = report.Collection(outcomes); errors.Is(err, watch.ErrStopped) {
+			return nil
+		}
 		return err
 	})
 	return response, err
@@ -180,8 +182,3 @@ func exitOf(r exits.Record) *api.Exit {
 
 // sentence also makes s valid UTF-8, without which protobuf refuses the answer.
 func sentence(s string) string { return text.Clean(s, report.MaxSentence) }
-
-func alive(pid int) bool {
-	stat, err := procfs.ReadStat(pid)
-	return err == nil && !stat.Zombie()
-}

@@ -10,12 +10,14 @@
 package census
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path"
 	"time"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -25,8 +27,10 @@ const failureMemory = time.Minute
 
 // Container says which container to look at.
 type Container struct {
-	// PID is the container's first process.
-	PID int
+	// PID and StartTime identify the container's first process. Without a
+	// StartTime, Open takes whichever process has the pid then.
+	PID       int
+	StartTime uint64
 	// CgroupsPath is linux.cgroupsPath of the OCI spec. With it, or failing
 	// that with the container's ID, the census finds the container's topmost
 	// cgroup after the first process has moved into a sub-cgroup.
@@ -42,6 +46,7 @@ type Container struct {
 // safe for concurrent use.
 type Census struct {
 	container  Container
+	first      model.Process
 	cgroup     cgroup
 	pod        cgroup // zero outside a pod
 	namespace  namespace
@@ -58,19 +63,28 @@ func Open(container Container) (*Census, error) {
 	if _, err := os.Stat("/proc/thread-self/children"); err != nil {
 		return nil, errors.New("/proc does not list children: it needs a kernel with CONFIG_PROC_CHILDREN")
 	}
-	c := &Census{container: container, maxZombies: maxZombies, last: Now()}
-	var err error
+	first, err := procfs.Identify(container.PID)
+	if err != nil {
+		return nil, fmt.Errorf("find the container's first process: %w", err)
+	}
+	first.StartTime = cmp.Or(container.StartTime, first.StartTime)
+	c := &Census{container: container, first: first, maxZombies: maxZombies, last: Now()}
 	if c.namespace, err = namespaceOf(container.PID); err != nil {
 		return nil, fmt.Errorf("find the container's PID namespace: %w", err)
 	}
-	if c.cgroup, err = locate(container); err != nil {
-		return nil, fmt.Errorf("find the container's cgroup: %w", err)
+	c.cgroup, err = locate(container)
+	// Those were read by pid. They are the container's only if it has the pid still.
+	if _, gone := procfs.StatOf(first); gone != nil || err != nil {
+		return nil, fmt.Errorf("find the container's cgroup: %w", cmp.Or(gone, err))
 	}
 	if above := path.Dir(c.cgroup.dir); isPod(path.Base(above)) {
 		c.pod = cgroup{dir: above, v1: c.cgroup.v1}
 	}
 	return c, nil
 }
+
+// Running reports whether the container's first process is still alive.
+func (c *Census) Running() bool { return procfs.Alive(c.first) }
 
 // Usage returns how full the container's and the pod's pids cgroups are. Where
 // the pids controller is not enabled, or there is no pod, that usage is zero.

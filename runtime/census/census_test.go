@@ -364,6 +364,21 @@ func TestAnEndedContainerIsGone(t *testing.T) {
 	}
 }
 
+// The first process has ended, and its pid has passed to another container's.
+func TestAStrangerWithTheSamePidIsNotTheContainer(t *testing.T) {
+	t.Parallel()
+	_, p, _ := stage(t)
+	stranger := must(procfs.Identify(p.PID))(t)
+	if _, err := Open(Container{PID: p.PID, StartTime: stranger.StartTime - 1}); !procfs.Gone(err) {
+		t.Errorf("Open: %v", err)
+	}
+	c := must(Open(Container{PID: p.PID, StartTime: stranger.StartTime}))(t)
+	running := c.Running()
+	if c.first.StartTime--; !running || c.Running() {
+		t.Errorf("running: the process itself %v, an earlier one with its pid %v", running, c.Running())
+	}
+}
+
 func TestAWrongCgroupIsAnErrorAndNotAGuess(t *testing.T) {
 	t.Parallel()
 	_, p, _ := stage(t)

@@ -1,9 +1,13 @@
 package guard
 
 import (
+	"context"
+	"errors"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/reapshim/reapshim/internal/clock"
 )
 
 func TestDoContainsAndCountsAPanic(t *testing.T) {
@@ -20,24 +24,37 @@ func TestDoContainsAndCountsAPanic(t *testing.T) {
 	}
 }
 
-func TestWithinLeavesOnlyAFewHungCallsBehind(t *testing.T) {
+func TestWithinGivesAResultOrNone(t *testing.T) {
 	if got, ok := Within("quick", time.Minute, func() int { return 7 }); !ok || got != 7 {
 		t.Fatalf("got %d, %v", got, ok)
 	}
 	if _, ok := Within("panics", time.Minute, func() int { panic("boom") }); ok {
 		t.Fatal("a panic counted as a result")
 	}
+}
+
+func TestOneHungTargetStrandsFewCallsAndBlocksNoOther(t *testing.T) {
 	release := make(chan int)
-	for range 3 * maxAbandoned {
-		if _, ok := Within("hangs", time.Millisecond, func() int { return <-release }); ok {
-			t.Fatal("a hung call counted as a result")
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	refused := 0
+	for range 3 * maxHungPerTarget {
+		_, err := Await(ended, "read", "stuck", func() (int, error) { return <-release, nil })
+		if errors.Is(err, ErrHung) {
+			refused++
 		}
 	}
-	if got := abandoned.Load(); got != maxAbandoned {
-		t.Errorf("%d calls left behind, want %d", got, maxAbandoned)
+	quick := func() (int, error) { return 7, nil }
+	if got, err := Await(t.Context(), "read", "other", quick); got != 7 || refused != 2*maxHungPerTarget {
+		t.Errorf("%d calls were refused, and another target got %d, %v", refused, got, err)
 	}
 	close(release)
-	for abandoned.Load() > 0 {
-		time.Sleep(time.Millisecond)
+	patience, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	if !clock.Until(patience, time.Millisecond, func() bool {
+		_, err := Await(t.Context(), "read", "stuck", quick)
+		return err == nil
+	}) {
+		t.Error("the target is still refused after its calls have returned")
 	}
 }

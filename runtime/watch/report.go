@@ -7,6 +7,7 @@ import (
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/policy"
+	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 // Report is the state of a container's watch.
@@ -31,6 +32,9 @@ type Finding struct {
 func (w *Watcher) Report(ctx context.Context) (Report, error) {
 	return serve(ctx, w, "watch-report", func(ctx context.Context) (report Report, err error) {
 		err = w.look(ctx, func() error {
+			if !w.census.Running() {
+				return ErrStopped
+			}
 			if w.snapshot.Now == 0 || w.stale || census.Now() >= w.pace.thorough.restedAt(urgentRest) {
 				if err := w.refresh(true); err != nil {
 					return err
@@ -103,6 +107,9 @@ func (w *Watcher) letSettle(ctx context.Context) error {
 
 func (w *Watcher) decideManually(ctx context.Context) (decisions []policy.Decision, err error) {
 	err = w.look(ctx, func() error {
+		if !w.census.Running() {
+			return ErrStopped
+		}
 		if err := w.refresh(true); err != nil {
 			return err
 		}
@@ -112,29 +119,20 @@ func (w *Watcher) decideManually(ctx context.Context) (decisions []policy.Decisi
 	return decisions, err
 }
 
-// serve runs a request in a goroutine of its own, so that the caller keeps its
-// deadline even if a read of /proc hangs on a process that is stuck in exec.
+// serve lets the caller keep its deadline even if a read of /proc hangs. Only
+// the request that holds looking can hang: the others give up with ctx.
 func serve[T any](ctx context.Context, w *Watcher, name string, fn func(context.Context) (T, error)) (T, error) {
-	var none, answer T
-	if w.ctx.Err() != nil {
-		return none, ErrStopped
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	done := make(chan error, 1)
-	guard.Go("watch-request", func() {
-		var err error
-		if panicked := guard.Do(name, func() { answer, err = fn(ctx) }); panicked != nil {
-			err = panicked
+	defer context.AfterFunc(w.ctx, cancel)()
+	answer, err := guard.Await(ctx, name, w.config.ID, func() (answer T, err error) {
+		if w.ctx.Err() != nil {
+			return answer, ErrStopped
 		}
-		done <- err
+		return fn(ctx)
 	})
-	select {
-	case err := <-done:
-		return answer, err
-	case <-ctx.Done():
-		return none, ctx.Err()
-	case <-w.ctx.Done():
-		return none, ErrStopped
+	if err != nil && (w.ctx.Err() != nil || procfs.Gone(err)) {
+		err = ErrStopped
 	}
+	return answer, err
 }

@@ -18,13 +18,15 @@ import (
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
-// ErrStopped is the answer of a Watcher that has been stopped.
+// ErrStopped is the answer of a Watcher that has been stopped, or whose
+// container has ended.
 var ErrStopped = errors.New("the container is no longer watched")
 
 // Config describes the container to watch.
 type Config struct {
-	// PID, ID, CgroupsPath and Init are as in census.Container.
+	// These five are as in census.Container.
 	PID         int
+	StartTime   uint64
 	ID          string
 	CgroupsPath string
 	Init        bool
@@ -183,7 +185,7 @@ func (w *Watcher) look(ctx context.Context, fn func() error) error {
 	defer w.looking.release()
 	if w.census == nil {
 		c := w.config
-		opened, err := census.Open(census.Container{PID: c.PID, ID: c.ID, CgroupsPath: c.CgroupsPath, Init: c.Init})
+		opened, err := census.Open(census.Container{PID: c.PID, StartTime: c.StartTime, ID: c.ID, CgroupsPath: c.CgroupsPath, Init: c.Init})
 		if err != nil {
 			return err
 		}

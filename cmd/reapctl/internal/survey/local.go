@@ -13,6 +13,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/internal/report"
 	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/shim/api"
 )
@@ -37,50 +38,43 @@ func Tree(ctx context.Context, b bundle.Bundle, timeout time.Duration) ([]census
 	return walk(ctx, b, timeout, (*census.Census).Tree)
 }
 
-// walk leaves behind a read that takes too long: one of /proc can wait for a
+// walk gives up on a read that takes too long: one of /proc can wait for a
 // process that is stuck in exec, and cannot be cancelled.
 func walk[T any](ctx context.Context, b bundle.Bundle, timeout time.Duration, read func(*census.Census) (T, error)) (T, error) {
 	walkers <- struct{}{}
 	defer func() { <-walkers }()
-
-	type result struct {
-		value T
-		err   error
-	}
-	done := make(chan result, 1)
-	go func() {
-		var r result
-		var c *census.Census
-		if c, r.err = open(b); r.err == nil {
-			r.value, r.err = read(c)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	result, err := guard.Await(ctx, "census", b.Dir, func() (none T, _ error) {
+		c, err := open(b)
+		if err != nil {
+			return none, err
 		}
-		if procfs.Gone(r.err) {
-			r.err = errStopped
-		}
-		done <- r
-	}()
-
-	var none T
-	select {
-	case r := <-done:
-		return r.value, r.err
-	case <-time.After(timeout):
-		return none, fmt.Errorf("could not read the container's processes within %v", timeout)
-	case <-ctx.Done():
-		return none, ctx.Err()
+		return read(c)
+	})
+	switch {
+	case procfs.Gone(err):
+		err = errStopped
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, guard.ErrHung):
+		err = fmt.Errorf("could not read the container's processes within %v", timeout)
 	}
+	return result, err
 }
 
 func open(b bundle.Bundle) (*census.Census, error) {
+	first, err := procfs.Identify(b.PID)
+	if err != nil {
+		return nil, fmt.Errorf("find the container's first process: %w", err)
+	}
 	// The bundle of a stopped container names a pid that may be another's by now.
 	cgroups, err := procfs.ReadFile(procfs.Path(b.PID, "cgroup"))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("find the container's cgroup: %w", err)
 	}
 	if !bytes.Contains(cgroups, []byte(cgroupName(b))) {
 		return nil, errStopped
 	}
-	return census.Open(census.Container{PID: b.PID, ID: b.ID, CgroupsPath: b.CgroupsPath, Init: b.Init.Injected})
+	return census.Open(census.Container{PID: b.PID, StartTime: first.StartTime, ID: b.ID, CgroupsPath: b.CgroupsPath, Init: b.Init.Injected})
 }
 
 // cgroupName returns the last part of /a/b/NAME or of systemd's slice:prefix:NAME.
