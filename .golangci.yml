@@ -6,7 +6,7 @@ run:
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
-  enable: [depguard, errorlint, misspell, nolintlint, unconvert]
+  enable: [depguard, errorlint, forbidigo, misspell, nolintlint, unconvert]
   settings:
     depguard:
       rules:
@@ -25,11 +25,25 @@ linters:
             - pkg: net/http
             - pkg: github.com/prometheus
             - pkg: github.com/spf13
+    forbidigo:
+      analyze-types: true
+      forbid:
+        # To the kernel a pid below 1 is a group of processes, or all of them.
+        - pattern: ^(os\.Process\.(Kill|Signal)|(unix|syscall)\.(Kill|Tgkill|PidfdSendSignal|SYS_(T?G?KILL|RT_(TG)?SIGQUEUEINFO|PIDFD_SEND_SIGNAL)))$
+          msg: send signals with procfs.Signal, which takes a process's identity
+        - pattern: ^os\.Process\.Release$
+          msg: it sets the pid to -1, and a signal to that reaches every process
+        - pattern: ^exec\.CommandContext$
+          msg: it cancels with Process.Kill; set cmd.Cancel to call procfs.Signal
     errcheck:
       # Nothing can be done about these.
       exclude-functions: [golang.org/x/sys/unix.Close]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # Tests and their workloads signal their own children, and never run on a node.
+      - linters: [forbidigo]
+        path: (_test\.go$|^integration/|^runtime/internal/fakecontainer/)
 
 formatters:
   enable: [gofmt]

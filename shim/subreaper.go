@@ -107,13 +107,16 @@ func (l *ledger) spawn(cmd *exec.Cmd) (wait func() error, err error) {
 	// Read at once: the caller may have other things to do before it waits.
 	result := make(chan error, 1)
 	go func() {
-		status, err := m.Wait(cmd, subscription)
+		status, err := m.Monitor.Wait(cmd, subscription)
 		if err == nil && status != 0 {
 			err = fmt.Errorf("exit status %d", status)
 		}
 		result <- err
 	}()
-	return func() error { return <-result }, nil
+	return func() error {
+		defer closePidfd(cmd)
+		return <-result
+	}, nil
 }
 
 // monitor enters in the ledger each command that go-runc starts.
@@ -128,12 +131,18 @@ func (m monitor) StartLocked(cmd *exec.Cmd) (chan runc.Exit, error) {
 	return m.enter(cmd, m.Monitor.StartLocked)
 }
 
-// Wait also closes the command's pidfd. cmd.Wait finds the child already reaped,
-// and would leave that to the garbage collector.
 func (m monitor) Wait(cmd *exec.Cmd, exited chan runc.Exit) (int, error) {
-	status, err := m.Monitor.Wait(cmd, exited)
-	_ = cmd.Process.Release()
-	return status, err
+	defer closePidfd(cmd)
+	return m.Monitor.Wait(cmd, exited)
+}
+
+// closePidfd does what cmd.Wait leaves to the garbage collector when it finds
+// the child already reaped. Release also sets the pid to -1, and without a pidfd
+// a signal goes by pid, so then it is not called.
+func closePidfd(cmd *exec.Cmd) {
+	if cmd.Process.WithHandle(func(uintptr) {}) == nil {
+		_ = cmd.Process.Release() //nolint:forbidigo // with a pidfd, a later signal is refused
+	}
 }
 
 func (m monitor) enter(cmd *exec.Cmd, start func(*exec.Cmd) (chan runc.Exit, error)) (exited chan runc.Exit, err error) {

@@ -1,10 +1,18 @@
 package shim
 
 import (
+	"context"
+	"os/exec"
+	"runtime"
 	"slices"
 	"testing"
+	"time"
 
+	"github.com/containerd/containerd/v2/pkg/sys/reaper"
 	runc "github.com/containerd/go-runc"
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/internal/clock"
 )
 
 func TestLedgerReportsOnlyStrangers(t *testing.T) {
@@ -36,5 +44,33 @@ func TestLedgerStaysBoundedDuringAHungStart(t *testing.T) {
 	})
 	if adopted != 3*maxUnsorted {
 		t.Errorf("counted %d orphans", adopted)
+	}
+}
+
+// With a pid of -1, a signal to the command would go to every process on the node.
+func TestASpawnedCommandKeepsItsPidUntilItsOwnerWaits(t *testing.T) {
+	cmd := exec.Command("true")
+	wait, err := newLedger(func(runc.Exit) {}).spawn(cmd)
+	if err != nil {
+		t.Fatal(err)
+	}
+	pid := cmd.Process.Pid
+	if err := unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil); err != nil {
+		t.Fatal(err)
+	}
+	before := runtime.NumGoroutine()
+	if err := reaper.Reap(); err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	if !clock.Until(ctx, time.Millisecond, func() bool { return runtime.NumGoroutine() < before }) {
+		t.Fatal("nothing has read the exit")
+	}
+	if cmd.Process.Pid != pid {
+		t.Errorf("the pid went from %d to %d", pid, cmd.Process.Pid)
+	}
+	if err := wait(); err != nil {
+		t.Error(err)
 	}
 }

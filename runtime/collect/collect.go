@@ -15,6 +15,10 @@ import (
 	"os/exec"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/internal/clock"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
@@ -32,10 +36,7 @@ const (
 )
 
 // Process names a process in a way that survives the reuse of its pid.
-type Process struct {
-	PID       int    // in the caller's PID namespace
-	StartTime uint64 // clock ticks since boot
-}
+type Process = model.Process
 
 // Request names the dead children to collect from one parent.
 type Request struct {
@@ -70,6 +71,7 @@ type order struct {
 // little is lost if it is killed.
 type report struct {
 	Trying    []int   `json:",omitempty"` // zombies now, and next in turn
+	Thread    int     `json:",omitempty"` // the one that is to collect them
 	Collected []int   `json:",omitempty"` // the outcome of the last Trying
 	Memory    *memory `json:",omitempty"`
 	Done      bool    `json:",omitempty"`
@@ -103,8 +105,8 @@ func Run(ctx context.Context, spawn Spawner, req Request) (Result, error) {
 
 	// A failed write shows as a helper that ends without its last report.
 	_ = json.NewEncoder(h.input).Encode(order{req, known})
-	var collected, unsure []int
-	var last report
+	var collected []int
+	var last, unsure report
 	for lines := json.NewDecoder(h.output); !last.Done; {
 		last = report{}
 		if lines.Decode(&last) != nil {
@@ -112,14 +114,17 @@ func Run(ctx context.Context, spawn Spawner, req Request) (Result, error) {
 		}
 		collected = append(collected, last.Collected...)
 		if !last.Done {
-			unsure = last.Trying
+			unsure = last
 		}
 		if last.Memory != nil {
 			memories.keep(req.Parent, *last.Memory)
 		}
 	}
 	exit := h.end(last.Done)
-	collected = append(collected, vanished(unsure)...)
+	if len(unsure.Trying) > 0 {
+		awaitReturn(ctx, req.Parent.PID, unsure.Thread)
+		collected = append(collected, vanished(unsure.Trying)...)
+	}
 	switch {
 	case last.Done:
 		return last.Skip.result(collected), nil
@@ -130,12 +135,27 @@ func Run(ctx context.Context, spawn Spawner, req Request) (Result, error) {
 	}
 }
 
+// awaitReturn waits until a thread that a lost helper may have left on its stub
+// is back in its own code, for on the way it may finish one wait4. The stub
+// never sleeps, and takes microseconds.
+func awaitReturn(ctx context.Context, pid, tid int) {
+	ctx, cancel := context.WithTimeout(ctx, exitGrace)
+	defer cancel()
+	runTime := func() (total time.Duration) {
+		schedstat, _ := procfs.ReadFile(procfs.TaskPath(pid, tid, "schedstat"))
+		_, _ = fmt.Sscan(string(schedstat), &total) // not every kernel has the file
+		return total
+	}
+	before := runTime()
+	clock.Until(ctx, 10*time.Millisecond, func() bool {
+		status, err := procfs.ReadStatus(tid)
+		return err != nil || status.State == 'S' || status.State == 'Z' || runTime()-before > 10*time.Millisecond
+	})
+}
+
 // vanished returns those of a lost helper's last batch that are gone. They
 // were neglected zombies a moment ago, so it is we who collected them.
 func vanished(pids []int) (gone []int) {
-	if len(pids) > 0 {
-		time.Sleep(10 * time.Millisecond) // the parent may be about to finish one wait4 by itself
-	}
 	for _, pid := range pids {
 		if pidIsFree(pid) {
 			gone = append(gone, pid)
@@ -152,7 +172,7 @@ func pidIsFree(pid int) bool {
 }
 
 type helperProcess struct {
-	process       *os.Process
+	process       Process
 	input, output *os.File
 	exited        chan error
 }
@@ -177,7 +197,9 @@ func startHelper(spawn Spawner) (*helperProcess, error) {
 	if err != nil {
 		return nil, errors.Join(err, input.Close(), output.Close())
 	}
-	h := &helperProcess{cmd.Process, input, output, make(chan error, 1)}
+	// If the helper has gone already, this is no process, and gets no signal.
+	process, _ := procfs.Identify(cmd.Process.Pid)
+	h := &helperProcess{process, input, output, make(chan error, 1)}
 	guard.Go("collect-wait", func() { h.exited <- wait() })
 	return h, nil
 }
@@ -189,13 +211,13 @@ func (h *helperProcess) end(done bool) error {
 	defer h.output.Close()
 	_ = h.input.Close()
 	if !done {
-		_ = h.process.Kill()
+		_ = procfs.Signal(h.process, unix.SIGKILL, nil)
 	}
 	select {
 	case err := <-h.exited:
 		return err
 	case <-time.After(exitGrace):
-		_ = h.process.Kill()
+		_ = procfs.Signal(h.process, unix.SIGKILL, nil)
 		return errors.New("it does not exit")
 	}
 }

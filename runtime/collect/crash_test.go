@@ -29,9 +29,8 @@ func (p *parent) runAndAccount(s *spawner, n int) Result {
 		p.Fatalf("%+v\n%s", result, &s.log)
 	}
 	p.settle()
-	// Only a wait4 that the parent finishes by itself can come too late to be seen.
 	went := pids(gone(children))
-	if missed := len(went) - len(result.Collected); missed < 0 || missed > 1 || !slices.Equal(went[:len(went)-missed], result.Collected) {
+	if !slices.Equal(went, result.Collected) {
 		p.Fatalf("%v went, but the result is %+v", went, result)
 	}
 	p.dead = p.dead[len(went):]
@@ -136,6 +135,17 @@ func TestThreadLeftParked(t *testing.T) {
 	}
 	if parked == 0 {
 		t.Error("no helper left the thread parked")
+	}
+}
+
+// A parent that is slow to leave a dead helper's stub still makes its wait4.
+func TestAWaitThatOutlivesTheHelperIsCounted(t *testing.T) {
+	t.Parallel()
+	p := startC(t, 100, "futex")
+	for step := 20; step < 45; step++ {
+		s := atStep(step, "THEN=die", "SIGNAL_PID="+strconv.Itoa(p.pid), "SIGNAL="+strconv.Itoa(int(unix.SIGSTOP)))
+		s.exited = func() { time.AfterFunc(50*time.Millisecond, func() { _ = p.cmd.Process.Signal(unix.SIGCONT) }) }
+		p.runAndAccount(s, 2)
 	}
 }
 

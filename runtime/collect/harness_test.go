@@ -105,9 +105,10 @@ func must[T any](value T, err error) T {
 
 // spawner starts helpers with the given settings for hookHelper.
 type spawner struct {
-	env  []string
-	edit func(*exec.Cmd)
-	log  strings.Builder
+	env    []string
+	edit   func(*exec.Cmd)
+	exited func()
+	log    strings.Builder
 }
 
 func (s *spawner) spawn(cmd *exec.Cmd) (func() error, error) {
@@ -115,7 +116,12 @@ func (s *spawner) spawn(cmd *exec.Cmd) (func() error, error) {
 	if s.edit != nil {
 		s.edit(cmd)
 	}
-	return cmd.Wait, cmd.Start()
+	return func() error {
+		if s.exited != nil {
+			defer s.exited()
+		}
+		return cmd.Wait()
+	}, cmd.Start()
 }
 
 func atStep(step int, env ...string) *spawner {
@@ -230,13 +236,13 @@ func (p *parent) expect(want string) {
 	}
 }
 
-func identify(pid int) Process { return Process{pid, must(procfs.ReadStat(pid)).StartTime} }
+func identify(pid int) Process { return must(procfs.Identify(pid)) }
 
 func (p *parent) zombies() (dead []Process) {
 	children, _ := procfs.Children(p.pid)
 	for _, pid := range children {
 		if stat, err := procfs.ReadStat(pid); err == nil && stat.Zombie() {
-			dead = append(dead, Process{pid, stat.StartTime})
+			dead = append(dead, Process{PID: pid, StartTime: stat.StartTime})
 		}
 	}
 	return dead
@@ -285,7 +291,7 @@ func pids(processes []Process) (pids []int) {
 }
 
 func gone(processes []Process) []Process {
-	return slices.DeleteFunc(slices.Clone(processes), func(p Process) bool { _, err := p.stat(); return err == nil })
+	return slices.DeleteFunc(slices.Clone(processes), func(p Process) bool { _, err := statOf(p); return err == nil })
 }
 
 // settle waits until every thread sleeps, or has run for long enough to have

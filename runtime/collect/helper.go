@@ -84,7 +84,7 @@ func (j *job) run(progress func()) error {
 			return err
 		}
 		progress()
-		j.report(report{Trying: hostPIDs(batch)})
+		j.report(report{Trying: hostPIDs(batch), Thread: thread.tid})
 		l := loan{job: j, thread: thread, batch: batch}
 		err = onDisposableThread(l.run)
 		j.report(report{Collected: l.collected, Memory: l.learned})

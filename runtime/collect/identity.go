@@ -11,18 +11,18 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// stat returns errGone unless p's pid still belongs to p.
-func (p Process) stat() (procfs.Stat, error) {
-	stat, err := procfs.ReadTaskStat(p.PID, p.PID)
-	if procfs.Gone(err) || err == nil && stat.StartTime != p.StartTime {
+// statOf returns errGone unless p's pid still belongs to p.
+func statOf(p Process) (procfs.Stat, error) {
+	stat, err := procfs.StatOf(p)
+	if procfs.Gone(err) {
 		return stat, errGone
 	}
 	return stat, err
 }
 
-// exists returns errGone if p is dead, collected or not.
-func (p Process) exists() error {
-	stat, err := p.stat()
+// checkAlive returns errGone if p is dead, collected or not.
+func checkAlive(p Process) error {
+	stat, err := statOf(p)
 	if err == nil && stat.Zombie() {
 		return errGone
 	}
@@ -30,7 +30,7 @@ func (p Process) exists() error {
 }
 
 func (r *Request) checkParent() error {
-	if err := r.Parent.exists(); err != nil {
+	if err := checkAlive(r.Parent); err != nil {
 		return err
 	}
 	cgroup, err := procfs.ReadFile(procfs.Path(r.Parent.PID, "cgroup"))
@@ -136,7 +136,7 @@ func findChild(p Process, parent, depth int) (child, error) {
 }
 
 func (c child) check(parent int) error {
-	stat, err := c.stat()
+	stat, err := statOf(c.Process)
 	if err == nil && (!stat.Zombie() || stat.PPID != parent) {
 		return skipf(Changed, "process %d is not a dead child of this parent", c.PID)
 	}

@@ -81,7 +81,7 @@ func explain(err error, parent Process) *skip {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(parent.exists(), errGone):
+	case errors.Is(checkAlive(parent), errGone):
 		return errGone
 	case errors.As(err, &s):
 		return s

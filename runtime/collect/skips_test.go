@@ -56,7 +56,9 @@ func TestOnlyWhatTheCensusSaw(t *testing.T) {
 		{func(r *Request) { r.Cgroup += "0::/elsewhere\n" }, Changed},
 		{func(r *Request) { r.Children = other.dead }, Changed},
 		{func(r *Request) { r.Children = []Process{identify(other.pid)} }, Changed},
-		{func(r *Request) { r.Children = []Process{{p.dead[0].PID, p.dead[0].StartTime + 1}, {}, {PID: -1}} }, ""},
+		{func(r *Request) {
+			r.Children = []Process{{PID: p.dead[0].PID, StartTime: p.dead[0].StartTime + 1}, {}, {PID: -1}}
+		}, ""},
 	} {
 		req := p.request(p.dead)
 		c.edit(&req)
@@ -256,6 +258,7 @@ func TestShimReadsNothingThatAWorkloadCanBlock(t *testing.T) {
 				}
 			}
 			table.keep(Process{}, memory{})
+			awaitReturn(t.Context(), stuck.PID, stuck.PID)
 			went = vanished([]int{stuck.PID, absent.PID})
 			return nil
 		})
