@@ -39,17 +39,15 @@ var versionLine = regexp.MustCompile(`(?m)^\s*Version:\s*(.*)$`)
 func ShimVersion(ctx context.Context, path string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, path, "-v")
-	cmd.WaitDelay = time.Second
-	out, err := cmd.Output()
+	out, _, err := runCommand(ctx, path, "-v")
 	if err != nil {
 		return "", fmt.Errorf("the shim does not run in %s: %w", filepath.Dir(path), err)
 	}
-	match := versionLine.FindSubmatch(out)
+	match := versionLine.FindStringSubmatch(out)
 	if match == nil {
 		return "", fmt.Errorf("the file given as the shim does not answer -v as %s does", ShimName)
 	}
-	return strings.TrimSpace(string(match[1])), nil
+	return strings.TrimSpace(match[1]), nil
 }
 
 // Shims maps the id of each container below containerd's state directory to

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strconv"
 	"syscall"
+
+	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 var steps int
@@ -13,7 +15,10 @@ var steps int
 // step kills the process at the step that REAPSHIM_KILL_AT_STEP counts to.
 func step() {
 	if steps++; strconv.Itoa(steps) == os.Getenv("REAPSHIM_KILL_AT_STEP") {
-		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		self, _ := procfs.Identify(os.Getpid())
+		if err := procfs.Signal(self, syscall.SIGKILL, nil); err != nil {
+			panic(err)
+		}
 		select {}
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"time"
 )
 
 // Unit is the systemd service that runs containerd: its own, or that of k3s or
@@ -88,18 +87,14 @@ func (u Unit) property(ctx context.Context, name string) (string, error) {
 }
 
 func systemctl(ctx context.Context, args ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, "systemctl", args...)
-	cmd.WaitDelay = time.Second
-	var stderr strings.Builder
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
+	out, stderr, err := runCommand(ctx, "systemctl", args...)
 	switch {
 	case errors.Is(err, exec.ErrNotFound):
 		return "", errors.New("this node has no systemctl: use --no-restart, and restart containerd yourself")
 	case err != nil && ctx.Err() != nil:
 		return "", fmt.Errorf("systemctl %s did not finish in time", strings.Join(args, " "))
 	case err != nil:
-		return "", fmt.Errorf("systemctl %s: %w: %s", strings.Join(args, " "), err, strings.TrimSpace(stderr.String()))
+		return "", fmt.Errorf("systemctl %s: %w: %s", strings.Join(args, " "), err, stderr)
 	}
-	return strings.TrimSpace(string(out)), nil
+	return out, nil
 }

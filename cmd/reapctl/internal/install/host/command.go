@@ -1,0 +1,34 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"os/exec"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+// runCommand runs a program, and kills it if ctx ends first.
+func runCommand(ctx context.Context, name string, args ...string) (stdout, stderr string, err error) {
+	if err := ctx.Err(); err != nil {
+		return "", "", err
+	}
+	var out, errOut bytes.Buffer
+	cmd := exec.Command(name, args...)
+	cmd.Stdout, cmd.Stderr = &out, &errOut
+	// A child of the program may keep the pipes open after it has ended.
+	cmd.WaitDelay = time.Second
+	if err := cmd.Start(); err != nil {
+		return "", "", err
+	}
+	// The pid cannot pass to another process before Wait.
+	if child, err := procfs.Identify(cmd.Process.Pid); err == nil {
+		defer context.AfterFunc(ctx, func() { _ = procfs.Signal(child, unix.SIGKILL, nil) })()
+	}
+	err = cmd.Wait()
+	return strings.TrimSpace(out.String()), strings.TrimSpace(errOut.String()), err
+}
