@@ -29,6 +29,10 @@ type container struct {
 	configError string       // why the node config was not used, if it was not
 	init        *inject.Init // nil unless the init is mounted
 
+	// changing keeps Start from beginning what Delete has already ended.
+	changing sync.Mutex
+	deleted  bool
+
 	mu    sync.Mutex // never held across a call to runc
 	state containerState
 }

@@ -46,6 +46,9 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*ta
 		c.found(int(response.Pid))
 		c.announce(s.ctx)
 	})
+	if earlier := s.containers.get(c.id); earlier != nil {
+		s.retire(earlier) // its Delete has yet to return
+	}
 	s.containers.add(c)
 	return response, nil
 }

@@ -39,10 +39,11 @@ func (s *service) with(name, id string, fn func(*container)) {
 	}
 }
 
-// Start starts the container or an exec.
+// Start starts the container or an exec. Like Delete, it finds the container
+// before it asks upstream: by the answer, the id may be another container's.
 func (s *service) Start(ctx context.Context, r *taskapi.StartRequest) (response *taskapi.StartResponse, err error) {
-	known := 0
-	if c := s.containers.get(r.ID); c != nil && r.ExecID == "" {
+	c, known := s.containers.get(r.ID), 0
+	if c != nil && r.ExecID == "" {
 		known = c.snapshot().pid
 	}
 	s.children.starting(func() int {
@@ -51,8 +52,13 @@ func (s *service) Start(ctx context.Context, r *taskapi.StartRequest) (response 
 		}
 		return int(response.GetPid())
 	})
-	if err == nil && r.ExecID == "" {
-		s.with("started", r.ID, func(c *container) {
+	if err == nil && c != nil && r.ExecID == "" {
+		_ = guard.Do("started", func() {
+			c.changing.Lock()
+			defer c.changing.Unlock()
+			if c.deleted {
+				return
+			}
 			if known == 0 {
 				c.found(int(response.Pid))
 				c.releaseStdio() // it was checkpointed with them open
@@ -66,12 +72,23 @@ func (s *service) Start(ctx context.Context, r *taskapi.StartRequest) (response 
 
 // Delete deletes the container or an exec.
 func (s *service) Delete(ctx context.Context, r *taskapi.DeleteRequest) (*taskapi.DeleteResponse, error) {
+	c := s.containers.get(r.ID)
 	response, err := s.TTRPCTaskService.Delete(ctx, r)
-	if err == nil && r.ExecID == "" {
-		s.with("deleted", r.ID, s.release)
-		s.containers.remove(r.ID)
+	if err == nil && c != nil && r.ExecID == "" {
+		s.retire(c)
 	}
 	return response, err
+}
+
+// retire forgets a container that upstream has deleted.
+func (s *service) retire(c *container) {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	if !c.deleted {
+		c.deleted = true
+		_ = guard.Do("deleted", func() { s.release(c) })
+		s.containers.remove(c.id)
+	}
 }
 
 // Exec adds a process to the container.
