@@ -7,6 +7,8 @@ import (
 	eventtypes "github.com/containerd/containerd/api/events"
 	"github.com/containerd/containerd/v2/core/events"
 	upstream "github.com/containerd/containerd/v2/pkg/shim"
+
+	"github.com/reapshim/reapshim/runtime/guard"
 )
 
 // eventGate passes the stock events on unchanged and in order, but for those of
@@ -53,6 +55,16 @@ func (g *eventGate) hold(id string) (settle func(takenBack uint32)) {
 
 // Publish runs on upstream's forwarding goroutine, not in a request.
 func (g *eventGate) Publish(ctx context.Context, topic string, event events.Event) error {
+	dropped := false
+	_ = guard.Do("publish", func() { dropped = g.isTakenBack(event) })
+	if dropped {
+		return nil
+	}
+	return g.Publisher.Publish(ctx, topic, event)
+}
+
+// isTakenBack waits, for a create event, until that is settled.
+func (g *eventGate) isTakenBack(event events.Event) bool {
 	var of life
 	switch e := event.(type) {
 	case *eventtypes.TaskCreate:
@@ -68,13 +80,6 @@ func (g *eventGate) Publish(ctx context.Context, topic string, event events.Even
 	case *eventtypes.TaskDelete:
 		of = life{e.ContainerID, e.Pid}
 	}
-	if g.drops(of) {
-		return nil
-	}
-	return g.Publisher.Publish(ctx, topic, event)
-}
-
-func (g *eventGate) drops(of life) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	left := g.takenBack[of]

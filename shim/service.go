@@ -2,6 +2,7 @@ package shim
 
 import (
 	"context"
+	"path"
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
 	"github.com/containerd/ttrpc"
@@ -11,8 +12,9 @@ import (
 	"github.com/reapshim/reapshim/shim/internal/exits"
 )
 
-// service is upstream's task service with our additions. Each addition runs under
-// guard, so a request gets upstream's answer even when ours panics.
+// service is upstream's task service with our additions. An addition that a
+// request can do without has its own guard, so that the request gets upstream's
+// answer even when the addition panics.
 type service struct {
 	taskapi.TTRPCTaskService
 
@@ -30,6 +32,19 @@ func (s *service) RegisterTTRPC(server *ttrpc.Server) error {
 	registerTaskV2(server, s)
 	registerStatus(server, s)
 	return nil
+}
+
+// UnaryServerInterceptor is called by upstream's main loop. It puts every request
+// under a guard that has the method's name. A panic that no guard within has
+// contained then fails that one request, where ttrpc would let it end the shim.
+func (s *service) UnaryServerInterceptor() ttrpc.UnaryServerInterceptor {
+	return func(ctx context.Context, decode ttrpc.Unmarshaler, info *ttrpc.UnaryServerInfo, method ttrpc.Method) (response any, err error) {
+		err = guarded(path.Base(info.FullMethod), func() (err error) {
+			response, err = method(ctx, decode)
+			return err
+		})
+		return response, err
+	}
 }
 
 // with runs fn on a container of ours, if there is one, and contains its panic.

@@ -43,6 +43,7 @@ const runcScript = waitAtGate + `
 for word; do
 	case $word in
 	delete) wait_at delete ;;
+	checkpoint) exit 0 ;; # CRIU is for the VM suite
 	create | start | exec)
 		[ -e "DIR/$word" ] || break
 		PROGRAM "$@" || exit

@@ -30,6 +30,7 @@ const failpoints = "/run/reapshim-failpoints"
 var provocations = map[string]func(*scene){
 	"prepare": nil, "confirm": nil, "inspect": nil, "created": nil, "started": nil,
 	"init-reports": nil, "init-signals": nil, "kill": nil, "deleted": nil, "shutdown": nil, "exits-close": nil,
+	"publish": nil,
 
 	"subreaper": nil, "subreaper-exit": nil,
 	"subreaper-sort": probe,
