@@ -6,7 +6,7 @@ run:
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
-  enable: [depguard, errorlint, forbidigo, misspell, nolintlint, unconvert]
+  enable: [depguard, errorlint, forbidigo, gocritic, misspell, nolintlint, unconvert]
   settings:
     depguard:
       rules:
@@ -35,6 +35,11 @@ linters:
           msg: it sets the pid to -1, and a signal to that reaches every process
         - pattern: ^exec\.CommandContext$
           msg: it cancels with Process.Kill; set cmd.Cancel to call procfs.Signal
+    gocritic:
+      disable-all: true
+      enabled-checks: [ruleguard]
+      settings:
+        ruleguard: {failOn: all, rules: "${base-path}/hack/lint/*.go"}
     errcheck:
       # Nothing can be done about these.
       exclude-functions: [golang.org/x/sys/unix.Close]
@@ -44,6 +49,10 @@ linters:
       # Tests and their workloads signal their own children, and never run on a node.
       - linters: [forbidigo]
         path: (_test\.go$|^integration/|^runtime/internal/fakecontainer/)
+      # Only the shim's own process needs its goroutines guarded. A panic in the
+      # collection helper ends no more than that helper.
+      - linters: [gocritic]
+        path: ^(cmd/reapctl|integration|hack|runtime/guard|runtime/internal/fakecontainer)/|^runtime/collect/(helper|tracee)\.go|_test\.go$
 
 formatters:
   enable: [gofmt]

@@ -39,7 +39,7 @@ func (s *starter) translate(args []string) error {
 		return err
 	}
 	os.Stdin = reader
-	go func() {
+	go func() { //nolint:gocritic // it runs no code of ours
 		_, _ = writer.Write(input)
 		_ = writer.Close()
 	}()

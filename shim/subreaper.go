@@ -106,7 +106,7 @@ func (l *ledger) spawn(cmd *exec.Cmd) (wait func() error, err error) {
 	}
 	// Read at once: the caller may have other things to do before it waits.
 	result := make(chan error, 1)
-	go func() {
+	go func() { //nolint:gocritic // it runs no code of ours
 		status, err := m.Monitor.Wait(cmd, subscription)
 		if err == nil && status != 0 {
 			err = fmt.Errorf("exit status %d", status)

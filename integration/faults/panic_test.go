@@ -16,17 +16,19 @@ import (
 
 	"github.com/containerd/containerd/v2/client"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/integration/internal/strain"
 	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/shim/api"
 )
 
 // failpoints is where a shim that is built with the tag faults looks.
 const failpoints = "/run/reapshim-failpoints"
 
-// provocations has, for every guard in the shim, what makes the shim run into
-// it while the subject runs. With nil, any container's life does.
+// provocations says what makes the shim run into a guard while the subject runs.
+// With nil, any container's life does. TestPanic finds the other guards itself.
 var provocations = map[string]func(*scene){
 	"prepare": nil, "confirm": nil, "inspect": nil, "created": nil, "started": nil,
 	"init-reports": nil, "init-signals": nil, "kill": nil, "deleted": nil, "shutdown": nil, "exits-close": nil,
@@ -71,6 +73,10 @@ func pauseAndResume(s *scene) {
 // leaves it to the shim whether such a one is dropped.
 func signalThroughInit(s *scene) { node.Must(s.t, syscall.Kill(s.subject.PID(), syscall.SIGUSR1)) }
 
+func signalAll(s *scene) {
+	node.Must(s.t, s.subject.Task.Kill(s.subject.Context(s.t), syscall.SIGWINCH, client.WithKillAll))
+}
+
 // signalAWaiter signals a workload that sits in sigtimedwait, which makes the
 // shim read the awaited set. The signal must arrive even if that fails.
 func signalAWaiter(s *scene) {
@@ -80,7 +86,12 @@ func signalAWaiter(s *scene) {
 	defer c.Delete(s.t)
 	c.Type(s.t, "await\n")
 	c.Stdout.Await(s.t, "awaiting")
-	time.Sleep(100 * time.Millisecond) // too short, and the provocation is repeated
+	node.Eventually(s.t, "the workload to be in sigtimedwait", func() bool {
+		children, _ := procfs.Children(c.PID())
+		workload := append(children, c.PID())[0]
+		call, err := procfs.ReadSyscall(workload, workload)
+		return err == nil && call.Number == unix.SYS_RT_SIGTIMEDWAIT
+	})
 	c.Signal(s.t, syscall.SIGUSR1)
 	c.Stdout.Await(s.t, "done await")
 }
@@ -118,11 +129,46 @@ func askExits(s *scene) {
 	})
 }
 
+// provokeAll makes every kind of request that a running container can get.
+func provokeAll(s *scene) {
+	for _, provoke := range []func(*scene){
+		probe, update, pauseAndResume, order("orphans 1", "leak 1"), signalThroughInit, signalAWaiter, signalAll, askStatus, askCollect, askExits,
+	} {
+		provoke(s)
+	}
+}
+
+// findGuards adds to provocations the guards that the shim runs into in a scene,
+// so that a new guard is tested before anybody has listed it.
+func findGuards(t *testing.T, d *node.Daemon) map[string]func(*scene) {
+	reached := filepath.Join(failpoints, "reached")
+	node.Must(t, os.MkdirAll(reached, 0o700))
+	defer os.RemoveAll(reached)
+	s := newScene(t, d, node.Ours)
+	s.reach(running)
+	s.conclude(provokeAll, nil)
+
+	entries, err := os.ReadDir(reached)
+	if len(entries) == 0 {
+		t.Fatalf("the shim ran into no guard (%v)", err)
+	}
+	guards := map[string]func(*scene){}
+	for _, entry := range entries {
+		// A guard with a method's name fails its request: see TestPanicInARequest.
+		if name := entry.Name(); name == strings.ToLower(name) {
+			guards[name] = provokeAll
+		}
+	}
+	maps.Copy(guards, provocations)
+	return guards
+}
+
 // TestPanic makes one guard at a time panic whenever it is reached, from the
 // shim's start to its end. Failpoints are the whole node's, so it is not parallel.
 func TestPanic(t *testing.T) {
 	d := node.StartDaemon(t, node.Config{Shim: node.ShimPath(t, "faults")})
-	for _, name := range slices.Sorted(maps.Keys(provocations)) {
+	guards := findGuards(t, d)
+	for _, name := range slices.Sorted(maps.Keys(guards)) {
 		t.Run(name, func(t *testing.T) {
 			node.WriteFile(t, filepath.Join(failpoints, name), "")
 			defer os.Remove(filepath.Join(failpoints, name))
@@ -131,10 +177,9 @@ func TestPanic(t *testing.T) {
 			s := newScene(t, d, node.Ours)
 			s.reach(running)
 			got := s.conclude(func(s *scene) {
-				if provoke := provocations[name]; provoke != nil {
+				if provoke := guards[name]; provoke != nil {
 					node.Eventually(t, "the panic", func() bool {
 						provoke(s)
-						time.Sleep(200 * time.Millisecond)
 						return panicked()
 					})
 				}

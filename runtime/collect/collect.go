@@ -98,7 +98,7 @@ func Run(ctx context.Context, spawn Spawner, req Request) (Result, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, runLimit)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() {
+	defer context.AfterFunc(ctx, func() { //nolint:gocritic // it runs no code of ours
 		_ = h.input.Close()
 		_ = h.output.SetReadDeadline(time.Now().Add(exitGrace))
 	})()

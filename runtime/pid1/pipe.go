@@ -71,7 +71,7 @@ func awaitReadable(ctx context.Context, pipe int) error {
 	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { _ = polled.SetReadDeadline(time.Now()) })()
+	defer context.AfterFunc(ctx, func() { _ = polled.SetReadDeadline(time.Now()) })() //nolint:gocritic // it runs no code of ours
 	return raw.Read(func(uintptr) bool {
 		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
 		return ready != 0
