@@ -103,14 +103,11 @@ func (s *service) runtimeSignalsAll(ctx context.Context, bundle string) bool {
 
 // awaitCall reports whether call returned before ctx ended. If not, it goes on.
 func awaitCall(ctx context.Context, call func()) bool {
-	done := make(chan struct{})
-	guard.Go("kill-wait", func() {
-		defer close(done)
-		call()
-	})
+	done := make(chan error, 1)
+	go func() { done <- guard.Do("kill-wait", call) }()
 	select {
-	case <-done:
-		return true
+	case panicked := <-done:
+		return panicked == nil
 	case <-ctx.Done():
 		return false
 	}
