@@ -124,7 +124,7 @@ func (w *Watcher) decideManually(ctx context.Context) (decisions []policy.Decisi
 func serve[T any](ctx context.Context, w *Watcher, name string, fn func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(w.ctx, cancel)()
+	defer context.AfterFunc(w.ctx, cancel)() //nolint:gocritic // it runs no code of ours
 	answer, err := guard.Await(ctx, name, w.config.ID, func() (answer T, err error) {
 		if w.ctx.Err() != nil {
 			return answer, ErrStopped
