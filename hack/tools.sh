@@ -9,12 +9,15 @@
 #                     likewise 2.2, 1.7 and 1.6
 #   supervisors       s6 and runit, unpacked in TOOLS/supervisors
 #   registry          Debian's docker-registry, unpacked in TOOLS/registry
+#   releases          the source and the programs of each line of hack/releases,
+#                     from this repository's history, in TOOLS/releases/NAME
 #   any other NAME    a Debian package from the table below
 #
 # TOOLS is .tools in the checkout unless the environment says otherwise.
 set -euo pipefail
 
-tools=$(realpath -m "${TOOLS:-$(dirname "$0")/../.tools}")
+checkout=$(realpath "$(dirname "$0")/..")
+tools=$(realpath -m "${TOOLS:-$checkout/.tools}")
 PATH=$PATH:/usr/sbin:/sbin
 
 declare -A containerd=(
@@ -48,7 +51,7 @@ declare -A provides=(
 
 for_tests=(
 	runc busybox-static tini dumb-init catatonit containernetworking-plugins iptables systemd
-	gcc libc6-dev musl-tools python3 nodejs default-jdk-headless supervisors containerd-{2.4,2.2,1.7,1.6}
+	gcc libc6-dev musl-tools python3 nodejs default-jdk-headless supervisors releases containerd-{2.4,2.2,1.7,1.6}
 )
 
 die() {
@@ -113,6 +116,22 @@ fetch_registry() {
 	mv "$work/registry" "$tools/"
 }
 
+fetch_releases() {
+	local name commit
+	mkdir -p "$tools/releases"
+	while read -r name commit; do
+		[[ $name && $name != '#'* && ! -d $tools/releases/$name ]] || continue
+		git -C "$checkout" cat-file -e "$commit^{commit}" ||
+			die "release $name is built from commit $commit, which this checkout lacks. In a shallow clone, run 'git fetch --unshallow'. In place of a source archive, use a clone."
+		echo "Building reapshim $name (once)"
+		mkdir "$work/$name"
+		git -C "$checkout" archive "$commit" | tar -x -C "$work/$name"
+		# The variables of a make that runs this script are not meant for that build.
+		MAKEFLAGS='' GOFLAGS="${GOFLAGS:-} -buildvcs=false" make -s -C "$work/$name" build VERSION="$name" BIN=bin
+		mv "$work/$name" "$tools/releases/"
+	done <"$checkout/hack/releases"
+}
+
 # build_containerd DIR MODULE@VERSION builds in a throw-away module: that keeps
 # the daemon's dependencies out of ours, and `go install` refuses 1.7's go.mod.
 build_containerd() {
@@ -159,7 +178,7 @@ packages=() versions=() unpacked=()
 for name in "${names[@]}"; do
 	case $name in
 	containerd-2.4 | containerd-2.2 | containerd-1.7 | containerd-1.6) versions+=("${name#*-}") ;;
-	supervisors | registry) unpacked+=("$name") ;;
+	supervisors | registry | releases) unpacked+=("$name") ;;
 	*)
 		[ -n "${provides[$name]:-}" ] || die "unknown tool '$name'; the top of this file lists the names."
 		packages+=("$name")

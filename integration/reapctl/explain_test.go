@@ -2,7 +2,6 @@ package reapctl
 
 import (
 	"os/exec"
-	"runtime"
 	"strings"
 	"testing"
 	"unicode"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/integration/node"
 )
@@ -109,14 +107,7 @@ func TestCollectKeepsTheSafetyChecks(t *testing.T) {
 	t.Run("a traced parent", func(t *testing.T) {
 		c := d.Run(t, node.Spec{Args: execOverChild})
 		await(t, d, c.ID, holds(1))
-		parent := c.Zombies(t)[0].PPID
-		runtime.LockOSThread()
-		node.Must(t, unix.PtraceSeize(parent))
-		defer func() { // a tracee's death reaches its tracer first
-			node.Must(t, unix.Kill(parent, unix.SIGKILL))
-			_, err := unix.Wait4(parent, nil, unix.WALL, nil)
-			node.Must(t, err)
-		}()
+		trace(t, c.Zombies(t)[0].PPID)
 
 		contains(t, expect(t, 3, d, "collect", c.ID, patient), "collected 0 of 1 zombie", "skipped (traced)")
 		contains(t, expect(t, 0, d, "status", c.ID, patient), "cannot collect from sleep[")
