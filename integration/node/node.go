@@ -129,6 +129,9 @@ func join() error {
 	if err := parseCgroup(os.Getenv(cgroupEnv)).join(); err != nil {
 		return err
 	}
+	// A signal that our caller ignores, as nohup and a shell's "&" do, would stay
+	// ignored in every container. One that we handle is reset by the exec below.
+	signal.Notify(make(chan os.Signal, 1))
 	runtime.LockOSThread()
 	if err := unix.Unshare(unix.CLONE_NEWCGROUP); err != nil {
 		return fmt.Errorf("making a cgroup namespace: %w", err)
