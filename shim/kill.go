@@ -3,6 +3,7 @@ package shim
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"slices"
@@ -17,14 +18,10 @@ import (
 
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/guard"
+	"github.com/reapshim/reapshim/runtime/pid1"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
-
-// headStart is the time that a new workload gets to install its handlers. Under
-// the stock shim it has as long as "runc kill" takes to start, and we are faster:
-// a stop straight after the start would be dropped, and wait out its grace period.
-const headStart = 200 * time.Millisecond
 
 // othersLimit is how long Kill waits for the signals to the other processes.
 const othersLimit = 2 * time.Second
@@ -40,9 +37,8 @@ func (s *service) Kill(ctx context.Context, r *taskapi.KillRequest) (*emptypb.Em
 	if sig := unix.Signal(r.Signal); r.ExecID == "" && sig != unix.SIGKILL {
 		s.with("kill", r.ID, func(c *container) {
 			state := c.snapshot()
-			time.Sleep(time.Until(state.started.Add(headStart)))
 			process := state.process
-			if process == nil || process.WorkloadPID() == 0 {
+			if process == nil || !process.HasWorkload(ctx, state.started) {
 				return
 			}
 			// Left to runc, "all" would reach the workload twice.
@@ -50,7 +46,13 @@ func (s *service) Kill(ctx context.Context, r *taskapi.KillRequest) (*emptypb.Em
 				r.All = false
 			}
 			// SIGCONT goes through the init, in case that was stopped too.
-			delivered = sig != unix.SIGCONT && process.Signal(sig, c.settings.Signals == settings.SignalsAll) == nil
+			if sig == unix.SIGCONT {
+				process.CancelStop()
+				return
+			}
+			err := process.SignalSince(state.started, sig, c.settings.Signals == settings.SignalsAll)
+			// A workload that has ended in the meantime was there when we were asked.
+			delivered = err == nil || procfs.Gone(err) || errors.Is(err, pid1.ErrNoWorkload)
 		})
 	}
 	if delivered {
@@ -84,7 +86,10 @@ func (s *service) signalOthers(ctx context.Context, id string, sig unix.Signal, 
 	// A process that is stuck in exec gets its signal when the exec ends.
 	ctx, cancel := context.WithTimeout(ctx, othersLimit)
 	defer cancel()
-	awaitCall(ctx, senders.Wait)
+	_, _ = guard.Await(ctx, "kill-wait", id, func() (bool, error) {
+		senders.Wait()
+		return true, nil
+	})
 	return true
 }
 
@@ -98,19 +103,11 @@ func (s *service) runtimeSignalsAll(ctx context.Context, bundle string) bool {
 	if err != nil {
 		return true
 	}
-	return awaitCall(ctx, func() { _ = wait() }) && !ignoresAll(banner.String())
-}
-
-// awaitCall reports whether call returned before ctx ended. If not, it goes on.
-func awaitCall(ctx context.Context, call func()) bool {
-	done := make(chan error, 1)
-	go func() { done <- guard.Do("kill-wait", call) }()
-	select {
-	case panicked := <-done:
-		return panicked == nil
-	case <-ctx.Done():
-		return false
-	}
+	honours, _ := guard.Await(ctx, "kill-wait", bundle, func() (bool, error) {
+		_ = wait()
+		return !ignoresAll(banner.String()), nil
+	})
+	return honours
 }
 
 // ignoresAll recognises runc 1.2 and later, which signal PID 1 alone.

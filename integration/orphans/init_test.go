@@ -5,7 +5,8 @@ import (
 	"regexp"
 	"strconv"
 	"testing"
-	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
@@ -45,14 +46,8 @@ func TestInitIsSmallAndSleeps(t *testing.T) {
 		t.Errorf("the init has %d kB resident, want at most 32", resident)
 	}
 
-	// Every wake-up ends in a context switch. The work above may cause a last
-	// few, so any one quiet stretch will do.
-	switches := func() int {
-		return figure(t, pid, "status", "voluntary_ctxt_switches") + figure(t, pid, "status", "nonvoluntary_ctxt_switches")
-	}
-	node.Eventually(t, "five seconds without a wake-up", func() bool {
-		before := switches()
-		time.Sleep(5 * time.Second)
-		return switches() == before
+	node.Eventually(t, "the init to wait for a signal with no timeout", func() bool {
+		call, err := procfs.ReadSyscall(pid, pid)
+		return err == nil && call.Number == unix.SYS_RT_SIGTIMEDWAIT && call.Args[2] == 0
 	})
 }

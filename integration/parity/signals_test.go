@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/runtime/pid1/wire"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -75,7 +76,7 @@ func TestSignalWithNoHandlerIsDropped(t *testing.T) {
 			for _, signal := range catchable() {
 				send(t, c, signal)
 			}
-			linger(t, c)
+			awaitHandled(t, s, c)
 			c.Type(t, "alive\n")
 			c.CloseStdin(t)
 			return c.Result(t)
@@ -88,14 +89,14 @@ func TestWrapperShellLivesThroughSIGTERM(t *testing.T) {
 		same(t, node.Result{Stdout: "ready\nflushed\n"}, func(t *testing.T, s side) node.Result {
 			c := s.ready(t, node.Spec{Args: node.Sh("sh -c ':" + serve + "; echo flushed'; true"), Stdin: true})
 			send(t, c, syscall.SIGTERM)
-			linger(t, c)
+			awaitHandled(t, s, c)
 			return finish(t, c)
 		})
 	})
 }
 
-// The shim signals sooner than runc would, and a signal with no handler yet is
-// dropped. A slow machine only widens the gap that is checked here.
+// The shim is quicker than runc, so it holds a signal that has no handler yet
+// before it drops it. A slow machine only widens the gap that is checked here.
 func TestSignalStraightAfterTheStartLeavesTimeToInstallAHandler(t *testing.T) {
 	t.Parallel()
 	c, err := node.Shared(t).Create(t, node.Spec{Args: []string{"sleep", "infinity"}})
@@ -104,15 +105,34 @@ func TestSignalStraightAfterTheStartLeavesTimeToInstallAHandler(t *testing.T) {
 	node.Must(t, c.Start(t))
 	c.Signal(t, syscall.SIGTERM)
 	if took, want := time.Since(before), 200*time.Millisecond; took < want {
-		t.Errorf("the signal was sent %v after the start, want at least %v", took, want)
+		t.Errorf("the signal was dropped %v after the start, want at least %v", took, want)
 	}
 }
 
-// linger gives a signal that the init left to the shim the time to do harm.
-func linger(t *testing.T, c *node.Container) {
+// awaitHandled waits until every signal sent so far was delivered or dropped, and
+// has had its effect. The shim reads the init's pipe again only when it has dealt
+// with the last read, so two bytes that are no signal mark the end.
+func awaitHandled(t *testing.T, s side, c *node.Container) {
 	t.Helper()
 	settle(t, c)
-	time.Sleep(node.Scale(300 * time.Millisecond))
+	if !s.injected {
+		return
+	}
+	path := procfs.Path(c.PID(), fmt.Sprint("fd/", wire.SignalsFD+1))
+	pipe, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return // the container has ended, which the caller will see
+	}
+	defer unix.Close(pipe)
+	for range 2 {
+		_, err := unix.Write(pipe, []byte{0x7f})
+		node.Must(t, err)
+		node.Eventually(t, "the shim to read the init's signals", func() bool {
+			unread, _ := unix.IoctlGetUint32(pipe, unix.TIOCINQ)
+			return unread == 0 || !exists(path)
+		})
+	}
+	settle(t, c)
 }
 
 // dash, like posix_spawn and Python's subprocess, blocks every signal while it
@@ -126,7 +146,7 @@ func TestSignalIsDroppedWhileTheWorkloadStartsAChild(t *testing.T) {
 			})
 			for range 10 {
 				send(t, c, syscall.SIGTERM)
-				time.Sleep(20 * time.Millisecond)
+				awaitHandled(t, s, c)
 				if status(t, c) != client.Running {
 					return c.Wait(t)
 				}
@@ -290,7 +310,7 @@ func TestKillAllReachesEachProcessOnce(t *testing.T) {
 		c.Stdout.Await(t, "ready\nready\n")
 		c.Signal(t, 40, client.WithKillAll)
 		c.Stdout.Await(t, want)
-		linger(t, c)
+		awaitHandled(t, s, c)
 		c.CloseStdin(t)
 		return c.Result(t).Stdout
 	})
@@ -304,7 +324,7 @@ func TestKillAllSparesAWorkloadWithNoHandler(t *testing.T) {
 	same(t, "ready\nworker died of "+cause+"\n", func(t *testing.T, s side) string {
 		c := s.ready(t, node.Spec{Args: node.Sh("sleep 1000 & :" + serve + reportWorker), Stdin: true})
 		c.Signal(t, syscall.SIGTERM, client.WithKillAll)
-		linger(t, c)
+		awaitHandled(t, s, c)
 		return finish(t, c).Stdout
 	})
 }

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
-	"strings"
+	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -47,6 +47,24 @@ func init() {
 	}
 }
 
+// TestMain undoes nohup and the like. A signal that we handle has its default
+// action in our children, while one that we ignore stays ignored, and a shell
+// then refuses to trap it.
+func TestMain(m *testing.M) {
+	for _, sig := range []os.Signal{unix.SIGHUP, unix.SIGINT} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
+	m.Run()
+}
+
+// patience is how long an init may run before its test fails.
+func patience() time.Duration {
+	slowdown, _ := strconv.ParseFloat(os.Getenv("REAPSHIM_TEST_SLOWDOWN"), 64)
+	return time.Duration(max(slowdown, 1) * float64(15*time.Second))
+}
+
 type running struct {
 	*Process
 	cmd *exec.Cmd
@@ -54,8 +72,14 @@ type running struct {
 	ctx context.Context
 }
 
-// start runs the init as PID 1 of a new namespace with its own /proc.
+// start runs the init as PID 1 of a new namespace with its own /proc. A system
+// call that Syscalls does not list ends it.
 func start(t *testing.T, plan wire.Plan, args ...string) *running {
+	t.Helper()
+	return startAllowing(t, Syscalls(), plan, args...)
+}
+
+func startAllowing(t *testing.T, calls []Syscall, plan wire.Plan, args ...string) *running {
 	t.Helper()
 	if os.Geteuid() != 0 {
 		t.Fatal("this test needs root, to make a PID namespace")
@@ -64,13 +88,13 @@ func start(t *testing.T, plan wire.Plan, args ...string) *running {
 	if err := os.WriteFile(path, Executable(plan), 0o755); err != nil {
 		t.Fatal(err)
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), patience())
 	cmd := exec.CommandContext(ctx, "sh", slices.Concat([]string{"-c", `mount -t proc proc /proc && exec "$@"`, "sh", path}, args)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS}
 	out, err := cmd.StdoutPipe()
 	cmd.Stderr = cmd.Stdout
 	if err == nil {
-		err = cmd.Start()
+		err = startFiltered(cmd, initFilter(t, calls))
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -144,6 +168,50 @@ func TestStdioIsOpenOnlyOnRequest(t *testing.T) {
 	}
 }
 
+// A pause that finds the init stopped is followed by a resume before it wakes.
+func TestTheLastOrderHoldsForAnInitThatWasStopped(t *testing.T) {
+	r := start(t, wire.Plan{}, "sh", "-c", `trap 'echo orders done' RTMAX; echo ready; while :; do sleep 0.01; done`)
+	r.expect(t, "ready")
+	send := func(sig syscall.Signal) {
+		if err := r.cmd.Process.Signal(sig); err != nil {
+			t.Fatal(err)
+		}
+	}
+	send(unix.SIGSTOP)
+	var stopped unix.Siginfo
+	if err := unix.Waitid(unix.P_PID, r.cmd.Process.Pid, &stopped, unix.WSTOPPED, nil); err != nil {
+		t.Fatal(err)
+	}
+	r.OpenStdio()
+	r.ReleaseStdio()
+	send(wire.OrderSignal) // with no value it is for the workload, and queues behind the orders
+	send(unix.SIGCONT)
+	r.expect(t, "orders done")
+	if r.stdioIsOpen() {
+		t.Error("the init holds the standard streams open")
+	}
+}
+
+func TestTheInitAnswersAnOrder(t *testing.T) {
+	r := start(t, wire.Plan{}, "sh", "-c", `echo ready; exec sleep 1000`)
+	r.expect(t, "ready")
+	r.OpenStdio()
+	go func() { _ = r.FollowSignals(r.ctx, false) }()
+	select {
+	case <-r.orderDone:
+	case <-r.ctx.Done():
+		t.Fatal("no answer")
+	}
+}
+
+func TestTheSuitePassesWithSignalsIgnored(t *testing.T) {
+	self, _ := os.Executable()
+	cmd := exec.Command("sh", "-c", `trap '' HUP INT QUIT; exec "$0" -test.run '^TestAHandledSignalNeedsNoShim$'`, self)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
 func TestAHandledSignalNeedsNoShim(t *testing.T) {
 	r := start(t, wire.Plan{}, "sh", "-c", `trap 'exit 9' HUP; kill -TERM 1; kill -HUP 1; while :; do sleep 0.1; done`)
 	r.expectExit(t, 9)
@@ -159,10 +227,11 @@ func TestSigtimedwaitGetsOnlyWhatItWaitsFor(t *testing.T) {
 	r := start(t, wire.Plan{}, "env", waiterEnv+"=1", self)
 	r.expect(t, "ready")
 	workload := r.WorkloadPID()
-	for set, _ := awaitedSignals(workload, workload); set != 1<<(unix.SIGUSR1-1); set, _ = awaitedSignals(workload, workload) {
-		if !clock.Sleep(r.ctx, time.Millisecond) {
-			t.Fatalf("the workload waits for %#x", set)
-		}
+	if !clock.Until(r.ctx, sampleEvery, func() bool {
+		set, _ := awaitedSignals(workload, workload)
+		return set == 1<<(unix.SIGUSR1-1)
+	}) {
+		t.Fatal("the workload was never seen to wait for SIGUSR1 alone")
 	}
 	if reachesPID1(workload, unix.SIGTERM) || !reachesPID1(workload, unix.SIGUSR1) {
 		t.Fatal("want SIGTERM dropped and SIGUSR1 delivered")
@@ -194,22 +263,4 @@ func TestAFailedExecIsWordedAsByRunc(t *testing.T) {
 	r := start(t, wire.Plan{}, "/dev/null")
 	r.expect(t, "exec /dev/null: permission denied")
 	r.expectExit(t, 255)
-}
-
-func TestSyscallsListsWhatTheSourceCalls(t *testing.T) {
-	source, err := os.ReadFile("program/linux.go")
-	if err != nil {
-		t.Fatal(err)
-	}
-	var made, listed []string
-	for _, m := range regexp.MustCompile(`syscall\.SYS_(\w+)`).FindAllSubmatch(source, -1) {
-		made = append(made, strings.ToLower(string(m[1])))
-	}
-	for _, call := range Syscalls() {
-		listed = append(listed, call.Name)
-	}
-	slices.Sort(made)
-	if made, listed = slices.Compact(made), slices.Compact(listed); !slices.Equal(made, listed) {
-		t.Errorf("the init calls\n%v\nbut Syscalls lists\n%v", made, listed)
-	}
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/reapshim/reapshim/internal/clock"
@@ -29,6 +30,12 @@ type Process struct {
 	// identifying makes the signals for a workload that is stuck in exec wait
 	// in goroutines, so that only the first of them holds a thread.
 	identifying sync.Mutex
+	// continues counts SIGCONTs, each of which cancels a SIGSTOP that still waits.
+	continues atomic.Uint64
+
+	ordering     sync.Mutex
+	orderPending bool          // the init was not seen to carry out the last order
+	orderDone    chan struct{} // FollowSignals passes on the init's answers
 }
 
 // Find returns the process that is, or is about to exec, the init at path.
@@ -37,7 +44,7 @@ func Find(pid int, path string) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{id: id, path: path}
+	p := &Process{id: id, orderDone: make(chan struct{}, 1), path: path}
 	p.launcher, err = p.running()
 	return p, err
 }
@@ -86,20 +93,16 @@ func (p *Process) identifyWorkload() (model.Process, error) {
 }
 
 // AwaitWorkload waits until the init has started the workload.
-func (p *Process) AwaitWorkload(ctx context.Context) error {
-	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
-		name, err := p.running()
-		if err != nil {
-			return err
+func (p *Process) AwaitWorkload(ctx context.Context) (err error) {
+	settled := clock.Until(ctx, time.Second, func() bool {
+		var name string
+		if name, err = p.running(); err == nil && !p.isInit(name) && name != p.launcher {
+			err = ErrReplaced
 		}
-		if !p.isInit(name) && name != p.launcher {
-			return ErrReplaced
-		}
-		if _, err := p.workload(); err == nil {
-			return nil
-		}
-		if !clock.Sleep(ctx, pause) {
-			return ctx.Err()
-		}
+		return err != nil || p.WorkloadPID() != 0
+	})
+	if !settled {
+		return ctx.Err()
 	}
+	return err
 }

@@ -1,167 +1,123 @@
 package pid1
 
 import (
-	"encoding/binary"
-	"math/bits"
-	"os"
-	"strconv"
-	"strings"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/reapshim/reapshim/runtime/procfs"
 )
+
+// The kernel has two rules for a signal to PID 1 (sig_ignored and get_signal in
+// kernel/signal.c):
+//
+//  1. If the main thread blocks the signal, or waits for it in sigtimedwait,
+//     the signal is queued.
+//  2. Otherwise, or once a thread unblocks it, it is dropped unless there is a
+//     handler.
+//
+// The workload is not PID 1, and would die where rule 2 drops. So we hold a
+// signal back and sample the workload until one rule is seen to apply.
 
 const (
-	maxSignal = 64
-	// maxLooked bounds the threads and descriptors looked at for one signal.
-	maxLooked = 1024
-
 	sampleEvery = 10 * time.Millisecond
-	sampleLimit = 3 * time.Second
-	// How many samples show that a thread means to block a signal, or not to.
+
+	// Shells and libc block all signals for a moment around a fork. So a blocked
+	// signal is held until the thread has kept it blocked for blockedSamples, not
+	// counting those in which it was stalled, and for blockedLimit at most.
 	blockedSamples = 20
-	freeSamples    = 5
+	blockedLimit   = time.Second
+
+	// sigtimedwait unblocks what it waits for until the thread runs again, and
+	// /proc cannot tell that from a thread that is busy. But a thread that makes
+	// progress in this many samples, and does not sleep between them, is busy.
+	busySamples = 3
+
+	// A thread that never blocks the signal may still give no proof of that: its
+	// sleeps are too short to examine, or it gets no CPU.
+	doubtSamples = 100
+	doubtLimit   = 10 * time.Second
 )
 
-// reachesPID1 reports whether the workload would have got sig as PID 1. The
-// kernel never applies a default action to PID 1, so a catchable signal reaches
-// it only through a handler, sigtimedwait or a signalfd. When the workload
-// cannot be examined it says yes.
-//
-// A blocked signal is the hard case. Shells and libc block all signals for a
-// moment around a fork, and one sent then would end the workload when it is
-// unblocked. So we hold the signal back, and watch the main thread until it is
-// clear whether anything will take it.
+var (
+	// Some of these cannot be caught, and the rest do no harm without a handler.
+	alwaysSent = []unix.Signal{unix.SIGKILL, unix.SIGSTOP, unix.SIGCONT, unix.SIGCHLD, unix.SIGURG, unix.SIGWINCH}
+	// These ask a program to stop, so they are dropped only on proof.
+	stopSignals = []unix.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGQUIT}
+)
+
+type verdict int
+
+const (
+	undecided verdict = iota
+	send
+	drop
+)
+
+// reachesPID1 reports whether the workload would have got sig as PID 1. When the
+// workload cannot be examined it says yes.
 func reachesPID1(pid int, sig unix.Signal) bool {
-	// SIGCONT wakes a stopped process even when it is then dropped.
-	if sig < 1 || sig > maxSignal || sig == unix.SIGKILL || sig == unix.SIGSTOP || sig == unix.SIGCONT {
+	if sig < 1 || sig > maxSignal || slices.Contains(alwaysSent, sig) {
 		return true
 	}
-	bit := uint64(1) << (sig - 1)
-	var blocked, free int
-	var ticks uint64
-	searched := false
+	history := sampleHistory{stopSignal: slices.Contains(stopSignals, sig)}
 	for start := time.Now(); ; time.Sleep(sampleEvery) {
-		now := sampleThread(pid, pid, bit)
-		switch {
-		case now.takes:
-			return true
-		case now.asleep && !now.blocks:
-			return false
-		case now.blocks && !searched:
-			searched = true
-			if taken, known := takenElsewhere(pid, bit); known {
-				return taken
+		main := sampleThread(pid, pid, sig)
+		firstBlock := main.blocks && !history.everBlocked
+		result := history.add(main, time.Since(start))
+		// The other threads may settle at once what the main one leaves open.
+		if main.blocks && !main.takes && (firstBlock || result == send) {
+			if others := otherThreadsVerdict(pid, sig); others != undecided {
+				result = others
 			}
 		}
-		// A thread that waits for a CPU, or for its vfork, shows nothing new. One
-		// just woken from sigtimedwait even seems not to block what it waits for.
-		if moved := now.idle || now.ticks > ticks; moved && now.blocks {
-			blocked++
-		} else if moved {
-			free++
-		}
-		ticks = now.ticks
-		if blocked >= blockedSamples || free >= freeSamples || time.Since(start) > sampleLimit {
-			return now.blocks && free < freeSamples && !now.forking
+		if result != undecided {
+			return result == send
 		}
 	}
 }
 
-// sample is what one thread does about one signal.
-type sample struct {
-	takes   bool // it has a handler for it or waits for it, or we cannot tell
-	blocks  bool
-	asleep  bool // in a call other than a wait for it
-	idle    bool // asleep or stopped of its own accord
-	forking bool // held up with nearly every signal blocked, as in vfork
-	ticks   uint64
+// sampleHistory is what the samples of the main thread have shown so far.
+type sampleHistory struct {
+	stopSignal bool
+
+	last          *sample
+	everBlocked   bool
+	blocked, busy int // samples in a row
+	progress      int // samples in which the thread had run
 }
 
-func sampleThread(pid, tid int, bit uint64) sample {
-	before, err := procfs.ReadStatus(tid)
-	if err != nil || (before.Caught|before.Ignored)&bit != 0 {
-		return sample{takes: true}
+// add takes the next sample, and returns what follows from all of them.
+func (h *sampleHistory) add(now sample, held time.Duration) verdict {
+	slept := h.last == nil || now.sleeps != h.last.sleeps
+	ran := h.last != nil && (slept || now.ticks != h.last.ticks || now.preemptions != h.last.preemptions)
+	h.last, h.everBlocked = &now, h.everBlocked || now.blocks
+	if ran {
+		h.progress++
 	}
-	awaited, asleep := awaitedSignals(pid, tid)
-	// sigtimedwait unblocks what it waits for, so ask on both sides of it.
-	after, _ := procfs.ReadStatus(tid)
-	stat, _ := procfs.ReadTaskStat(pid, tid)
-	return sample{
-		takes:   awaited&bit != 0,
-		blocks:  (before.Blocked|after.Blocked)&bit != 0,
-		asleep:  asleep,
-		idle:    asleep && stat.State != 'D' && stat.State != 'R',
-		forking: stat.State == 'D' && bits.OnesCount64(after.Blocked) > maxSignal/2,
-		ticks:   stat.CPUTicks,
+	switch {
+	case !now.blocks:
+		h.blocked = 0
+	case ran || now.idle:
+		h.blocked++
 	}
-}
+	switch {
+	case now.blocks || slept:
+		h.busy = 0
+	case ran:
+		h.busy++
+	}
 
-// takenElsewhere looks for what settles the fate of a signal that the main
-// thread blocks: a signalfd or another thread that takes it, or a thread that
-// would die of it.
-func takenElsewhere(pid int, bit uint64) (taken, known bool) {
-	if signalfdSignals(pid)&bit != 0 {
-		return true, true
+	switch {
+	case now.takes:
+		return send
+	case now.asleep && !now.blocks, h.busy >= busySamples:
+		return drop
+	case h.everBlocked && (h.blocked >= blockedSamples || held >= blockedLimit):
+		return send
+	case h.everBlocked || h.progress < doubtSamples && held < doubtLimit:
+		return undecided
+	case h.stopSignal:
+		return send
 	}
-	tids, _ := procfs.Tasks(pid)
-	for _, tid := range tids[:min(len(tids), maxLooked)] {
-		if stat, err := procfs.ReadTaskStat(pid, tid); tid == pid || err != nil || stat.State == 'Z' {
-			continue
-		}
-		thread := sampleThread(pid, tid, bit)
-		if thread.takes {
-			return true, true
-		}
-		known = known || thread.asleep && !thread.blocks
-	}
-	return false, known
-}
-
-// signalfdSignals returns the signals that the process reads through signalfds.
-func signalfdSignals(pid int) (set uint64) {
-	dir, err := os.Open(procfs.Path(pid, "fd"))
-	if err != nil {
-		return 0
-	}
-	defer dir.Close()
-	fds, _ := dir.Readdirnames(maxLooked)
-	for _, fd := range fds {
-		if name, _ := os.Readlink(procfs.Path(pid, "fd/"+fd)); name == "anon_inode:[signalfd]" {
-			info, _ := procfs.ReadFile(procfs.Path(pid, "fdinfo/"+fd))
-			_, mask, _ := strings.Cut(string(info), "sigmask:")
-			signals, _ := strconv.ParseUint(strings.TrimSpace(mask), 16, 64)
-			set |= signals
-		}
-	}
-	return set
-}
-
-// awaitedSignals returns the set that a thread waits for in sigtimedwait, or
-// every signal if that cannot be told.
-func awaitedSignals(pid, tid int) (set uint64, asleep bool) {
-	const unknown = ^uint64(0)
-	call, err := procfs.ReadSyscall(pid, tid)
-	if err != nil {
-		return unknown, true
-	}
-	switch call.Number {
-	case procfs.Running:
-		return 0, false
-	case unix.SYS_RT_SIGTIMEDWAIT, 177, 421: // the latter two in a 32-bit program
-	default:
-		return 0, true
-	}
-	memory, err := os.Open(procfs.Path(tid, "mem"))
-	if err != nil {
-		return unknown, true
-	}
-	defer memory.Close()
-	var word [8]byte
-	if _, err := memory.ReadAt(word[:], int64(call.Args[0])); err != nil {
-		return unknown, true
-	}
-	return binary.LittleEndian.Uint64(word[:]), true
+	return drop
 }

@@ -12,8 +12,13 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// orderLimit is how long we wait for an init that is stopped or starved.
-const orderLimit = 2 * time.Second
+const (
+	// orderLimit is how long we wait for an init that is stopped or starved.
+	orderLimit = 2 * time.Second
+	// orderRecheck is for when no answer comes: FollowSignals is not running yet,
+	// or the init was restored from the checkpoint of a release that gave none.
+	orderRecheck = 20 * time.Millisecond
+)
 
 // OpenStdio has the init hold its standard streams in a way that CRIU can dump.
 // It reports whether they were not held so before.
@@ -23,7 +28,10 @@ func (p *Process) OpenStdio() bool { return p.order(wire.OpenStdio, true) }
 func (p *Process) ReleaseStdio() { p.order(wire.ReleaseStdio, false) }
 
 func (p *Process) order(value uint64, open bool) (given bool) {
-	if _, err := p.workload(); err != nil || p.stdioIsOpen() == open {
+	p.ordering.Lock()
+	defer p.ordering.Unlock()
+	// The descriptors say nothing while the init has an order still to carry out.
+	if _, err := p.workload(); err != nil || !p.orderPending && p.stdioIsOpen() == open {
 		return false
 	}
 	if _, err := os.Lstat(procfs.Path(p.id.PID, "fd/2")); err != nil {
@@ -32,10 +40,25 @@ func (p *Process) order(value uint64, open bool) (given bool) {
 	if procfs.Signal(p.id, wire.OrderSignal, queuedInfo(wire.OrderSignal, value)) != nil {
 		return false
 	}
-	for start := time.Now(); p.stdioIsOpen() != open && time.Since(start) < orderLimit; {
-		time.Sleep(200 * time.Microsecond)
+	// Orders are queued, so the last one holds even if we stop waiting for it.
+	limit := time.After(orderLimit)
+	for p.stdioIsOpen() != open {
+		select {
+		case <-p.orderDone:
+		case <-time.After(orderRecheck):
+		case <-limit:
+			p.orderPending = true
+			return true
+		}
 	}
+	// Behind a pending order, the descriptors may only have yet to change twice.
+	p.orderPending = p.orderPending && p.hasQueuedOrder()
 	return true
+}
+
+func (p *Process) hasQueuedOrder() bool {
+	status, _ := procfs.ReadStatus(p.id.PID)
+	return signalSet(status.SharedPending).has(wire.OrderSignal)
 }
 
 // stdioIsOpen looks at the last of the three descriptors. One that the init had

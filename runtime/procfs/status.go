@@ -26,6 +26,9 @@ type Status struct {
 
 	Pending, SharedPending, Blocked, Ignored, Caught uint64
 
+	// Sleeps and Preemptions count the thread's voluntary and other switches.
+	Sleeps, Preemptions uint64
+
 	// ThreadFeatures is x86_Thread_features, which lists "shstk" where a
 	// shadow stack is in use.
 	ThreadFeatures string
@@ -94,6 +97,10 @@ func (s *Status) set(key, value []byte) (err error) {
 		bits(&s.Ignored)
 	case "SigCgt":
 		bits(&s.Caught)
+	case "voluntary_ctxt_switches":
+		s.Sleeps, err = strconv.ParseUint(string(value), 10, 64)
+	case "nonvoluntary_ctxt_switches":
+		s.Preemptions, err = strconv.ParseUint(string(value), 10, 64)
 	case "x86_Thread_features":
 		s.ThreadFeatures = string(value)
 	}

@@ -84,8 +84,14 @@ func waitForSignal(info *signalInfo) int {
 	return call(syscall.SYS_RT_SIGTIMEDWAIT, uintptr(unsafe.Pointer(&set)), uintptr(unsafe.Pointer(info)), 0, unsafe.Sizeof(set), 0)
 }
 
-// kill keeps the value that sigqueue may have put into info.
+// kill keeps the value that sigqueue may have put into info. It refuses a pid
+// below 1, which to the kernel means a group of processes, or all of them.
+//
+//nolint:forbidigo // the init cannot link procfs, and its child keeps its pid until it is collected
 func kill(pid int, info *signalInfo) int {
+	if pid < 1 {
+		return -int(syscall.EINVAL)
+	}
 	if info.code == siQueue {
 		return call(syscall.SYS_RT_SIGQUEUEINFO, uintptr(pid), uintptr(info.number), uintptr(unsafe.Pointer(info)), 0, 0)
 	}

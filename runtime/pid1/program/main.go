@@ -105,8 +105,10 @@ func supervise(workload int, plan *wire.Plan) {
 		case sig <= 0: // we were stopped or frozen, and woke up again
 		case ordered && info.value == wire.OpenStdio:
 			openStdio(plan.Terminal)
+			reportOrderDone()
 		case ordered && info.value == wire.ReleaseStdio:
 			releaseStdio(plan.Terminal)
+			reportOrderDone()
 		case sig != int(syscall.SIGCHLD):
 			forward(workload, &info, plan)
 		default:

@@ -25,8 +25,18 @@ func forward(workload int, info *signalInfo, plan *wire.Plan) {
 			return
 		}
 	}
-	number := [1]byte{byte(sig)}
-	write(wire.SignalsFD+1, number[:])
+	var message [wire.ValueDigits + 1]byte
+	length := 0
+	for ; info.code == siQueue && length < wire.ValueDigits; length++ {
+		message[length] = wire.ValueDigit | byte(info.value<<uint(4*length)>>60)
+	}
+	message[length] = byte(sig)
+	write(wire.SignalsFD+1, message[:length+1])
+}
+
+func reportOrderDone() {
+	done := [1]byte{wire.OrderDone}
+	write(wire.SignalsFD+1, done[:])
 }
 
 func handles(pid, sig int) bool {

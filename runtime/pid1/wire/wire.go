@@ -33,8 +33,19 @@ const (
 	// ReportsFD carries Reports. When it is full the oldest are dropped.
 	ReportsFD = 3
 	// SignalsFD carries one byte for each signal that the init leaves to the
-	// shim: the signal's number.
+	// shim: the signal's number. It also carries the bytes below.
 	SignalsFD = 5
+)
+
+// These bytes in the pipe of signals are no signal's number. So an init and a
+// shim of different releases, which a checkpoint can bring together, agree.
+const (
+	// OrderDone says that the init has carried out an order.
+	OrderDone = 0
+	// The value that sigqueue gave a signal comes before the signal's number, in
+	// ValueDigits bytes. Each is ValueDigit plus four bits, the highest first.
+	ValueDigit  = 0x80
+	ValueDigits = 16
 )
 
 // ReportMark tells a Report from what a workload may write into the pipe.

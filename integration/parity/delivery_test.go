@@ -1,0 +1,159 @@
+package parity_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/containerd/containerd/v2/pkg/oci"
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+var compileSignals = sync.OnceValues(func() (string, error) {
+	program := filepath.Join(os.TempDir(), "signals")
+	if out, err := exec.Command("gcc", "-static", "-O1", "-pthread", "-o", program, "testdata/signals.c").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("compiling testdata/signals.c needs gcc and a static libc: %w\n%s", err, out)
+	}
+	return program, nil
+})
+
+// inMode returns a container that runs one mode of testdata/signals.c.
+func inMode(t *testing.T, mode string) node.Spec {
+	t.Helper()
+	program, err := compileSignals()
+	node.Must(t, err)
+	return node.Spec{Args: []string{"/signals", mode}, Image: files(node.File{Path: "/signals", From: program}), Stdin: true}
+}
+
+// diskFolder returns a folder in which fsync has to wait. The node's own are in memory.
+func diskFolder(t *testing.T) string {
+	t.Helper()
+	dir, err := os.MkdirTemp(node.Tools(), "fsync")
+	node.Must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+func TestStopReachesAWorkloadThatBlocksAndPolls(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"fsync", "nap", "ignore", "thread"} {
+		t.Run(mode, func(t *testing.T) {
+			eachRoute(t, func(t *testing.T, send func(*testing.T, *node.Container, syscall.Signal)) {
+				same(t, 7, func(t *testing.T, s side) int {
+					spec := inMode(t, mode)
+					spec.Opts = []oci.SpecOpts{node.Bind(diskFolder(t), "/data")}
+					c := s.ready(t, spec)
+					send(t, c, syscall.SIGTERM)
+					return c.Wait(t)
+				})
+			})
+		})
+	}
+}
+
+func TestStopIsQueuedDuringALongVfork(t *testing.T) {
+	eachRoute(t, func(t *testing.T, send func(*testing.T, *node.Container, syscall.Signal)) {
+		same(t, 7, func(t *testing.T, s side) int {
+			c := s.ready(t, inMode(t, "vfork"))
+			send(t, c, syscall.SIGTERM)
+			awaitPending(t, s.workload(t, c))
+			c.CloseStdin(t)
+			return c.Wait(t)
+		})
+	})
+}
+
+// outlives returns a workload's exit code after some SIGTERMs and the end of its input.
+func outlives(t *testing.T, c *node.Container) int {
+	t.Helper()
+	for range 10 {
+		if c.Handle.Kill(c.Context(t), syscall.SIGTERM) != nil {
+			break
+		}
+	}
+	c.CloseStdin(t)
+	return c.Wait(t)
+}
+
+func TestStopIsDroppedWhereNothingTakesIt(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"toggle", "spin", "main-exits"} {
+		t.Run(mode, func(t *testing.T) {
+			same(t, 0, func(t *testing.T, s side) int { return outlives(t, s.ready(t, inMode(t, mode))) })
+		})
+	}
+}
+
+// Some kernels let such a signal end even PID 1, so there is nothing to compare with.
+func TestStopIsDroppedWhenOnlyTheMainThreadBlocksIt(t *testing.T) {
+	t.Parallel()
+	c := ours.ready(t, inMode(t, "main-blocks"))
+	if code := outlives(t, c); code != 0 {
+		t.Errorf("exit code %d", code)
+	}
+}
+
+// hideSyscall makes a process's current call unreadable, as Yama's scope 3 does.
+func hideSyscall(t *testing.T, pid int) {
+	t.Helper()
+	node.Must(t, unix.Mount("/dev/null", procfs.TaskPath(pid, pid, "syscall"), "", unix.MS_BIND, ""))
+}
+
+func TestSignalsWhereTracingIsForbidden(t *testing.T) {
+	t.Parallel()
+	t.Run("no handler", func(t *testing.T) {
+		same(t, 0, func(t *testing.T, s side) int {
+			c := s.ready(t, node.Spec{Args: node.Sh("echo ready; exec cat"), Stdin: true})
+			hideSyscall(t, s.workload(t, c))
+			return outlives(t, c)
+		})
+	})
+	t.Run("sigtimedwait", func(t *testing.T) {
+		same(t, 7, func(t *testing.T, s side) int {
+			c := s.ready(t, inMode(t, "value"))
+			settle(t, c)
+			hideSyscall(t, s.workload(t, c))
+			c.Signal(t, syscall.SIGTERM)
+			return c.Wait(t)
+		})
+	})
+}
+
+func TestQueuedSignalKeepsItsValue(t *testing.T) {
+	same(t, node.Result{Code: 7, Stdout: "ready\nqueued 0x8f0900ff0f130140\n"}, func(t *testing.T, s side) node.Result {
+		c := s.ready(t, inMode(t, "value"))
+		c.Spawn(t, []string{"/signals", "queue"}, nil)
+		return c.Result(t)
+	})
+}
+
+// On a busy machine either shim may come too late for one job, but not for all.
+func TestStopReachesAShortJob(t *testing.T) {
+	same(t, true, func(t *testing.T, s side) bool {
+		for range 10 {
+			c := node.Shared(t).Run(t, s.apply(node.Spec{Args: node.Sh("trap 'exit 7' TERM; echo ready; sleep 0.15 & wait")}))
+			c.Stdout.Await(t, "ready")
+			err := c.Handle.Kill(c.Context(t), syscall.SIGTERM)
+			if s.checkDecision(t, c.Decision); c.Wait(t) == 7 && err == nil {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+func TestDifferenceSignalsThatTheKernelRaisesEndTheWorkload(t *testing.T) {
+	t.Parallel()
+	for _, sig := range []syscall.Signal{syscall.SIGALRM, syscall.SIGIO, syscall.SIGXFSZ, syscall.SIGXCPU} {
+		t.Run(unix.SignalName(sig), func(t *testing.T) {
+			differs(t, 7, 128+int(sig), func(t *testing.T, s side) int { return s.run(t, inMode(t, unix.SignalName(sig))).Wait(t) })
+		})
+	}
+}

@@ -1,0 +1,177 @@
+// Workloads that treat SIGTERM in ways that a Go program or a shell cannot.
+// Each prints "ready", and exits with 7 once it has taken the signal.
+//
+// Usage: signals MODE
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+static sigset_t term;
+
+static void ready(void) { write(1, "ready\n", 6); }
+
+static void block_all(void) {
+	sigset_t all;
+	sigfillset(&all);
+	sigprocmask(SIG_BLOCK, &all, NULL);
+}
+
+static void take_within(long nanoseconds) {
+	if (sigtimedwait(&term, NULL, &(struct timespec){.tv_nsec = nanoseconds}) == SIGTERM)
+		exit(7);
+}
+
+static int has_input(int milliseconds) { return poll(&(struct pollfd){.fd = 0, .events = POLLIN}, 1, milliseconds) > 0; }
+
+// The caller is held up in state D until there is input.
+static void stall(void) {
+	if (vfork() == 0) {
+		ready();
+		has_input(-1);
+		_exit(0);
+	}
+}
+
+static void fsync_and_poll(void) {
+	static char page[1 << 16];
+	int file = open("/data/file", O_WRONLY | O_CREAT, 0600);
+	block_all();
+	for (ready();; take_within(0))
+		if (pwrite(file, page, sizeof page, 0) < 0 || fsync(file) < 0)
+			exit(1);
+}
+
+static void stall_and_poll(void) {
+	block_all();
+	stall();
+	take_within(0);
+}
+
+// Most of the time /proc shows the signal as neither blocked nor caught.
+static void nap_and_wait(void) {
+	block_all();
+	for (ready();; take_within(20000))
+		usleep(1);
+}
+
+static void ignore_and_wait(void) {
+	signal(SIGTERM, SIG_IGN);
+	nap_and_wait();
+}
+
+static void toggle(void) {
+	for (ready(); !has_input(0);) {
+		for (int i = 0; i < 1000; i++) {
+			signal(SIGTERM, SIG_IGN);
+			signal(SIGTERM, SIG_DFL);
+		}
+	}
+}
+
+static void spin(void) {
+	for (ready(); !has_input(0);) {
+	}
+}
+
+static void *await_input(void *unused) {
+	has_input(-1);
+	exit(0);
+}
+
+static void *await_term(void *unused) {
+	for (;;)
+		take_within(999999999);
+}
+
+static void thread_waits(void) {
+	pthread_t thread;
+	block_all();
+	pthread_create(&thread, NULL, await_term, NULL);
+	ready();
+	pause();
+}
+
+static void main_blocks(void) {
+	pthread_t thread;
+	pthread_create(&thread, NULL, await_input, NULL);
+	block_all();
+	ready();
+	pause();
+}
+
+static void main_exits(void) {
+	pthread_t thread;
+	pthread_create(&thread, NULL, await_input, NULL);
+	ready();
+	pthread_exit(NULL);
+}
+
+static void print_value(void) {
+	siginfo_t info;
+	block_all();
+	for (ready(); sigwaitinfo(&term, &info) != SIGTERM;) {
+	}
+	printf("%s %p\n", info.si_code == SI_QUEUE ? "queued" : "plain", info.si_value.sival_ptr);
+	exit(7);
+}
+
+static void queue_value(void) { exit(sigqueue(1, SIGTERM, (union sigval){.sival_ptr = (void *)0x8f0900ff0f130140}) != 0); }
+
+// These have the kernel raise a signal, and exit with 7 if they live on.
+
+static void raise_alarm(void) {
+	ualarm(1000, 0);
+	usleep(100000);
+	exit(7);
+}
+
+static void raise_io(void) {
+	int ends[2];
+	pipe(ends);
+	fcntl(ends[0], F_SETOWN, getpid());
+	fcntl(ends[0], F_SETFL, O_ASYNC);
+	write(ends[1], "", 1);
+	exit(7);
+}
+
+static void raise_file_size(void) {
+	setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});
+	exit(write(open("/tmp/file", O_WRONLY | O_CREAT, 0600), "", 1) < 0 ? 7 : 1);
+}
+
+// The kernel raises the soft limit by a second each time that it sends SIGXCPU.
+static void raise_cpu_time(void) {
+	struct rlimit limit = {1, RLIM_INFINITY};
+	for (setrlimit(RLIMIT_CPU, &limit); limit.rlim_cur == 1;)
+		getrlimit(RLIMIT_CPU, &limit);
+	exit(7);
+}
+
+int main(int argc, char **argv) {
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} modes[] = {
+		{"fsync", fsync_and_poll}, {"vfork", stall_and_poll}, {"nap", nap_and_wait}, {"ignore", ignore_and_wait},
+		{"thread", thread_waits}, {"toggle", toggle}, {"spin", spin}, {"main-blocks", main_blocks},
+		{"main-exits", main_exits}, {"value", print_value}, {"queue", queue_value}, {"SIGALRM", raise_alarm},
+		{"SIGIO", raise_io}, {"SIGXFSZ", raise_file_size}, {"SIGXCPU", raise_cpu_time},
+	};
+	sigemptyset(&term);
+	sigaddset(&term, SIGTERM);
+	for (size_t i = 0; argc == 2 && i < sizeof modes / sizeof *modes; i++) {
+		if (strcmp(argv[1], modes[i].name) == 0) {
+			modes[i].run();
+			return 0;
+		}
+	}
+	fputs("signals: unknown mode\n", stderr);
+	return 2;
+}
