@@ -45,18 +45,23 @@ func (c *container) prepare(r *taskapi.CreateTaskRequest) error {
 			return fmt.Errorf("reapshim: restore: %w", err)
 		}
 	case configErr == nil:
-		c.inject(bundle, r)
+		c.inject(bundle, r, !isNodeDefault() || config.AsksForInit(bundle.Spec.Annotations))
 	}
 	return nil
 }
 
-func (c *container) inject(bundle *inject.Bundle, r *taskapi.CreateTaskRequest) {
+func (c *container) inject(bundle *inject.Bundle, r *taskapi.CreateTaskRequest, asked bool) {
 	if c.state.decision = inject.Decide(bundle, c.settings); !c.state.decision.Injected {
 		return
 	}
 	var runc options.Options
 	if r.Options != nil && r.Options.UnmarshalTo(&runc) == nil && isSandboxRuntime(runc.BinaryName) {
 		c.state.decision = inject.Leave(inject.Unsupported, "the runtime "+runc.BinaryName+" hides the container's processes from the host")
+		return
+	}
+	// This comes last, because asking would not help against the reasons above.
+	if !asked {
+		c.state.decision = inject.Leave(inject.NotAsked, "reapshim runs it as the node's default, and it did not ask for the init: the RuntimeClass reap or the annotation reapshim/init would")
 		return
 	}
 	var err error

@@ -37,6 +37,7 @@ func Main() {
 
 	starter := &starter{Shim: manager.NewShimManager(runtimeName)}
 	if os.Args[len(os.Args)-1] == "start" {
+		noteName(os.Args[0])
 		if err := starter.translate(os.Args[1:]); err != nil {
 			fmt.Fprintf(os.Stderr, "%s: %v\n", runtimeName, err)
 			os.Exit(1)

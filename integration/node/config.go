@@ -58,28 +58,31 @@ imports = []
   {{ if .V1 }}bin_dir = "/usr/lib/cni"{{ else }}bin_dirs = ["/usr/lib/cni"]{{ end }}
 [plugins."{{ $cri }}".containerd.runtimes.runc]
   runtime_type = "io.containerd.runc.v2"
-[plugins."{{ $cri }}".containerd.runtimes.reap]
-{{- if .ByName }}
-  runtime_type = "io.containerd.reap.v2"
+{{- range $shim, $path := .Shims }}
+[plugins."{{ $cri }}".containerd.runtimes.{{ $shim.Handler }}]
+{{- if $.ByName }}
+  runtime_type = "{{ $shim }}"
 {{- else }}
   runtime_type = "io.containerd.runc.v2"
-  runtime_path = "{{ .Shim }}"
+  runtime_path = "{{ $path }}"
 {{- end }}
   pod_annotations = ["reapshim/*"]
+{{- end }}
 `))
 
-func daemonConfig(t T, version, shim string) string {
+func daemonConfig(t T, version string, shims map[Shim]string) string {
 	t.Helper()
 	var config strings.Builder
 	Must(t, daemonTemplate.Execute(&config, struct {
-		V1, ByName  bool
-		Pause, Shim string
+		V1, ByName bool
+		Pause      string
+		Shims      map[Shim]string
 	}{
 		V1: strings.HasPrefix(version, "1."),
 		// Debian's 1.6.20 accepts runtime_path, ignores it, and runs the stock shim.
 		ByName: version == "1.6",
 		Pause:  PauseImage,
-		Shim:   shim,
+		Shims:  shims,
 	}))
 	return config.String()
 }

@@ -24,16 +24,22 @@ import (
 // Shim is a runtime name as `ctr --runtime` takes it, or a shim's path.
 type Shim string
 
-// The two shims that every daemon has.
+// The shims that every daemon has.
 const (
 	Stock Shim = "io.containerd.runc.v2"
 	Ours  Shim = "io.containerd.reap.v2"
+	// Default is our shim as `reapctl install --default` sets it up: a container
+	// gets the init only if an annotation or the node config asks for it.
+	Default Shim = "io.containerd.reap-default.v2"
 )
 
 // Handler returns the shim's CRI handler, which also makes a good test name.
 func (s Shim) Handler() string {
-	if s == Stock {
+	switch s {
+	case Stock:
 		return "runc"
+	case Default:
+		return "reap-default"
 	}
 	return "reap"
 }

@@ -18,13 +18,15 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/reapshim/reapshim/internal/shimname"
 )
 
 // Versions lists the containerd releases that hack/tools.sh fetches, newest first.
 var Versions = []string{"2.4", "2.2", "1.7", "1.6"}
 
 // Config describes a containerd. The zero value gives the newest release, with
-// paths of its own and the CRI handlers "runc" and "reap".
+// paths of its own and the CRI handlers "runc", "reap" and "reap-default".
 type Config struct {
 	Version string // one of Versions
 
@@ -117,13 +119,14 @@ func newDaemon(t T, config Config) *Daemon {
 		d.Shim, d.shimErr = buildShim(nil)
 	}
 	Must(t, os.MkdirAll(filepath.Join(d.home, "bin"), 0o755))
-	link := filepath.Join(d.home, "bin", shimName)
+	link, defaultLink := filepath.Join(d.home, "bin", shimName), filepath.Join(d.home, "bin", shimname.Default)
 	if d.shimErr == nil {
 		Must(t, os.Symlink(d.Shim, link))
+		Must(t, os.Symlink(d.Shim, defaultLink))
 	}
 	if d.File == "" {
 		d.File = filepath.Join(d.home, "config.toml")
-		WriteFile(t, d.File, daemonConfig(t, d.Version, link)+d.Extra)
+		WriteFile(t, d.File, daemonConfig(t, d.Version, map[Shim]string{Ours: link, Default: defaultLink})+d.Extra)
 		WriteFile(t, cniConfigPath, cniConfig)
 	}
 
@@ -246,7 +249,7 @@ func (d *Daemon) command(name string, args ...string) *exec.Cmd {
 
 func (d *Daemon) mustHave(t T, shim Shim) {
 	t.Helper()
-	if shim == Ours {
+	if shim == Ours || shim == Default {
 		Must(t, d.shimErr)
 	}
 }

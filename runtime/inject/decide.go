@@ -28,6 +28,7 @@ const (
 	Disabled      Reason = "disabled"
 	BadNodeConfig Reason = "bad-node-config"
 	Never         Reason = "never"
+	NotAsked      Reason = "not-asked"
 	Sandbox       Reason = "sandbox"
 	HostPID       Reason = "host-pid"
 	SharedPID     Reason = "shared-pid"
