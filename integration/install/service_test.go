@@ -1,7 +1,6 @@
 package install
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -16,6 +15,7 @@ import (
 	"time"
 
 	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/internal/testwait"
 )
 
 const (
@@ -192,18 +192,19 @@ func (s *service) start(extra ...string) error {
 }
 
 func awaitSocket(address string, exited <-chan struct{}) error {
-	ctx, cancel := context.WithTimeout(context.Background(), node.Scale(2*time.Minute))
-	defer cancel()
-	for {
+	result := errors.New("containerd does not listen")
+	testwait.Until(2*time.Minute, func() bool {
 		if conn, err := net.Dial("unix", address); err == nil {
-			return conn.Close()
+			result = conn.Close()
+			return true
 		}
 		select {
 		case <-exited:
-			return errors.New("containerd exited")
-		case <-ctx.Done():
-			return errors.New("containerd does not listen")
-		case <-time.After(10 * time.Millisecond):
+			result = errors.New("containerd exited")
+			return true
+		default:
+			return false
 		}
-	}
+	})
+	return result
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/internal/testwait"
 )
 
 // Patience bounds every wait. A kubelet that fails at something backs off for
@@ -22,12 +23,9 @@ const Patience = 4 * time.Minute
 // Await polls until check returns nil, and fails t with its last error if it never does.
 func Await(t node.T, what string, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(node.Scale(Patience))
-	for err := check(); err != nil; err = check() {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting for %s: %v", what, err)
-		}
-		time.Sleep(200 * time.Millisecond)
+	var err error
+	if !testwait.Until(Patience, func() bool { err = check(); return err == nil }) {
+		t.Fatalf("timed out waiting for %s: %v", what, err)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/internal/testwait"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -158,13 +159,9 @@ func (c cgroup) join() error {
 // remove retries, because a cgroup stays busy for a moment after its last exit.
 func (c cgroup) remove() error {
 	var errs []error
-	deadline := time.Now().Add(Scale(10 * time.Second))
 	for _, dir := range c {
-		err := removeTree(dir)
-		for err != nil && time.Now().Before(deadline) {
-			time.Sleep(20 * time.Millisecond)
-			err = removeTree(dir)
-		}
+		var err error
+		testwait.Until(10*time.Second, func() bool { err = removeTree(dir); return err == nil })
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)

@@ -20,6 +20,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/reapshim/reapshim/internal/shimname"
+	"github.com/reapshim/reapshim/internal/testwait"
 )
 
 // Versions lists the containerd releases that hack/tools.sh fetches, newest first.
@@ -162,7 +163,7 @@ func (d *Daemon) Start(t T) {
 		close(exited)
 	}()
 
-	ready := poll(func() bool {
+	ready := testwait.Until(patience, func() bool {
 		select {
 		case <-exited:
 			t.Fatalf("containerd %s exited:\n%s", d.Version, tail(d.Log(), 10))

@@ -10,6 +10,7 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/reapshim/reapshim/internal/testwait"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -101,7 +102,7 @@ func (p *Pod) Remove(t T) {
 	ctx := Context(t, CRINamespace)
 	// A kubelet retries too: while a dead shim is cleaned up, requests fail.
 	var err error
-	if !poll(func() bool {
+	if !testwait.Until(patience, func() bool {
 		_, _ = p.Daemon.CRI.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: p.ID})
 		_, err = p.Daemon.CRI.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: p.ID})
 		return err == nil
@@ -231,7 +232,7 @@ func (c *PodContainer) Logs(t T) string {
 // AwaitLog waits until the logs contain want.
 func (c *PodContainer) AwaitLog(t T, want string) {
 	t.Helper()
-	if !poll(func() bool { return strings.Contains(c.Logs(t), want) }) {
+	if !testwait.Until(patience, func() bool { return strings.Contains(c.Logs(t), want) }) {
 		t.Fatalf("%q never appeared in the log %q", want, tail(c.Logs(t), 30))
 	}
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/pkg/cio"
+
+	"github.com/reapshim/reapshim/internal/testwait"
 )
 
 // Process is a container's first process or an exec.
@@ -132,7 +134,7 @@ func (o *Output) String() string {
 func (o *Output) Await(t T, want string) string {
 	t.Helper()
 	var text string
-	poll(func() (eof bool) {
+	testwait.Until(patience, func() (eof bool) {
 		text, eof = o.snapshot()
 		return eof || strings.Contains(text, want)
 	})
@@ -146,7 +148,7 @@ func (o *Output) Await(t T, want string) string {
 func (o *Output) AwaitEOF(t T) string {
 	t.Helper()
 	var text string
-	if !poll(func() (eof bool) { text, eof = o.snapshot(); return eof }) {
+	if !testwait.Until(patience, func() (eof bool) { text, eof = o.snapshot(); return eof }) {
 		t.Fatalf("the stream stayed open after %q", tail(text, 30))
 	}
 	return text

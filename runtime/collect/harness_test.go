@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/internal/testwait"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -208,10 +209,8 @@ func (p *parent) kill() {
 
 func (p *parent) eventually(what string, holds func() bool) {
 	p.Helper()
-	for start := time.Now(); !holds(); time.Sleep(time.Millisecond + time.Since(start)/10) {
-		if time.Since(start) > patience {
-			p.Fatalf("waited in vain until %s", what)
-		}
+	if !testwait.Until(patience, holds) {
+		p.Fatalf("waited in vain until %s", what)
 	}
 }
 

@@ -7,9 +7,10 @@ import (
 	"os"
 	"runtime"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/internal/testwait"
 )
 
 func TestReadsARealSyscall(t *testing.T) {
@@ -27,15 +28,13 @@ func TestReadsARealSyscall(t *testing.T) {
 		_, _ = unix.Read(pipe[0], make([]byte, 77))
 	}()
 	tid := <-tids
-	for start := time.Now(); ; time.Sleep(time.Millisecond) {
+	testwait.Eventually(t, "the thread to be seen in read", func() bool {
 		got, err := ReadSyscall(os.Getpid(), tid)
-		if got.Number == unix.SYS_READ && got.Args[0] == uint64(pipe[0]) && got.Args[2] == 77 && got.SP != 0 && got.PC != 0 {
-			break
+		if err != nil {
+			t.Fatal(err)
 		}
-		if err != nil || time.Since(start) > time.Minute {
-			t.Fatalf("ReadSyscall = %+v, %v", got, err)
-		}
-	}
+		return got.Number == unix.SYS_READ && got.Args[0] == uint64(pipe[0]) && got.Args[2] == 77 && got.SP != 0 && got.PC != 0
+	})
 	if got, err := ReadSyscall(os.Getppid(), tid); !Gone(err) {
 		t.Errorf("as a thread of another process: %+v, %v", got, err)
 	}

@@ -16,7 +16,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
+
+	"github.com/reapshim/reapshim/internal/testwait"
 )
 
 // Cgroup is a path in the hierarchy that counts pids, as an OCI spec gives it.
@@ -170,11 +171,7 @@ func (p *Process) Kill() {
 // Eventually polls until done returns true, and fails t if it never does.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
+	testwait.Eventually(t, what, done)
 }
 
 func must(t testing.TB, err error) {
