@@ -25,6 +25,12 @@ linters:
             - pkg: net/http
             - pkg: github.com/prometheus
             - pkg: github.com/spf13
+        # Only the tests and the packaging build images.
+        images:
+          files: ["**/cmd/**", "**/runtime/**", "**/shim/**", "!$test"]
+          deny:
+            - pkg: github.com/google/go-containerregistry
+            - pkg: github.com/reapshim/reapshim/internal/ociimage
     forbidigo:
       analyze-types: true
       forbid:

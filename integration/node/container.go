@@ -1,7 +1,6 @@
 package node
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -158,7 +157,9 @@ func hostRoot(t T, files []File) []ctrmount.Mount {
 	overlay, err := overlayOptions("/", dir)
 	Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	_, err = archive.Apply(context.Background(), filepath.Join(dir, "upper"), bytes.NewReader(pack(t, files)))
+	packed, err := layer(t, files).Uncompressed()
+	Must(t, err)
+	_, err = archive.Apply(context.Background(), filepath.Join(dir, "upper"), packed)
 	Must(t, err)
 	return []ctrmount.Mount{{Type: "overlay", Source: "overlay", Options: overlay}}
 }

@@ -1,22 +1,21 @@
 package node
 
 import (
-	"archive/tar"
 	"bytes"
 	"cmp"
-	"encoding/json"
+	"compress/gzip"
 	"fmt"
-	"os"
 	"os/exec"
-	"path"
 	"runtime"
 	"strings"
 	"sync"
+	"time"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/opencontainers/go-digest"
-	"github.com/opencontainers/image-spec/specs-go"
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/reapshim/reapshim/internal/ociimage"
 )
 
 // PauseImage names the sandbox image in the configs that the harness writes.
@@ -35,17 +34,7 @@ type Image struct {
 }
 
 // File is one file of an image. Folders above it are made as needed.
-type File struct {
-	Path string // a folder if it ends in a slash
-	Mode int64  // 0o755 if zero
-
-	// One of these gives the content.
-	Data string
-	From string // a file of the node
-	Link string // the target of a symlink
-
-	Xattrs map[string]string
-}
+type File = ociimage.File
 
 // WithLibraries returns a program of the node, to be placed at path, and the
 // shared libraries that it loads.
@@ -72,10 +61,10 @@ func (i Image) name() string {
 
 var base struct {
 	sync.Mutex
-	layer []byte
+	layer v1.Layer
 }
 
-func baseLayer(t T) []byte {
+func baseLayer(t T) v1.Layer {
 	t.Helper()
 	base.Lock()
 	defer base.Unlock()
@@ -97,78 +86,35 @@ func baseLayer(t T) []byte {
 			files = append(files, File{Path: "/bin/" + applet, Link: "busybox"})
 		}
 	}
-	base.layer = pack(t, files)
+	base.layer = layer(t, files)
 	return base.layer
 }
 
-func pack(t T, files []File) []byte {
+func layer(t T, files []File) v1.Layer {
 	t.Helper()
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	for _, f := range files {
-		data := []byte(f.Data)
-		header := &tar.Header{Name: strings.TrimPrefix(f.Path, "/"), Mode: cmp.Or(f.Mode, 0o755), PAXRecords: map[string]string{}}
-		switch {
-		case f.Link != "":
-			header.Typeflag, header.Linkname = tar.TypeSymlink, f.Link
-		case f.From != "":
-			var err error
-			data, err = os.ReadFile(f.From)
-			Must(t, err)
-		}
-		for name, value := range f.Xattrs {
-			header.PAXRecords["SCHILY.xattr."+name] = value
-		}
-		header.Size = int64(len(data))
-		Must(t, w.WriteHeader(header))
-		_, err := w.Write(data)
-		Must(t, err)
-	}
-	Must(t, w.Close())
-	return archive.Bytes()
+	packed, err := ociimage.Layer(time.Time{}, gzip.NoCompression, files...)
+	Must(t, err)
+	return packed
 }
 
 // Archive returns the image as an OCI archive, which `ctr images import` reads.
 func (i Image) Archive(t T) []byte {
 	t.Helper()
-	files := []File{{Path: ocispec.ImageLayoutFile, Data: encode(t, ocispec.ImageLayout{Version: ocispec.ImageLayoutVersion})}}
-	add := func(mediaType, blob string) ocispec.Descriptor {
-		sum := digest.FromString(blob)
-		files = append(files, File{Path: path.Join("blobs/sha256", sum.Encoded()), Data: blob})
-		return ocispec.Descriptor{MediaType: mediaType, Digest: sum, Size: int64(len(blob))}
-	}
-
-	var layers [][]byte
+	var layers []v1.Layer
 	if !i.Scratch {
 		layers = append(layers, baseLayer(t))
 	}
 	if i.Scratch || len(i.Files) > 0 {
-		layers = append(layers, pack(t, i.Files))
+		layers = append(layers, layer(t, i.Files))
 	}
-	v2 := specs.Versioned{SchemaVersion: 2}
-	manifest := ocispec.Manifest{Versioned: v2, MediaType: ocispec.MediaTypeImageManifest}
-	config := ocispec.Image{
-		Platform: ocispec.Platform{OS: "linux", Architecture: runtime.GOARCH},
-		Config:   ocispec.ImageConfig{Entrypoint: i.Entrypoint, Env: []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}},
-		RootFS:   ocispec.RootFS{Type: "layers"},
-	}
-	for _, layer := range layers {
-		blob := add(ocispec.MediaTypeImageLayer, string(layer))
-		manifest.Layers = append(manifest.Layers, blob)
-		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, blob.Digest)
-	}
-	manifest.Config = add(ocispec.MediaTypeImageConfig, encode(t, config))
-	top := add(ocispec.MediaTypeImageManifest, encode(t, manifest))
-	top.Annotations = map[string]string{"io.containerd.image.name": i.name()}
-	index := ocispec.Index{Versioned: v2, Manifests: []ocispec.Descriptor{top}}
-	return pack(t, append(files, File{Path: ocispec.ImageIndexFile, Data: encode(t, index)}))
-}
-
-func encode[V any](t T, value V) string {
-	t.Helper()
-	data, err := json.Marshal(value)
+	image, err := ociimage.New(v1.ConfigFile{
+		OS: "linux", Architecture: runtime.GOARCH,
+		Config: v1.Config{Entrypoint: i.Entrypoint, Env: []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}},
+	}, layers...)
 	Must(t, err)
-	return string(data)
+	archive, err := ociimage.Archive(i.name(), time.Time{}, image.Add)
+	Must(t, err)
+	return archive
 }
 
 type imported struct {

@@ -1,15 +1,16 @@
 package registry
 
 import (
-	"archive/tar"
-	"bytes"
 	"compress/gzip"
 	"encoding/json"
 	"runtime"
+	"time"
 
-	"github.com/opencontainers/go-digest"
-	"github.com/opencontainers/image-spec/specs-go"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/reapshim/reapshim/internal/ociimage"
 )
 
 // File is one entry of a layer: a directory if its name ends in a slash, a
@@ -21,94 +22,66 @@ type File struct {
 	Link string
 }
 
-// Layer is a layer that the registry holds.
-type Layer struct {
-	blob oci.Descriptor
-	diff digest.Digest
-}
+// Layer is a layer that images can share.
+type Layer struct{ layer v1.Layer }
 
 // foreign are the platforms that an image lists besides the machine's own.
 // Upstream's tests fetch some of them, and check that others were left out.
-var foreign = []oci.Platform{
+var foreign = []v1.ConfigFile{
 	{OS: "linux", Architecture: "amd64"},
 	{OS: "linux", Architecture: "arm64", Variant: "v8"},
 	{OS: "linux", Architecture: "s390x"},
 	{OS: "linux", Architecture: "ppc64le"},
 }
 
-// AddLayer stores a layer of the files, in their order.
+// AddLayer makes a layer of the files, in their order.
 func (r *Registry) AddLayer(files ...File) Layer {
-	var packed bytes.Buffer
-	compressor, err := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
-	must(err)
-	var plain bytes.Buffer
-	archive := tar.NewWriter(&plain)
-	for _, file := range files {
-		header := tar.Header{Name: file.Name, Mode: file.Mode, Size: int64(len(file.Data))}
-		if file.Link != "" {
-			header.Typeflag, header.Linkname = tar.TypeLink, file.Link
-		}
-		must(archive.WriteHeader(&header))
-		_, err = archive.Write(file.Data)
-		must(err)
+	var entries []ociimage.File
+	for _, f := range files {
+		entries = append(entries, ociimage.File{Path: f.Name, Mode: f.Mode, Data: string(f.Data), HardLink: f.Link})
 	}
-	must(archive.Close())
-	_, err = compressor.Write(plain.Bytes())
-	must(err)
-	must(compressor.Close())
-	return Layer{r.store(oci.MediaTypeImageLayerGzip, packed.Bytes()), digest.FromBytes(plain.Bytes())}
+	return Layer{must(ociimage.Layer(time.Time{}, gzip.BestSpeed, entries...))}
 }
 
 // AddImage stores an image for the machine's platform under each of the names
 // (host/repository:tag). The entries for other platforms hold nothing that runs.
 func (r *Registry) AddImage(names []string, config oci.ImageConfig, layers ...Layer) {
-	manifests := []oci.Descriptor{r.manifest(oci.Platform{OS: "linux", Architecture: runtime.GOARCH}, config, layers)}
+	own := v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH}
+	// The two libraries have a type each for the same JSON.
+	check(json.Unmarshal(must(json.Marshal(config)), &own.Config))
+	images := []mutate.IndexAddendum{image(own, layers...)}
 	for _, platform := range foreign {
 		if platform.Architecture != runtime.GOARCH {
-			filler := r.AddLayer(File{Name: platform.Architecture, Mode: 0o644, Data: []byte(names[0])})
-			manifests = append(manifests, r.manifest(platform, config, []Layer{filler}))
+			platform.Config = own.Config
+			images = append(images, image(platform, r.AddLayer(File{Name: platform.Architecture, Mode: 0o644, Data: []byte(names[0])})))
 		}
 	}
-	r.tag(names, manifests...)
-}
-
-func (r *Registry) tag(names []string, manifests ...oci.Descriptor) {
-	index := r.storeJSON(oci.MediaTypeImageIndex, oci.Index{Versioned: schema, MediaType: oci.MediaTypeImageIndex, Manifests: manifests})
 	for _, name := range names {
-		r.tags[name] = index.Digest
+		r.push(name, images...)
 	}
 }
 
 // AddWindowsImage stores an image that no Linux snapshotter can unpack.
 func (r *Registry) AddWindowsImage(name string) {
-	filler := r.AddLayer(File{Name: "Files/", Mode: 0o755})
-	r.tag([]string{name}, r.manifest(oci.Platform{OS: "windows", Architecture: "amd64"}, oci.ImageConfig{}, []Layer{filler}))
+	r.push(name, image(v1.ConfigFile{OS: "windows", Architecture: "amd64"}, r.AddLayer(File{Name: "Files/"})))
 }
 
-var schema = specs.Versioned{SchemaVersion: 2}
-
-func (r *Registry) manifest(platform oci.Platform, config oci.ImageConfig, layers []Layer) oci.Descriptor {
-	image := oci.Image{Platform: platform, Config: config, RootFS: oci.RootFS{Type: "layers"}}
-	manifest := oci.Manifest{Versioned: schema, MediaType: oci.MediaTypeImageManifest}
-	for _, layer := range layers {
-		image.RootFS.DiffIDs = append(image.RootFS.DiffIDs, layer.diff)
-		manifest.Layers = append(manifest.Layers, layer.blob)
+func image(config v1.ConfigFile, layers ...Layer) mutate.IndexAddendum {
+	var all []v1.Layer
+	for _, l := range layers {
+		all = append(all, l.layer)
 	}
-	manifest.Config = r.storeJSON(oci.MediaTypeImageConfig, image)
-	descriptor := r.storeJSON(oci.MediaTypeImageManifest, manifest)
-	descriptor.Platform = &platform
-	return descriptor
+	return must(ociimage.New(config, all...))
 }
 
-func (r *Registry) storeJSON(mediaType string, document any) oci.Descriptor {
-	data, err := json.Marshal(document)
-	must(err)
-	return r.store(mediaType, data)
-}
-
-// must is for writes to memory, which fail only through a mistake in the caller.
-func must(err error) {
+// check is for work in memory, which fails only through a mistake in the caller.
+func check(err error) {
 	if err != nil {
 		panic(err)
 	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
 }

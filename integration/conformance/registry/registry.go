@@ -1,82 +1,68 @@
-// Package registry is a pull-only image registry in memory. It answers for
-// several hosts at once, so that tests which name public images can run in a
+// Package registry fills go-containerregistry's in-memory registry and serves it
+// for several hosts at once, so that tests which name public images can run in a
 // node that has no network.
 package registry
 
 import (
-	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
-	_ "crypto/sha256" // the algorithm of go-digest
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"io"
+	"log"
+	"maps"
 	"net/http"
-	"regexp"
+	"net/http/httptest"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/opencontainers/go-digest"
-	oci "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
 )
 
-// Registry is filled first and served afterwards; it has no lock.
+// Registry is filled first and served afterwards.
 type Registry struct {
-	blobs map[digest.Digest]blob
-	tags  map[string]digest.Digest
-}
-
-type blob struct {
-	mediaType string
-	data      []byte
+	handler http.Handler
+	hosts   map[string]bool
 }
 
 // New returns an empty registry.
 func New() *Registry {
-	return &Registry{blobs: map[digest.Digest]blob{}, tags: map[string]digest.Digest{}}
+	return &Registry{registry.New(registry.Logger(log.New(io.Discard, "", 0))), map[string]bool{}}
 }
-
-func (r *Registry) store(mediaType string, data []byte) oci.Descriptor {
-	sum := digest.FromBytes(data)
-	r.blobs[sum] = blob{mediaType, data}
-	return oci.Descriptor{MediaType: mediaType, Digest: sum, Size: int64(len(data))}
-}
-
-var route = regexp.MustCompile(`^/v2/(.+)/(?:manifests|blobs)/([^/]+)$`)
 
 func (r *Registry) ServeHTTP(w http.ResponseWriter, request *http.Request) {
-	match := route.FindStringSubmatch(request.URL.Path)
-	if match == nil {
-		http.NotFound(w, request)
-		return
-	}
-	sum, tagged := r.tags[request.Host+"/"+match[1]+":"+match[2]]
-	if !tagged {
-		sum = digest.Digest(match[2])
-	}
-	found, ok := r.blobs[sum]
-	if !ok {
-		http.NotFound(w, request)
-		return
-	}
-	w.Header().Set("Content-Type", found.mediaType)
-	w.Header().Set("Docker-Content-Digest", sum.String())
-	http.ServeContent(w, request, "", time.Time{}, bytes.NewReader(found.data))
+	// The library refuses containerd's ranges, which have no end. A server may
+	// ignore a range.
+	request.Header.Del("Range")
+	r.handler.ServeHTTP(w, request)
+}
+
+func (r *Registry) push(reference string, images ...mutate.IndexAddendum) {
+	tag := must(name.NewTag(reference))
+	r.hosts[tag.RegistryStr()] = true
+	check(remote.WriteIndex(tag, mutate.AppendManifests(empty.Index, images...), remote.WithTransport(inMemory{r})))
+}
+
+// inMemory hands requests to a handler, whatever host they name.
+type inMemory struct{ http.Handler }
+
+func (m inMemory) RoundTrip(request *http.Request) (*http.Response, error) {
+	recorder := httptest.NewRecorder()
+	m.ServeHTTP(recorder, request)
+	response := recorder.Result()
+	response.Request = request
+	return response, nil
 }
 
 // Hosts returns the host names of all images.
-func (r *Registry) Hosts() []string {
-	var hosts []string
-	for name := range r.tags {
-		host, _, _ := strings.Cut(name, "/")
-		hosts = append(hosts, host)
-	}
-	slices.Sort(hosts)
-	return slices.Compact(hosts)
-}
+func (r *Registry) Hosts() []string { return slices.Sorted(maps.Keys(r.hosts)) }
 
 // Certificate makes a self-signed certificate for Hosts, and returns it also
 // in PEM for the clients to trust. Its key never leaves memory.
