@@ -56,7 +56,7 @@ func serveImages(t *testing.T) {
 func standIns(t *testing.T) *registry.Registry {
 	r := registry.New()
 	base := r.AddLayer(busybox(t)...)
-	program := read(t, node.Build(t, "./integration/conformance/standin"))
+	program := read(t, node.Build(t, "./integration/fixture"))
 	standIn := func(path string, mode int64) registry.Layer {
 		return r.AddLayer(registry.File{Name: path, Mode: mode, Data: program})
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/reapshim/reapshim/integration/internal/strain"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -79,13 +80,6 @@ func awaitStream(t *testing.T, output *node.Output, want int) (events []event) {
 func awaitStatus(t *testing.T, c *node.Container, want int) {
 	t.Helper()
 	awaitTotal(t, "reapctl status", want, func() int { return one(t, c.Daemon, "status", c.ID).Totals.Init })
-}
-
-// blow makes a storm container leave its orphans once more.
-func blow(t node.T, c *node.Container, round int) {
-	t.Helper()
-	c.Type(t, "\n")
-	c.Stdout.Await(t, fmt.Sprintf("round %d done", round))
 }
 
 func TestPlainCtrPrintsEveryKindOfRecord(t *testing.T) {
@@ -173,7 +167,7 @@ func TestStormIsCountedExactly(t *testing.T) {
 	t.Parallel()
 	const orphans = 10_000
 	d := node.StartDaemon(t, node.Config{})
-	c := d.Run(t, workload(t, node.Ours, "storm", strconv.Itoa(orphans)))
+	c := d.Run(t, onCommand(t))
 	ctr, events := listen(t, d), follow(t, d, "-o", "json")
 
 	// One reader is stopped outright. Another runs, but nobody reads its output.
@@ -185,11 +179,11 @@ func TestStormIsCountedExactly(t *testing.T) {
 	node.Must(t, paged.Start())
 	defer func() { _, _ = paged.Process.Kill(), paged.Wait() }()
 
-	c.Type(t, "\n")
+	c.Type(t, fmt.Sprintln("orphans", orphans))
 	if result := c.Exec(t, "echo", "probe"); result.Stdout != "probe\n" {
 		t.Errorf("an exec in the storm: %+v", result)
 	}
-	t.Log(c.Stdout.Await(t, "round 1 done"))
+	t.Log(c.Stdout.Await(t, "done orphans"))
 	awaitStatus(t, c, orphans)
 	awaitStream(t, events.stdout, orphans)
 	if records := awaitBus(t, ctr, orphans); len(records) == 0 || len(records) > orphans/4 {
@@ -206,8 +200,8 @@ func TestCountsSurviveAStalledShim(t *testing.T) {
 	t.Parallel()
 	const orphans = 4000 // more than the init's pipe holds
 	d := node.StartDaemon(t, node.Config{})
-	spec := workload(t, node.Ours)
-	spec.Args = node.Sh(fmt.Sprintf("mkfifo /tmp/go; /workload storm %d </tmp/go >/tmp/log", orphans))
+	spec := onCommand(t)
+	spec.Args = node.Sh("mkfifo /tmp/go; " + strain.Path + " </tmp/go >/tmp/log")
 	c := d.Run(t, spec)
 	c.Exec(t, "timeout", "1", "true")
 	awaitStatus(t, c, 1)
@@ -215,7 +209,7 @@ func TestCountsSurviveAStalledShim(t *testing.T) {
 	// With the shim stopped, only the container's files reach it.
 	root := fmt.Sprintf("/proc/%d/root", c.PID())
 	thaw := freeze(t, c.ShimPID(t))
-	node.Must(t, os.WriteFile(root+"/tmp/go", []byte("\n"), 0))
+	node.Must(t, os.WriteFile(root+"/tmp/go", fmt.Appendln(nil, "orphans", orphans), 0))
 	node.Eventually(t, "the storm to pass", func() bool {
 		log, _ := os.ReadFile(root + "/tmp/log")
 		return strings.Contains(string(log), "done") && len(c.Zombies(t)) == 0
@@ -228,17 +222,17 @@ func TestCountsSurviveContainerdBeingAway(t *testing.T) {
 	t.Parallel()
 	const orphans = 500
 	d := node.StartDaemon(t, node.Config{})
-	c := d.Run(t, workload(t, node.Ours, "storm", strconv.Itoa(orphans)))
+	c := d.Run(t, onCommand(t))
 	ctr, events := listen(t, d), follow(t, d, "-o", "json")
 
 	thaw := freeze(t, d.PID())
-	blow(t, c, 1)
+	strain.Do(t, c, "orphans", orphans)
 	awaitStream(t, events.stdout, orphans)
 	thaw()
 	awaitBus(t, ctr, orphans)
 
 	d.Kill(t)
-	blow(t, c, 2)
+	strain.Do(t, c, "orphans", orphans)
 	awaitStatus(t, c, 2*orphans)
 	awaitStream(t, events.stdout, 2*orphans)
 

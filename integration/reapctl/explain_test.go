@@ -10,6 +10,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/reapshim/reapshim/integration/internal/strain"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -34,7 +35,7 @@ func TestEveryLeakIsNamed(t *testing.T) {
 			"starts and forgets", node.Spec{Args: forget("4")}, 0, holds(4), "neglected", "fixture",
 			[]string{"└─ 4 x wc <defunct> (exit 0)", "must wait for every child", "Leaving them for now"},
 		}, {
-			"kills and forgets", workload(t, node.Ours, "kill", "4"), 0, holds(4), "neglected", "workload",
+			"kills and forgets", node.Spec{Args: []string{"/fixture", "forget", "4", "sh", "-c", "kill -9 $$"}}, 0, holds(4), "neglected", "fixture",
 			[]string{"<defunct> (SIGKILL)", "killing a child does not replace the wait"},
 		}, {
 			"exec over its children", node.Spec{Args: execOverChild},
@@ -131,14 +132,16 @@ func TestHostileNamesStayText(t *testing.T) {
 	bus, events, agent := listen(t, d), follow(t, d), startAgent(t, d)
 	outputs := map[string]string{}
 	for _, shim := range []node.Shim{node.Stock, node.Ours} {
-		spec := workload(t, shim) // an OCI spec cannot hold the invalid byte
-		spec.Args = node.Sh(`exec /workload hostile "$(printf '\033[2J\n\t"\377\342\200\256) Z')"`)
+		spec := onCommand(t)
+		// An OCI spec cannot hold the invalid byte. A process is named after the link that it runs.
+		spec.Shim, spec.Args = shim, node.Sh(`link=/tmp/$(printf '\033[2J\n\t"\377\342\200\256) Z'); ln -s `+strain.Path+` "$link"; exec "$link"`)
 		spec.Annotations = map[string]string{
 			"io.kubernetes.cri.sandbox-namespace": "a\nb", "io.kubernetes.cri.sandbox-name": "\x1b]0;x\a" + shim.Handler(),
 			"io.kubernetes.cri.container-name": "\t",
 		}
 		c := d.Run(t, spec)
-		c.Stdout.Await(t, "ready")
+		strain.Do(t, c, "orphans", 3)
+		strain.Do(t, c, "leak", 3)
 		got := await(t, d, c.ID, func(c container) bool { return c.Zombies+c.Totals.Init == 6 && c.Zombies >= 3 })
 		if got.Parents[0].Name != shown {
 			t.Errorf("the parent is %q, want %q", got.Parents[0].Name, shown)

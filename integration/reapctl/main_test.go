@@ -10,8 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/containerd/containerd/v2/pkg/oci"
-
+	"github.com/reapshim/reapshim/integration/internal/strain"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -210,10 +209,8 @@ func freeze(t node.T, pid int) (thaw func()) {
 // forget leaves n zombies of wc under a Go program.
 func forget(n string) []string { return []string{"/fixture", "forget", n, "wc"} }
 
-func workload(t node.T, shim node.Shim, args ...string) node.Spec {
+// onCommand runs the workload that makes orphans and zombies when told to.
+func onCommand(t node.T) node.Spec {
 	t.Helper()
-	return node.Spec{
-		Shim: shim, Args: append([]string{"/workload"}, args...), Stdin: true, Pids: 1000,
-		Opts: []oci.SpecOpts{node.Bind(node.Build(t, "./integration/reapctl/workload"), "/workload")},
-	}
+	return node.Spec{Image: strain.Image(t), Args: []string{strain.Path}, Stdin: true, Pids: 1000}
 }

@@ -40,8 +40,7 @@ var suites = []suite{
 	}},
 	// The upstream tests that skip themselves on a machine without AppArmor or criu.
 	{name: "conformance", pkg: "./integration/conformance", tags: "conformance", node: true,
-		programs: []string{"./integration/conformance/standin"},
-		tools:    []string{"conformance/containerd", "conformance/cri-tools", "conformance/busybox"},
-		args:     []string{"-criu", "-focus=AppArmor|Checkpoint"},
-		leftOut:  []omission{{pattern: "^TestCritest$", reason: "TestCritestOwnPID runs the same tests"}}},
+		tools:   []string{"conformance/containerd", "conformance/cri-tools", "conformance/busybox"},
+		args:    []string{"-criu", "-focus=AppArmor|Checkpoint"},
+		leftOut: []omission{{pattern: "^TestCritest$", reason: "TestCritestOwnPID runs the same tests"}}},
 }
