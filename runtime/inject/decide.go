@@ -13,13 +13,14 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/pid1"
 	"github.com/reapshim/reapshim/runtime/settings"
 	"github.com/reapshim/reapshim/runtime/text"
 )
 
 // Reason is a stable code for a decision. docs/how-it-works.md lists them.
-type Reason string
+type Reason = model.InitReason
 
 // The reasons.
 const (
@@ -44,11 +45,7 @@ const (
 )
 
 // Decision says whether our init is PID 1, and why.
-type Decision struct {
-	Injected bool   `json:"injected"`
-	Reason   Reason `json:"reason"`
-	Detail   string `json:"detail"`
-}
+type Decision = model.InitDecision
 
 // Leave returns the decision to leave a container as it is.
 func Leave(reason Reason, detail string) Decision {

@@ -149,7 +149,7 @@ func (s series) container(c survey.Container) {
 		return
 	}
 
-	pid1 := c.Init.Reason
+	pid1 := string(c.Init.Reason)
 	if c.Init.Injected {
 		pid1 = "injected"
 	}

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/shim/api"
 )
 
@@ -29,13 +30,6 @@ func (p Pod) String() string {
 		return ""
 	}
 	return p.Namespace + "/" + p.Name
-}
-
-// Decision is what our shim recorded about the init.
-type Decision struct {
-	Injected bool   `json:"injected"`
-	Reason   string `json:"reason"`
-	Detail   string `json:"detail"`
 }
 
 // Bundle is one container.
@@ -59,7 +53,7 @@ type Bundle struct {
 	ShimBinary  string // the path, if containerd recorded it
 	ShimAddress string
 	Ours        bool
-	Init        Decision // if Ours
+	Init        model.InitDecision // if Ours; of a record that cannot be read, only Detail
 
 	// Err says why the bundle could not be read in full.
 	Err error
@@ -115,7 +109,7 @@ func subdirs(dir string) ([]string, error) {
 		return nil, fmt.Errorf("%w: run reapctl as root", err)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+		return nil, fmt.Errorf("list the containers: %w", err)
 	}
 	var dirs []string
 	for _, entry := range entries {
@@ -160,10 +154,15 @@ func (b *Bundle) readShim() {
 	b.ShimAddress, _ = api.Address(b.Dir) // absent until the shim has started
 
 	// On a full disk the shim runs the container without writing its record.
-	var record struct{ Init Decision }
-	err := readJSON(filepath.Join(b.Dir, "reapshim.json"), &record)
+	data, err := os.ReadFile(filepath.Join(b.Dir, model.BundleRecordName))
 	b.Ours = !errors.Is(err, fs.ErrNotExist) || strings.HasPrefix(filepath.Base(b.ShimBinary), "containerd-shim-reap-")
-	b.Init = record.Init
+	if err != nil {
+		return
+	}
+	record, err := model.ParseBundleRecord(data)
+	if b.Init = record.Init; err != nil {
+		b.Init.Detail = err.Error()
+	}
 }
 
 // Label returns the name that a person knows the container by.
@@ -183,7 +182,7 @@ func readJSON(path string, into any) error {
 		return err
 	}
 	if err := json.Unmarshal(data, into); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+		return fmt.Errorf("decode %s: %w", path, err)
 	}
 	return nil
 }

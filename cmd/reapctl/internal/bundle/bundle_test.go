@@ -22,6 +22,8 @@ func TestList(t *testing.T) {
 		"default/old/address":           "unix:///run/old",
 		"default/renamed/config.json":   `{}`,
 		"default/renamed/reapshim.json": `{"version": 1, "init": {"reason": "never"}}`,
+		"default/later/config.json":     `{}`,
+		"default/later/reapshim.json":   `{"version": 2, "init": {"reason": "never"}}`,
 		"default/torn/config.json":      `{"annot`,
 		"default/.deleted/config.json":  `{}`,
 		"default/new/work":              "",
@@ -43,7 +45,8 @@ func TestList(t *testing.T) {
 	for _, b := range bundles {
 		fmt.Fprintf(&got, "%s pid=%d ours=%v init=%s at=%s broken=%v\n", b.Label(), b.PID, b.Ours, b.Init.Reason, b.ShimAddress, b.Err != nil)
 	}
-	const want = `old pid=0 ours=false init= at=unix:///run/old broken=false
+	const want = `later pid=0 ours=true init= at= broken=false
+old pid=0 ours=false init= at=unix:///run/old broken=false
 renamed pid=0 ours=true init=never at= broken=false
 torn pid=0 ours=false init= at= broken=true
 shop/cart pid=0 ours=true init= at= broken=false

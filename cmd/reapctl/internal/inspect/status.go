@@ -111,7 +111,7 @@ func statusRow(c survey.Container) []string {
 	case c.Init.Injected:
 		pid1 = "yes"
 	case c.Bundle.Ours && c.Init.Reason != "":
-		pid1 = "no:" + c.Init.Reason
+		pid1 = "no:" + string(c.Init.Reason)
 	}
 	if t := c.Totals; t != nil {
 		reaped = strconv.FormatUint(max(t.ReapedByInit, t.ReapedByInit+t.ReapedByShim), 10)

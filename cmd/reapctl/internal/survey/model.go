@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/shim/api"
 )
 
@@ -47,12 +48,12 @@ type Container struct {
 	// Error says what could not be read. The other fields hold the rest.
 	Error string `json:"error,omitempty"`
 
-	Shim        string          `json:"shim"`
-	ShimVersion string          `json:"shim_version,omitempty"`
-	ShimPanics  uint64          `json:"shim_panics,omitempty"`
-	Init        bundle.Decision `json:"init"`
-	Settings    *Settings       `json:"settings,omitempty"`
-	ConfigError string          `json:"config_error,omitempty"`
+	Shim        string             `json:"shim"`
+	ShimVersion string             `json:"shim_version,omitempty"`
+	ShimPanics  uint64             `json:"shim_panics,omitempty"`
+	Init        model.InitDecision `json:"init"`
+	Settings    *Settings          `json:"settings,omitempty"`
+	ConfigError string             `json:"config_error,omitempty"`
 
 	// Totals is nil unless our shim answered.
 	Totals        *Totals `json:"totals,omitempty"`
@@ -179,7 +180,7 @@ func censusOf(c *api.Census) *Census {
 func (c *Container) fill(shim *api.StatusResponse, from *api.Container) {
 	c.ShimVersion, c.ShimPanics = shim.GetShimVersion(), shim.GetShimPanics()
 	c.ConfigError = from.GetConfigError()
-	c.Init = bundle.Decision{Injected: from.GetInit().GetInjected(), Reason: from.GetInit().GetReason(), Detail: from.GetInit().GetDetail()}
+	c.Init = model.InitDecision{Injected: from.GetInit().GetInjected(), Reason: model.InitReason(from.GetInit().GetReason()), Detail: from.GetInit().GetDetail()}
 	s := from.GetSettings()
 	c.Settings = &Settings{
 		Disabled: s.GetDisabled(), LeftAlone: s.GetLeftAlone(), Init: s.GetInit(), Signals: s.GetSignals(),

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/shim/api"
 )
 
@@ -58,7 +59,7 @@ func Take(ctx context.Context, bundles []bundle.Bundle, timeout time.Duration) [
 func look(ctx context.Context, b bundle.Bundle, answer func() (*api.StatusResponse, error), timeout time.Duration) Container {
 	c := Container{Identity: Identify(b), Bundle: b, State: Unknown, PID: b.PID, Shim: shimName(b), Init: b.Init}
 	if !b.Ours {
-		c.Init = bundle.Decision{Reason: "other-shim", Detail: "the container does not run under reapshim"}
+		c.Init = model.InitDecision{Reason: "other-shim", Detail: "the container does not run under reapshim"}
 	}
 	var shimErr error
 	if answer != nil {
