@@ -13,6 +13,7 @@ import (
 
 	"github.com/containerd/log"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/inject"
 	"github.com/reapshim/reapshim/runtime/pid1"
 	"github.com/reapshim/reapshim/runtime/settings"
@@ -29,25 +30,29 @@ type container struct {
 	configError string       // why the node config was not used, if it was not
 	init        *inject.Init // nil unless the init is mounted
 
-	// changing keeps Start from beginning what Delete has already ended.
-	changing sync.Mutex
-	deleted  bool
+	retired sync.Once
 
-	mu    sync.Mutex // never held across a call to runc
+	mu    sync.Mutex // never held across a call to runc or a read of /proc
 	state containerState
 }
 
+// containerState is what changes over a container's life. See lifecycle.go.
 type containerState struct {
-	pid       int    // of the first process; 0 until a restored container starts
-	startTime uint64 // of the first process, whose pid may be reused
-	hostPID   bool   // it shares the shim's PID namespace
-	decision  inject.Decision
-	started   time.Time
-	process   *pid1.Process // nil unless our init is PID 1
+	phase    phase
+	decision model.InitDecision
 
-	watcher    *watch.Watcher // nil before the start, in a sandbox, when disabled, and after watchError
+	// These are set on the way to created.
+	pid       int           // of the first process
+	startTime uint64        // of the first process, whose pid may be reused
+	hostPID   bool          // it shares the shim's PID namespace
+	process   *pid1.Process // for use while hasInit
+
+	// These are set on the way to running.
+	started    time.Time      // when our init was started
+	watcher    *watch.Watcher // for use while isWatched
+	watchBegan bool           // not in a sandbox, when disabled, or after watchError
 	watchError string
-	unfollow   func() // ends the readers of the init's pipes
+	stops      []func() // they end the readers of the init's pipes, and the watcher
 }
 
 func (c *container) snapshot() containerState {
@@ -66,14 +71,6 @@ func (c *container) log(ctx context.Context) *log.Entry {
 	return log.G(ctx).WithField("container", c.id)
 }
 
-// record is the format of <bundle>/reapshim.json. reapctl knows our containers
-// by that file, and falls back on it when the shim does not answer.
-type record struct {
-	Version     int             `json:"version"`
-	Init        inject.Decision `json:"init"`
-	ConfigError string          `json:"configError,omitempty"`
-}
-
 // announce logs the decision and records it in the bundle.
 func (c *container) announce(ctx context.Context) {
 	decision := c.snapshot().decision
@@ -84,8 +81,8 @@ func (c *container) announce(ctx context.Context) {
 		entry.Info("reapshim: " + decision.Detail)
 	}
 
-	name := filepath.Join(c.dir, "reapshim.json")
-	data, err := json.Marshal(record{Version: 1, Init: decision, ConfigError: c.configError})
+	name := filepath.Join(c.dir, model.BundleRecordName)
+	data, err := json.Marshal(model.BundleRecord{Version: model.BundleRecordVersion, Init: decision, ConfigError: c.configError})
 	if err == nil {
 		err = os.WriteFile(name+".next", data, 0o644)
 	}

@@ -27,7 +27,10 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*ta
 	c.settings.Disabled = true // until the real settings are known
 	var err error
 	if fault := guard.Do("prepare", func() { err = c.prepare(r) }); fault != nil {
-		c.state.decision, c.init, err = inject.Leave(inject.Failed, fault.Error()), nil, inject.Revert(c.dir)
+		c.state.decision, c.init = inject.Leave(inject.Failed, fault.Error()), nil
+		if err = inject.Revert(c.dir); err != nil {
+			err = fmt.Errorf("reapshim: put back the spec of %s: %w", r.ID, err)
+		}
 	}
 	if err != nil {
 		return nil, errgrpc.ToGRPC(err)
@@ -42,18 +45,11 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*ta
 	if err != nil {
 		return nil, err
 	}
-	_ = guard.Do("created", func() {
-		c.found(int(response.Pid))
-		c.announce(s.ctx)
-	})
-	if earlier := s.containers.get(c.id); earlier != nil {
-		s.retire(earlier) // its Delete has yet to return
-	}
-	s.containers.add(c)
+	s.admit(c, int(response.Pid))
 	return response, nil
 }
 
-// create is upstream's Create, with the new process entered in the ledger.
+// create is upstream's Create, with the new process noted as our own child.
 func (s *service) create(ctx context.Context, r *taskapi.CreateTaskRequest) (response *taskapi.CreateTaskResponse, err error) {
 	s.children.starting(func() int {
 		response, err = s.TTRPCTaskService.Create(ctx, r)
@@ -167,8 +163,10 @@ func (s *service) takeBack(ctx context.Context, id string) error {
 	if _, err := s.TTRPCTaskService.Kill(ctx, &taskapi.KillRequest{ID: id, Signal: uint32(unix.SIGKILL)}); err == nil {
 		_, _ = s.Wait(ctx, &taskapi.WaitRequest{ID: id})
 	}
-	_, err := s.TTRPCTaskService.Delete(ctx, &taskapi.DeleteRequest{ID: id})
-	return err
+	if _, err := s.TTRPCTaskService.Delete(ctx, &taskapi.DeleteRequest{ID: id}); err != nil {
+		return fmt.Errorf("reapshim: delete the first attempt at %s: %w", id, err)
+	}
+	return nil
 }
 
 // holdOpen keeps the client from seeing the end of its FIFOs between two

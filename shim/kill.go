@@ -38,7 +38,7 @@ func (s *service) Kill(ctx context.Context, r *taskapi.KillRequest) (*emptypb.Em
 		s.with("kill", r.ID, func(c *container) {
 			state := c.snapshot()
 			process := state.process
-			if process == nil || !process.HasWorkload(ctx, state.started) {
+			if !state.hasInit() || !process.HasWorkload(ctx, state.started) {
 				return
 			}
 			// Left to runc, "all" would reach the workload twice.

@@ -42,7 +42,7 @@ func (c *container) prepare(r *taskapi.CreateTaskRequest) error {
 	case r.Checkpoint != "":
 		// Whatever the settings are now, the processes need what they had.
 		if c.init, c.state.decision, err = inject.Restore(bundle, r.Checkpoint); err != nil {
-			return fmt.Errorf("reapshim: restore: %w", err)
+			return fmt.Errorf("reapshim: restore the init of %s: %w", r.ID, err)
 		}
 	case configErr == nil:
 		c.inject(bundle, r, !isNodeDefault() || config.AsksForInit(bundle.Spec.Annotations))

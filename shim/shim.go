@@ -62,15 +62,15 @@ func newService(ic *plugin.InitContext) (*service, error) {
 		return nil, err
 	}
 	s := &service{
-		ctx:    ic.Context,
-		id:     flag.Lookup("id").Value.String(),
-		events: &eventGate{Publisher: publisher},
-		hub:    exits.New(ic.Context, exits.NewBus(ic.Properties[plugins.PropertyTTRPCAddress])),
+		ctx: ic.Context,
+		id:  flag.Lookup("id").Value.String(),
+		hub: exits.New(ic.Context, exits.NewBus(ic.Properties[plugins.PropertyTTRPCAddress])),
 	}
+	s.events = &eventFilter{Publisher: publisher, exited: s.noteExit}
 	if s.TTRPCTaskService, err = task.NewTaskService(ic.Context, s.events, lifetime); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("start containerd's task service: %w", err)
 	}
-	s.children = newLedger(s.reportAdopted)
+	s.children = newChildTracker(s.reportAdopted)
 	s.children.attach()
 	lifetime.RegisterCallback(func(context.Context) error {
 		return guard.Do("shutdown", func() { s.hub.Close() })
@@ -81,7 +81,7 @@ func newService(ic *plugin.InitContext) (*service, error) {
 func dependency[T any](ic *plugin.InitContext, kind plugin.Type, id string) (instance T, err error) {
 	found, err := ic.GetByID(kind, id)
 	if err != nil {
-		return instance, err
+		return instance, fmt.Errorf("find the plugin %s: %w", id, err)
 	}
 	instance, ok := found.(T)
 	if !ok {

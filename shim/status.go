@@ -95,7 +95,7 @@ func (s statusService) describe(ctx context.Context, c *container) *api.Containe
 	if tally.LastCollected.By != "" {
 		out.LastCollected = exitOf(tally.LastCollected)
 	}
-	if state.watcher == nil {
+	if !state.isWatched() {
 		return out
 	}
 	if found, err := state.watcher.Report(ctx); err == nil {
@@ -123,7 +123,7 @@ func (s statusService) Collect(ctx context.Context, r *api.CollectRequest) (resp
 			return status.Error(codes.FailedPrecondition, "a pod's sandbox reaps by itself")
 		case state.watchError != "":
 			return status.Error(codes.FailedPrecondition, "the container is not watched: "+sentence(state.watchError))
-		case state.watcher == nil:
+		case !state.isWatched():
 			response = &api.CollectResponse{} // what does not run holds no zombies
 			return nil
 		}

@@ -15,13 +15,13 @@ import (
 // maxUnsorted bounds the exits that wait for a start to finish.
 const maxUnsorted = 1024
 
-// ledger tells the orphans that the shim adopts as subreaper from its own
+// childTracker tells the orphans that the shim adopts as subreaper from its own
 // children: runc, the helper, containers and execs. Upstream's loop reaps them
 // all, and tells only pid and status.
 //
 // A child can exit before we learn its pid. So while any start is under way,
 // unknown exits wait.
-type ledger struct {
+type childTracker struct {
 	adopted func(runc.Exit) // called with mu held
 
 	mu       sync.Mutex
@@ -30,76 +30,76 @@ type ledger struct {
 	unsorted []runc.Exit
 }
 
-func newLedger(adopted func(runc.Exit)) *ledger {
-	return &ledger{adopted: adopted, own: map[int]bool{}}
+func newChildTracker(adopted func(runc.Exit)) *childTracker {
+	return &childTracker{adopted: adopted, own: map[int]bool{}}
 }
 
-// attach connects the ledger to upstream's reaper. Call it after
+// attach connects the tracker to upstream's reaper. Call it after
 // NewTaskService, which also sets runc.Monitor.
-func (l *ledger) attach() {
-	runc.Monitor = monitor{reaper.Default, l}
+func (t *childTracker) attach() {
+	runc.Monitor = monitor{reaper.Default, t}
 	subscription := reaper.Default.Subscribe()
 	go func() {
 		_ = guard.Do("subreaper", func() {
 			for exit := range subscription {
 				guard.Failpoint("subreaper-exit")
-				l.exited(exit)
+				t.exited(exit)
 			}
 		})
 		// A subscriber that does not read would delay every exit in the pod.
 		reaper.Default.Unsubscribe(subscription)
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.own = nil
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.own = nil
 	}()
 }
 
 // starting runs start, which returns the pid of a child of our own, or 0.
-func (l *ledger) starting(start func() (pid int)) {
-	l.mu.Lock()
-	l.starts++
-	l.mu.Unlock()
+func (t *childTracker) starting(start func() (pid int)) {
+	t.mu.Lock()
+	t.starts++
+	t.mu.Unlock()
 
 	pid := start()
 
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.starts--
-	if pid != 0 && l.own != nil {
-		l.own[pid] = true
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.starts--
+	if pid != 0 && t.own != nil {
+		t.own[pid] = true
 	}
-	if len(l.unsorted) > 0 {
-		_ = guard.Do("subreaper-sort", l.sort)
+	if len(t.unsorted) > 0 {
+		_ = guard.Do("subreaper-sort", t.sort)
 	}
 }
 
-func (l *ledger) exited(exit runc.Exit) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.unsorted = append(l.unsorted, exit)
-	l.sort()
+func (t *childTracker) exited(exit runc.Exit) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.unsorted = append(t.unsorted, exit)
+	t.sort()
 }
 
-func (l *ledger) sort() {
-	waiting := l.unsorted
-	l.unsorted = nil
+func (t *childTracker) sort() {
+	waiting := t.unsorted
+	t.unsorted = nil
 	force := len(waiting) > maxUnsorted
 	for _, exit := range waiting {
 		switch {
-		case l.own[exit.Pid]:
-			delete(l.own, exit.Pid)
-		case l.starts > 0 && !force:
-			l.unsorted = append(l.unsorted, exit)
+		case t.own[exit.Pid]:
+			delete(t.own, exit.Pid)
+		case t.starts > 0 && !force:
+			t.unsorted = append(t.unsorted, exit)
 		default:
-			l.adopted(exit)
+			t.adopted(exit)
 		}
 	}
 }
 
 // spawn starts a command of our own. Upstream's loop takes its status, so
 // cmd.Run would fail.
-func (l *ledger) spawn(cmd *exec.Cmd) (wait func() error, err error) {
-	m := monitor{reaper.Default, l}
+func (t *childTracker) spawn(cmd *exec.Cmd) (wait func() error, err error) {
+	m := monitor{reaper.Default, t}
 	subscription, err := m.Start(cmd)
 	if err != nil {
 		return nil, err
@@ -119,10 +119,10 @@ func (l *ledger) spawn(cmd *exec.Cmd) (wait func() error, err error) {
 	}, nil
 }
 
-// monitor enters in the ledger each command that go-runc starts.
+// monitor tells the tracker of each command that go-runc starts.
 type monitor struct {
 	*reaper.Monitor
-	ledger *ledger
+	tracker *childTracker
 }
 
 func (m monitor) Start(cmd *exec.Cmd) (chan runc.Exit, error) { return m.enter(cmd, m.Monitor.Start) }
@@ -146,7 +146,7 @@ func closePidfd(cmd *exec.Cmd) {
 }
 
 func (m monitor) enter(cmd *exec.Cmd, start func(*exec.Cmd) (chan runc.Exit, error)) (exited chan runc.Exit, err error) {
-	m.ledger.starting(func() int {
+	m.tracker.starting(func() int {
 		if exited, err = start(cmd); err != nil {
 			return 0
 		}

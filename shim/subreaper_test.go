@@ -15,9 +15,9 @@ import (
 	"github.com/reapshim/reapshim/internal/clock"
 )
 
-func TestLedgerReportsOnlyStrangers(t *testing.T) {
+func TestTrackerReportsOnlyStrangers(t *testing.T) {
 	var adopted []int
-	l := newLedger(func(exit runc.Exit) { adopted = append(adopted, exit.Pid) })
+	l := newChildTracker(func(exit runc.Exit) { adopted = append(adopted, exit.Pid) })
 	l.starting(func() int { return 10 })
 	l.starting(func() int {
 		l.exited(runc.Exit{Pid: 11}) // before we know it for ours
@@ -31,9 +31,9 @@ func TestLedgerReportsOnlyStrangers(t *testing.T) {
 	}
 }
 
-func TestLedgerStaysBoundedDuringAHungStart(t *testing.T) {
+func TestTrackerStaysBoundedDuringAHungStart(t *testing.T) {
 	adopted := 0
-	l := newLedger(func(runc.Exit) { adopted++ })
+	l := newChildTracker(func(runc.Exit) { adopted++ })
 	l.starting(func() int {
 		for pid := range 3 * maxUnsorted {
 			if l.exited(runc.Exit{Pid: pid + 2}); len(l.unsorted) > maxUnsorted {
@@ -50,7 +50,7 @@ func TestLedgerStaysBoundedDuringAHungStart(t *testing.T) {
 // With a pid of -1, a signal to the command would go to every process on the node.
 func TestASpawnedCommandKeepsItsPidUntilItsOwnerWaits(t *testing.T) {
 	cmd := exec.Command("true")
-	wait, err := newLedger(func(runc.Exit) {}).spawn(cmd)
+	wait, err := newChildTracker(func(runc.Exit) {}).spawn(cmd)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -11,10 +11,11 @@ import (
 	"github.com/reapshim/reapshim/runtime/guard"
 )
 
-// eventGate passes the stock events on unchanged and in order, but for those of
+// eventFilter passes the stock events on unchanged and in order, but for those of
 // a container that Create took back. Under runc that container never existed.
-type eventGate struct {
+type eventFilter struct {
 	upstream.Publisher
+	exited func(id string, pid uint32) // hears of each exit before anybody else
 
 	mu        sync.Mutex
 	undecided map[string]chan struct{}
@@ -30,48 +31,53 @@ type life struct {
 // hold delays the container's create event, and so all events behind it, until
 // the first call of settle. That call names the pid of a container that is
 // taken back, or 0.
-func (g *eventGate) hold(id string) (settle func(takenBack uint32)) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.undecided == nil {
-		g.undecided, g.takenBack = map[string]chan struct{}{}, map[life]int{}
+func (f *eventFilter) hold(id string) (settle func(takenBack uint32)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.undecided == nil {
+		f.undecided, f.takenBack = map[string]chan struct{}{}, map[life]int{}
 	}
 	decided := make(chan struct{})
-	g.undecided[id] = decided
+	f.undecided[id] = decided
 
 	var once sync.Once
 	return func(pid uint32) {
 		once.Do(func() {
-			g.mu.Lock()
-			defer g.mu.Unlock()
+			f.mu.Lock()
+			defer f.mu.Unlock()
 			if pid != 0 {
-				g.takenBack[life{id, pid}] = 3 // create, exit and delete
+				f.takenBack[life{id, pid}] = 3 // create, exit and delete
 			}
-			delete(g.undecided, id)
+			delete(f.undecided, id)
 			close(decided)
 		})
 	}
 }
 
 // Publish runs on upstream's forwarding goroutine, not in a request.
-func (g *eventGate) Publish(ctx context.Context, topic string, event events.Event) error {
+func (f *eventFilter) Publish(ctx context.Context, topic string, event events.Event) error {
 	dropped := false
-	_ = guard.Do("publish", func() { dropped = g.isTakenBack(event) })
+	_ = guard.Do("publish", func() {
+		if exit, ok := event.(*eventtypes.TaskExit); ok {
+			f.exited(exit.ContainerID, exit.Pid)
+		}
+		dropped = f.isTakenBack(event)
+	})
 	if dropped {
 		return nil
 	}
-	return g.Publisher.Publish(ctx, topic, event)
+	return f.Publisher.Publish(ctx, topic, event)
 }
 
 // isTakenBack waits, for a create event, until that is settled.
-func (g *eventGate) isTakenBack(event events.Event) bool {
+func (f *eventFilter) isTakenBack(event events.Event) bool {
 	var of life
 	switch e := event.(type) {
 	case *eventtypes.TaskCreate:
 		of = life{e.ContainerID, e.Pid}
-		g.mu.Lock()
-		decided := g.undecided[of.id]
-		g.mu.Unlock()
+		f.mu.Lock()
+		decided := f.undecided[of.id]
+		f.mu.Unlock()
 		if decided != nil {
 			<-decided
 		}
@@ -80,13 +86,13 @@ func (g *eventGate) isTakenBack(event events.Event) bool {
 	case *eventtypes.TaskDelete:
 		of = life{e.ContainerID, e.Pid}
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	left := g.takenBack[of]
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	left := f.takenBack[of]
 	if left > 1 {
-		g.takenBack[of]--
+		f.takenBack[of]--
 	} else {
-		delete(g.takenBack, of)
+		delete(f.takenBack, of)
 	}
 	return left > 0
 }

@@ -3,7 +3,6 @@ package shim
 import (
 	"context"
 	"errors"
-	"os"
 	"time"
 
 	"github.com/containerd/log"
@@ -17,42 +16,20 @@ import (
 	"github.com/reapshim/reapshim/shim/internal/exits"
 )
 
-// found notes the container's first process, once it has one.
-func (c *container) found(pid int) {
-	if pid == 0 {
+// followInit reads the init's two pipes for as long as it runs.
+func (s *service) followInit(c *container, state *containerState) {
+	if !state.hasInit() {
 		return
 	}
-	first, _ := procfs.Identify(pid) // an error: it is gone already
-	theirs, _ := os.Readlink(procfs.Path(pid, "ns/pid"))
-	ours, err := os.Readlink("/proc/self/ns/pid")
-	c.update(func(state *containerState) {
-		state.pid, state.startTime, state.hostPID = pid, first.StartTime, err == nil && theirs == ours
-		// A hostPID pod's containers join the sandbox's namespace by its path.
-		if state.hostPID && state.decision.Reason == inject.SharedPID {
-			state.decision = inject.OnHost()
-		}
-		if state.decision.Injected {
-			state.process, _ = pid1.Find(pid, c.init.Path) // an error: it is gone already
-		}
-	})
-}
-
-// follow reads the init's two pipes for as long as it runs.
-func (s *service) follow(c *container) {
-	process := c.snapshot().process
-	if process == nil {
-		return
-	}
+	process := state.process
+	state.started = time.Now()
 	ctx, cancel := context.WithCancel(s.ctx)
 	drained := make(chan struct{})
-	c.update(func(state *containerState) {
-		state.started = time.Now()
-		state.unfollow = func() {
-			cancel()
-			select {
-			case <-drained:
-			case <-time.After(time.Second):
-			}
+	state.stops = append(state.stops, func() {
+		cancel()
+		select {
+		case <-drained:
+		case <-time.After(time.Second):
 		}
 	})
 	warn := func(err error) {
@@ -71,7 +48,7 @@ func (s *service) follow(c *container) {
 		err := process.AwaitWorkload(ctx)
 		if errors.Is(err, pid1.ErrReplaced) {
 			c.update(func(state *containerState) {
-				state.decision, state.process = inject.Leave(inject.CannotFork, "the init could not fork, so the workload took its place"), nil
+				state.decision = inject.Leave(inject.CannotFork, "the init could not fork, so the workload took its place")
 			})
 			c.announce(s.ctx)
 			return
@@ -90,12 +67,11 @@ func (s *service) follow(c *container) {
 	})
 }
 
-// watch starts the collector's watch over the container.
-func (s *service) watch(c *container) {
+// startWatcher has the container's zombies counted and collected.
+func (s *service) startWatcher(c *container, state *containerState) {
 	if c.sandbox || c.settings.Disabled {
 		return
 	}
-	state := c.snapshot()
 	watcher, err := watch.Start(watch.Config{
 		PID: state.pid, StartTime: state.startTime, ID: c.id, CgroupsPath: c.cgroupsPath, Init: state.decision.Injected,
 		Settings: c.settings,
@@ -114,21 +90,9 @@ func (s *service) watch(c *container) {
 			c.log(s.ctx).WithFields(all).Info("reapshim: " + message)
 		},
 	})
-	c.update(func(state *containerState) {
-		if state.watcher = watcher; err != nil {
-			state.watchError = err.Error()
-		}
-	})
-}
-
-// release ends what follow and watch began.
-func (s *service) release(c *container) {
-	state := c.snapshot()
-	if state.unfollow != nil {
-		state.unfollow()
+	if err != nil {
+		state.watchError = err.Error()
+		return
 	}
-	if state.watcher != nil {
-		state.watcher.Stop()
-	}
-	s.hub.Forget(c.id)
+	state.watcher, state.watchBegan, state.stops = watcher, true, append(state.stops, watcher.Stop)
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/reapshim/reapshim/runtime/watch"
 	"github.com/reapshim/reapshim/shim/api"
@@ -26,6 +27,14 @@ type slowUpstream struct {
 
 func (u *slowUpstream) Create(context.Context, *taskapi.CreateTaskRequest) (*taskapi.CreateTaskResponse, error) {
 	return &taskapi.CreateTaskResponse{Pid: u.pid}, nil
+}
+
+func (u *slowUpstream) Pause(context.Context, *taskapi.PauseRequest) (*emptypb.Empty, error) {
+	return nil, nil
+}
+
+func (u *slowUpstream) Resume(context.Context, *taskapi.ResumeRequest) (*emptypb.Empty, error) {
+	return nil, nil
 }
 
 func (u *slowUpstream) Start(context.Context, *taskapi.StartRequest) (*taskapi.StartResponse, error) {
@@ -57,7 +66,7 @@ func newTestService(t *testing.T) testService {
 	}
 	t.Cleanup(func() { _, _ = input.Close(), sleeper.Wait() })
 	upstream := &slowUpstream{pid: uint32(sleeper.Process.Pid), beforeAnswer: func() {}}
-	s := &service{TTRPCTaskService: upstream, ctx: t.Context(), children: newLedger(nil), hub: exits.New(t.Context(), nil)}
+	s := &service{TTRPCTaskService: upstream, ctx: t.Context(), children: newChildTracker(nil), hub: exits.New(t.Context(), nil)}
 	return testService{s, t, upstream, bundle}
 }
 
@@ -89,6 +98,41 @@ func (s testService) watched() bool {
 		s.t.Fatal(err)
 	}
 	return response.Containers[0].Census != nil || response.Containers[0].CensusError != ""
+}
+
+func TestThePhaseFollowsUpstream(t *testing.T) {
+	s := newTestService(t)
+	defer s.delete()
+	pause := func() { s.check(s.Pause(s.ctx, &taskapi.PauseRequest{ID: testID})) }
+	resume := func() { s.check(s.Resume(s.ctx, &taskapi.ResumeRequest{ID: testID})) }
+	exit := func(pid uint32) func() { return func() { s.noteExit(testID, pid) } }
+	pid := s.upstream.pid
+	restore := func() {
+		s.upstream.pid = 0
+		s.create()
+		s.upstream.pid = pid
+	}
+	for i, step := range []struct {
+		do      func()
+		want    phase
+		watched bool
+	}{
+		{s.create, created, false},
+		{resume, created, false},
+		{s.start, running, true},
+		{pause, frozen, true},
+		{resume, running, true},
+		{exit(pid + 1), running, true}, // an exec's
+		{exit(pid), exited, false},
+		{resume, exited, false},
+		{restore, preparing, false},
+		{s.start, running, true},
+	} {
+		step.do()
+		if got := s.containers.get(testID).snapshot().phase; got != step.want || s.watched() != step.watched {
+			t.Fatalf("step %d: the phase is %d and not %d, or watched is not %v", i, got, step.want, step.watched)
+		}
+	}
 }
 
 func TestALateStartLeavesTheNextContainerAlone(t *testing.T) {
@@ -132,7 +176,7 @@ func TestNoWatcherOutlivesADeleteThatRacesStart(t *testing.T) {
 		requests.Go(s.start)
 		requests.Go(s.delete)
 		requests.Wait()
-		if watcher := c.snapshot().watcher; watcher != nil {
+		if watcher := c.snapshot().watcher; c.snapshot().watchBegan {
 			if _, err := watcher.Report(t.Context()); !errors.Is(err, watch.ErrStopped) {
 				watcher.Stop()
 				t.Fatalf("round %d: the deleted container's watcher answers with %v", round, err)
