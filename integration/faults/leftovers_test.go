@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"os"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/reapshim/reapshim/integration/internal/strain"
 	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/internal/clock"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -41,17 +43,18 @@ func (l leftovers) add(kind string, things ...string) {
 // returns the kinds that are left.
 func awaitNoLeftovers(t node.T, find func() leftovers, excused []string) []string {
 	t.Helper()
-	for deadline := time.Now().Add(node.Scale(30 * time.Second)); ; time.Sleep(250 * time.Millisecond) {
-		left := find()
-		kinds := slices.Sorted(maps.Keys(left))
-		if !slices.ContainsFunc(kinds, func(kind string) bool { return !slices.Contains(excused, kind) }) {
-			return kinds
-		}
-		if time.Now().After(deadline) {
-			t.Errorf("left behind: %q", left)
-			return kinds
-		}
+	ctx, cancel := context.WithTimeout(context.Background(), node.Scale(30*time.Second))
+	defer cancel()
+	var left leftovers
+	var kinds []string
+	if !clock.Until(ctx, 250*time.Millisecond, func() bool {
+		left = find()
+		kinds = slices.Sorted(maps.Keys(left))
+		return !slices.ContainsFunc(kinds, func(kind string) bool { return !slices.Contains(excused, kind) })
+	}) {
+		t.Errorf("left behind: %q", left)
 	}
+	return kinds
 }
 
 // traces finds what bears a container's id, anywhere on the node, and those of

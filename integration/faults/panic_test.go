@@ -48,7 +48,7 @@ var provocations = map[string]func(*scene){
 	"watch": update, "watch-round": update,
 	"collect-wait": order("leak 1"),
 
-	"api-status": askStatus, "watch-request": askStatus, "watch-report": askStatus,
+	"api-status": askStatus, "watch-report": askStatus,
 	"api-collect": askCollect, "watch-collect": askCollect,
 	"api-exits": askExits,
 }

@@ -33,10 +33,10 @@ import (
 func TestMain(m *testing.M) { node.Main(m) }
 
 type scene struct {
-	t    *testing.T
-	d    *node.Daemon
-	ours bool
-	gate *gate
+	t       *testing.T
+	d       *node.Daemon
+	ours    bool
+	barrier *barrier
 
 	spec    node.Spec       // of the subject
 	subject *node.Container // nil until its creation has returned
@@ -57,7 +57,7 @@ type scene struct {
 var scenes atomic.Int64
 
 func newScene(t *testing.T, d *node.Daemon, shim node.Shim) *scene {
-	s := &scene{t: t, d: d, ours: shim == node.Ours, gate: newGate(t), resume: func() {}}
+	s := &scene{t: t, d: d, ours: shim == node.Ours, barrier: newBarrier(t), resume: func() {}}
 	s.events = append(s.events, d.Events(t))
 	program := filepath.Join(d.Bin, "containerd-shim-runc-v2")
 	if s.ours {
@@ -67,8 +67,8 @@ func newScene(t *testing.T, d *node.Daemon, shim node.Shim) *scene {
 	name := fmt.Sprintf("%05d", scenes.Add(1))
 	s.spec = node.Spec{
 		ID:   "bystander-" + name,
-		Shim: node.Shim(s.gate.wrapShim(program)),
-		Runc: &options.Options{BinaryName: s.gate.wrapRunc(node.Program(t, "runc"))},
+		Shim: node.Shim(s.barrier.wrapShim(program)),
+		Runc: &options.Options{BinaryName: s.barrier.wrapRunc(node.Program(t, "runc"))},
 		Args: []string{strain.Path}, Image: strain.Image(t), Stdin: true, Pids: 2000,
 		Annotations: map[string]string{strain.Group: "bystander-" + name, "reapshim/collect": "eager", "reapshim/grace": "1s"},
 	}

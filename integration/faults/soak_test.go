@@ -9,7 +9,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/reapshim/reapshim/integration/internal/strain"
 	"github.com/reapshim/reapshim/integration/node"
@@ -39,8 +38,12 @@ func TestSoak(t *testing.T) {
 		Args: []string{strain.Path}, Image: strain.Image(t), Stdin: true, Pids: 2000,
 		Annotations: map[string]string{strain.Group: "soak"},
 	}
+	events := d.Events(t)
 	resident := d.Run(t, spec)
 	shim, each := resident.ShimPID(t), *soakOrphans / *soakLives
+
+	events.Await(t, resident.ID, "/tasks/start")
+	idle := sockets(shim) + 1 // to the event bus, from the first reaped exit on
 
 	var readings []gauges
 	var residentOrphans uint64
@@ -55,6 +58,7 @@ func TestSoak(t *testing.T) {
 		}
 		strain.Do(t, resident, "orphans", each)
 		residentOrphans += uint64(each)
+		node.Eventually(t, "the batch's connections to close", func() bool { return sockets(shim) <= idle })
 		readings = append(readings, read(t, d, shim))
 		t.Logf("after %4d lives: %+v", (batch+1)**soakLives/batches, readings[batch])
 	}
@@ -124,10 +128,11 @@ func awaitCount(t *testing.T, c *node.Container, orphans uint64) {
 	node.Eventually(t, "the shim to count every orphan", func() bool { return strain.Status(t, c).GetReapedByInit() == orphans })
 }
 
+func sockets(pid int) int { return len(mentioning("socket:", strain.Descriptors(pid))) }
+
 var goroutineHeader = regexp.MustCompile(`goroutine \d+ \[`)
 
 func read(t *testing.T, d *node.Daemon, shim int) (g gauges) {
-	time.Sleep(time.Second) // for connections to close
 	stat, err := procfs.ReadStat(shim)
 	node.Must(t, err)
 	g.threads, g.memory, g.descriptors = stat.Threads, strain.Memory(t, shim, "Anonymous"), len(strain.Descriptors(shim))

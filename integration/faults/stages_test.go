@@ -53,7 +53,7 @@ func (s *scene) create() (err error) {
 }
 
 func (s *scene) hold(point string, request func() error) {
-	s.resume = sync.OnceFunc(s.gate.hold(point, request))
+	s.resume = sync.OnceFunc(s.barrier.hold(point, request))
 }
 
 // reach takes the subject to a stage.

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/containerd/containerd/v2/pkg/oci"
 
 	"github.com/reapshim/reapshim/integration/internal/strain"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/pid1/wire"
+	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 // stillReaps checks that our init goes on reaping, and that the shim hears of it.
@@ -44,13 +44,12 @@ func order(commands ...string) func(*scene) {
 	}
 }
 
-// endure lets a workload misbehave for a while, and checks that the shim does
-// not grow from it and goes on answering.
-func endure(s *scene) {
-	const maxGrowth = 16 << 10 // kB; a flood that was kept would bring far more
-	before := strain.Memory(s.t, s.shim.PID, "Anonymous")
+// endure checks that the shim goes on answering while a workload misbehaves, and
+// does not grow from it. It first waits until the shim has read size bytes.
+func endure(s *scene, size int) {
+	before, start := strain.Memory(s.t, s.shim.PID, "Anonymous"), bytesRead(s.t, s.shim.PID)
+	node.Eventually(s.t, "the shim to read the flood", func() bool { return bytesRead(s.t, s.shim.PID)-start >= size })
 	for range 6 {
-		time.Sleep(500 * time.Millisecond)
 		if probe := s.bystander.Exec(s.t, "true"); probe.Code != 0 {
 			s.t.Errorf("a probe in the bystander gave %+v", probe)
 		}
@@ -58,9 +57,23 @@ func endure(s *scene) {
 			strain.Status(s.t, s.subject)
 		}
 	}
-	if after := strain.Memory(s.t, s.shim.PID, "Anonymous"); after > before+maxGrowth {
+	if after := strain.Memory(s.t, s.shim.PID, "Anonymous"); after > before+maxGrowth>>10 {
 		s.t.Errorf("the shim grew from %.0f kB to %.0f kB", before, after)
 	}
+}
+
+const (
+	maxGrowth = 12 << 20 // bytes
+	// flood is enough to pass maxGrowth, if the shim were to keep what it reads.
+	flood = 16 << 20
+)
+
+func bytesRead(t *testing.T, pid int) (count int) {
+	counters, err := procfs.ReadFile(procfs.Path(pid, "io"))
+	node.Must(t, err)
+	_, err = fmt.Sscanf(string(counters), "rchar: %d", &count)
+	node.Must(t, err)
+	return count
 }
 
 // alive lists the stages at which a workload can be told to misbehave. Before
@@ -72,14 +85,14 @@ func TestForkBomb(t *testing.T) {
 		name:    "under-its-limit",
 		stages:  slices.DeleteFunc(slices.Clone(alive), func(st stage) bool { return st == collecting }), // it causes its own
 		prepare: func(s *scene) { s.spec.Pids = 60 },
-		strike:  order("bomb"), meanwhile: endure,
+		strike:  order("bomb"), meanwhile: func(s *scene) { endure(s, 0) },
 	})
 }
 
 func TestChannel(t *testing.T) {
 	command := func(verb string, fd int) string { return fmt.Sprintf("%s %d", verb, fd) }
 	const reports, signals, writeEnd = wire.ReportsFD, wire.SignalsFD, 1
-	abuse := func(name string, stages []stage, commands ...string) fault {
+	abuse := func(name string, stages []stage, size int, commands ...string) fault {
 		return fault{
 			name: name, stages: stages, oursOnly: true,
 			prepare: func(s *scene) {
@@ -87,7 +100,7 @@ func TestChannel(t *testing.T) {
 			},
 			strike: order(commands...),
 			meanwhile: func(s *scene) {
-				endure(s)
+				endure(s, size)
 				// More than the pipe holds. The counts are the workload's to spoil.
 				strain.Do(s.t, s.subject, "orphans", 2500)
 			},
@@ -95,11 +108,11 @@ func TestChannel(t *testing.T) {
 	}
 	once := []stage{running}
 	run(t,
-		abuse("flooded", alive, command("junk", reports+writeEnd), command("winch", signals+writeEnd)),
-		abuse("forged", once, command("forge", reports+writeEnd)),
-		abuse("drained", once, command("steal", reports), command("steal", signals)),
-		abuse("closed", alive, command("close", reports), command("close", reports+writeEnd), command("close", signals), command("close", signals+writeEnd)),
-		abuse("closed-for-reading", once, command("close", reports), command("close", signals)),
-		abuse("closed-for-writing", once, command("close", reports+writeEnd), command("close", signals+writeEnd)),
+		abuse("flooded", alive, flood, command("junk", reports+writeEnd), command("winch", signals+writeEnd)),
+		abuse("forged", once, flood, command("forge", reports+writeEnd)),
+		abuse("drained", once, 0, command("steal", reports), command("steal", signals)),
+		abuse("closed", alive, 0, command("close", reports), command("close", reports+writeEnd), command("close", signals), command("close", signals+writeEnd)),
+		abuse("closed-for-reading", once, 0, command("close", reports), command("close", signals)),
+		abuse("closed-for-writing", once, 0, command("close", reports+writeEnd), command("close", signals+writeEnd)),
 	)
 }
