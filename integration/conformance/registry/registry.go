@@ -54,6 +54,10 @@ func (r *Registry) push(reference string, images ...mutate.IndexAddendum) {
 type inMemory struct{ http.Handler }
 
 func (m inMemory) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.Body == nil { // A handler counts on one.
+		request = request.Clone(request.Context())
+		request.Body = http.NoBody
+	}
 	recorder := httptest.NewRecorder()
 	m.ServeHTTP(recorder, request)
 	response := recorder.Result()
