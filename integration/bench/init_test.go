@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/pid1"
 	"github.com/reapshim/reapshim/runtime/pid1/wire"
@@ -26,9 +26,9 @@ func underInit(t *testing.T, d *node.Daemon, i int) *node.Container {
 		files = append(files, node.File{Path: "/" + name, From: node.Program(t, name)})
 	}
 	// The limit makes a storm wait for a reaper that falls behind.
-	spec := node.Spec{Shim: node.Ours, Args: []string{strain.Path}, Image: strain.Image(t, files...), Stdin: true, Pids: 3000}
+	spec := node.Spec{Shim: node.Ours, Args: []string{loadgen.Path}, Image: loadgen.Image(t, files...), Stdin: true, Pids: 3000}
 	if i < len(peers) {
-		spec.Shim, spec.Args = node.Stock, []string{"/" + peers[i], "--", strain.Path}
+		spec.Shim, spec.Args = node.Stock, []string{"/" + peers[i], "--", loadgen.Path}
 	}
 	c := d.Run(t, spec)
 	if spec.Shim == node.Ours {
@@ -42,8 +42,8 @@ func measureInit(t *testing.T) {
 	sizes := interleave(scaled(7), len(peers)+1, func(i int) float64 {
 		c := underInit(t, d, i)
 		defer c.Delete(t)
-		strain.Do(t, c, "orphans", 100)
-		return strain.Memory(t, c.PID(), "Rss")
+		loadgen.Do(t, c, "orphans", 100)
+		return loadgen.Memory(t, c.PID(), "Rss")
 	})
 	smaller := lowest(sizes[:len(peers)])
 	comparison{
@@ -110,12 +110,12 @@ func measureOrphans(t *testing.T) {
 	ours, made := targets[1], uint64(0)
 	rate := func(what, verb string, n int, g goal) {
 		rates := interleave(scaled(30), len(targets), func(i int) float64 {
-			took := strain.Do(t, targets[i], verb, n)
+			took := loadgen.Do(t, targets[i], verb, n)
 			if targets[i] == ours {
 				// This proves that reports were on, and keeps their reading
 				// out of the peer's turn.
 				made += uint64(n)
-				node.Eventually(t, "the shim to count every orphan", func() bool { return strain.Status(t, ours).GetReapedByInit() == made })
+				node.Eventually(t, "the shim to count every orphan", func() bool { return loadgen.Status(t, ours).GetReapedByInit() == made })
 			}
 			return float64(n) / took.Seconds()
 		})

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
@@ -21,9 +21,9 @@ type resident struct {
 // cpu returns what the pod has cost, but for its workload.
 func (r resident) cpu(t *testing.T) time.Duration {
 	if r.init == 0 {
-		return strain.CPU(t, r.shim)
+		return loadgen.CPU(t, r.shim)
 	}
-	return strain.CPU(t, r.shim) + strain.CPU(t, r.init)
+	return loadgen.CPU(t, r.shim) + loadgen.CPU(t, r.init)
 }
 
 // measurePods fills the node twice over, with a kubelet's default maximum of
@@ -54,7 +54,7 @@ func measurePods(t *testing.T) {
 	peerAfter, oursAfter := each(share)
 
 	memory := func(what, field string, g goal) {
-		peer, ours := each(func(r resident) float64 { return strain.Memory(t, r.shim, field) })
+		peer, ours := each(func(r resident) float64 { return loadgen.Memory(t, r.shim, field) })
 		comparison{what: what, unit: "kB", ours: ours, peer: peer, peerName: "stock shim", summary: series.mean, goal: g}.print()
 	}
 	memory(fmt.Sprintf("shim memory (PSS) per pod, %d pods", count), "Pss", atMost(1.05))

@@ -14,7 +14,7 @@ import (
 	"github.com/containerd/containerd/v2/client"
 	"golang.org/x/sys/unix"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -25,12 +25,12 @@ import (
 func (s *scene) bind(dir, script string) {
 	s.spec.Opts, s.spec.Args = append(s.spec.Opts, node.Bind(dir, "/mnt")), []string{"/mnt/app"}
 	if script != "" {
-		s.spec.Image, s.spec.Args = strain.Image(s.t, node.File{Path: "/entrypoint", Data: script}), []string{"/entrypoint"}
+		s.spec.Image, s.spec.Args = loadgen.Image(s.t, node.File{Path: "/entrypoint", Data: script}), []string{"/entrypoint"}
 	}
 }
 
 // detour names /mnt/app and never touches it, so only our shim does.
-const detour = "#!/bin/sh\nif [ -n \"$NEVER\" ]; then exec /mnt/app; fi\nexec " + strain.Path + "\n"
+const detour = "#!/bin/sh\nif [ -n \"$NEVER\" ]; then exec /mnt/app; fi\nexec " + loadgen.Path + "\n"
 
 func TestFIFOAsCommand(t *testing.T) {
 	t.Parallel()
@@ -68,7 +68,7 @@ func TestHungMount(t *testing.T) {
 		s.bind(hungMount(t), "")
 		s.reach(created)
 		node.Must(t, s.subject.Start(t))
-		strain.Do(t, s.bystander, "orphans", 10)
+		loadgen.Do(t, s.bystander, "orphans", 10)
 		s.subject.Signal(t, syscall.SIGKILL)
 		s.subject.Wait(t)
 		o := s.conclude(nil, nil)

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -50,7 +50,7 @@ func TestNodeConfig(t *testing.T) {
 }
 
 func actsAsStock(s *scene) {
-	status := strain.Status(s.t, s.subject)
+	status := loadgen.Status(s.t, s.subject)
 	if status.GetInit().GetInjected() || status.GetConfigError() == "" {
 		s.t.Errorf("the shim does not own up to a broken config: %v", status)
 	}

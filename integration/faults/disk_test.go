@@ -12,7 +12,7 @@ import (
 	"github.com/containerd/containerd/v2/client"
 	"golang.org/x/sys/unix"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -71,7 +71,7 @@ func TestDisk(t *testing.T) {
 				name: k.name + "-read-only", stages: wholeLife, ownDaemon: true, strike: k.remount(unix.MS_RDONLY),
 				settle: func(s *scene) {
 					if s.state(s.subject) == client.Running {
-						strain.Do(s.t, s.subject, "ping", 0)
+						loadgen.Do(s.t, s.subject, "ping", 0)
 						stillReaps(s)
 					}
 					k.remount(0)(s)

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/internal/clock"
 	"github.com/reapshim/reapshim/runtime/procfs"
@@ -76,7 +76,7 @@ func traces(t node.T, d *node.Daemon, id string, known ...procfs.Stat) leftovers
 	mounts, err := os.ReadFile("/proc/self/mountinfo")
 	node.Must(t, err)
 	left.add(mount, mentioning(id, strings.Split(string(mounts), "\n"))...)
-	left.add(descriptor, mentioning(id, strain.Descriptors(d.PID()))...)
+	left.add(descriptor, mentioning(id, loadgen.Descriptors(d.PID()))...)
 	for kind, folders := range map[string][]string{
 		cgroup: {"/sys/fs/cgroup/*", "/sys/fs/cgroup/*/*", "/sys/fs/cgroup/kubepods/*", "/sys/fs/cgroup/*/kubepods/*"},
 		file:   {filepath.Join(d.Dir, tasksFolder, "*"), filepath.Join(d.Root, tasksFolder, "*"), "/run/containerd/runc/*"},
@@ -111,7 +111,7 @@ func (s *scene) ofSubject() leftovers {
 	if s.ours {
 		allowed = append(allowed, "socket") // to the event bus, from the first reaped exit on
 	}
-	for _, target := range anonymous(strain.Descriptors(s.shim.PID)) {
+	for _, target := range anonymous(loadgen.Descriptors(s.shim.PID)) {
 		if i := slices.Index(allowed, target); i >= 0 {
 			allowed = slices.Delete(allowed, i, i+1)
 		} else if s.ours || target != "anon_inode:[pidfd]" { // the stock shim's go at its next garbage collection

@@ -18,7 +18,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/shim/api"
@@ -98,7 +98,7 @@ func signalAWaiter(s *scene) {
 
 // ask makes a request that may fail, or get no answer.
 func ask(s *scene, request func(context.Context, *api.Client) error) {
-	shim := strain.API(s.t, s.subject)
+	shim := loadgen.API(s.t, s.subject)
 	defer shim.Close()
 	ctx, cancel := context.WithTimeout(s.t.Context(), node.Scale(2*time.Second))
 	defer cancel()
@@ -184,8 +184,8 @@ func TestPanic(t *testing.T) {
 					})
 				}
 				// Whatever has broken, these must not have.
-				if stat(t, s.subject.PID()).Name != filepath.Base(strain.Path) { // so PID 1 is our init
-					strain.Do(t, s.subject, "orphans", 2500) // more than its pipe holds
+				if stat(t, s.subject.PID()).Name != filepath.Base(loadgen.Path) { // so PID 1 is our init
+					loadgen.Do(t, s.subject, "orphans", 2500) // more than its pipe holds
 				}
 				probe(s)
 				update(s)

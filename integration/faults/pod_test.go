@@ -9,7 +9,7 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
@@ -28,8 +28,8 @@ func TestPod(t *testing.T) {
 		status []int32 // any of these
 		kept   bool
 	}{
-		{"containerd-killed", func(t *testing.T, v victim) { v.d.Kill(t); v.d.Start(t) }, []int32{strain.Graceful}, true},
-		{"containerd-restarted", func(t *testing.T, v victim) { v.d.Restart(t) }, []int32{strain.Graceful}, true},
+		{"containerd-killed", func(t *testing.T, v victim) { v.d.Kill(t); v.d.Start(t) }, []int32{loadgen.Graceful}, true},
+		{"containerd-restarted", func(t *testing.T, v victim) { v.d.Restart(t) }, []int32{loadgen.Graceful}, true},
 		{"shim-killed", func(_ *testing.T, v victim) { signal(v.shim, syscall.SIGKILL) }, []int32{137, 255}, false}, // 255 if CRI loses the shim before it hears of the exit
 		{"init-killed", func(_ *testing.T, v victim) { signal(v.first, syscall.SIGKILL) }, []int32{137}, false},
 		{"exit-while-containerd-is-down", func(t *testing.T, v victim) {
@@ -44,7 +44,7 @@ func TestPod(t *testing.T) {
 				t.Parallel()
 				v := victim{d: node.StartDaemon(t, node.Config{})}
 				pod := v.d.RunPod(t, node.PodSpec{Shim: shim})
-				c := pod.Run(t, node.PodContainerSpec{Args: []string{strain.Path}, Image: strain.Image(t)})
+				c := pod.Run(t, node.PodContainerSpec{Args: []string{loadgen.Path}, Image: loadgen.Image(t)})
 				c.AwaitLog(t, "ready")
 				v.first = stat(t, c.PID(t))
 				v.shim = stat(t, v.first.PPID)

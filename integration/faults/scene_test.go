@@ -24,7 +24,7 @@ import (
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/errdefs"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/shim/api"
@@ -69,8 +69,8 @@ func newScene(t *testing.T, d *node.Daemon, shim node.Shim) *scene {
 		ID:   "bystander-" + name,
 		Shim: node.Shim(s.barrier.wrapShim(program)),
 		Runc: &options.Options{BinaryName: s.barrier.wrapRunc(node.Program(t, "runc"))},
-		Args: []string{strain.Path}, Image: strain.Image(t), Stdin: true, Pids: 2000,
-		Annotations: map[string]string{strain.Group: "bystander-" + name, "reapshim/collect": "eager", "reapshim/grace": "1s"},
+		Args: []string{loadgen.Path}, Image: loadgen.Image(t), Stdin: true, Pids: 2000,
+		Annotations: map[string]string{loadgen.Group: "bystander-" + name, "reapshim/collect": "eager", "reapshim/grace": "1s"},
 	}
 	s.bystander = d.Run(t, s.spec)
 	s.events[0].Await(t, s.bystander.ID, "/tasks/start")
@@ -82,7 +82,7 @@ func newScene(t *testing.T, d *node.Daemon, shim node.Shim) *scene {
 	s.socket, err = api.Address(s.bystander.Bundle())
 	node.Must(t, err)
 	// Our shim may have yet to open the pipes of the bystander's init.
-	s.descriptors = slices.Concat(strain.Descriptors(s.shim.PID), strain.Descriptors(s.bystander.PID()))
+	s.descriptors = slices.Concat(loadgen.Descriptors(s.shim.PID), loadgen.Descriptors(s.bystander.PID()))
 	return s
 }
 
@@ -133,7 +133,7 @@ func (f fate) equal(other fate) bool {
 
 const none = -1
 
-var unharmed = fate{true, strain.Graceful, []int{strain.Graceful}}
+var unharmed = fate{true, loadgen.Graceful, []int{loadgen.Graceful}}
 
 type outcome struct {
 	Subject, Bystander fate
@@ -198,7 +198,7 @@ func (s *scene) revive(c *node.Container) bool {
 	default:
 		return false
 	}
-	strain.Do(s.t, c, "ping", 0)
+	loadgen.Do(s.t, c, "ping", 0)
 	return true
 }
 

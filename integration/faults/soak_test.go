@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/shim/api"
@@ -35,8 +35,8 @@ func TestSoak(t *testing.T) {
 	}
 	d := node.StartDaemon(t, node.Config{})
 	spec := node.Spec{
-		Args: []string{strain.Path}, Image: strain.Image(t), Stdin: true, Pids: 2000,
-		Annotations: map[string]string{strain.Group: "soak"},
+		Args: []string{loadgen.Path}, Image: loadgen.Image(t), Stdin: true, Pids: 2000,
+		Annotations: map[string]string{loadgen.Group: "soak"},
 	}
 	events := d.Events(t)
 	resident := d.Run(t, spec)
@@ -56,7 +56,7 @@ func TestSoak(t *testing.T) {
 		}) {
 			return
 		}
-		strain.Do(t, resident, "orphans", each)
+		loadgen.Do(t, resident, "orphans", each)
 		residentOrphans += uint64(each)
 		node.Eventually(t, "the batch's connections to close", func() bool { return sockets(shim) <= idle })
 		readings = append(readings, read(t, d, shim))
@@ -93,26 +93,26 @@ func live(t *testing.T, c *node.Container, shim, life, orphans int) {
 	if c.ShimPID(t) != shim {
 		t.Fatalf("%s has a shim of its own", c.ID)
 	}
-	strain.Do(t, c, "orphans", orphans)
+	loadgen.Do(t, c, "orphans", orphans)
 	awaitCount(t, c, uint64(orphans))
 	s := &scene{t: t, subject: c}
 	switch life % 20 {
 	case 0:
 		const zombies = 50
-		strain.Do(t, c, "leak", zombies)
-		client := strain.API(t, c)
+		loadgen.Do(t, c, "leak", zombies)
+		client := loadgen.API(t, c)
 		defer client.Close()
 		node.Eventually(t, "a collection", func() bool {
 			_, err := client.Collect(c.Context(t), &api.CollectRequest{ContainerId: c.ID})
 			node.Must(t, err)
-			return strain.Status(t, c).GetCollected() == zombies
+			return loadgen.Status(t, c).GetCollected() == zombies
 		})
 	case 1, 11:
 		pauseAndResume(s)
 	case 2, 7, 12, 17:
 		probe(s)
 	}
-	sig, want := syscall.SIGTERM, strain.Graceful
+	sig, want := syscall.SIGTERM, loadgen.Graceful
 	if life%3 == 0 {
 		sig, want = syscall.SIGKILL, 137
 	}
@@ -125,17 +125,17 @@ func live(t *testing.T, c *node.Container, shim, life, orphans int) {
 }
 
 func awaitCount(t *testing.T, c *node.Container, orphans uint64) {
-	node.Eventually(t, "the shim to count every orphan", func() bool { return strain.Status(t, c).GetReapedByInit() == orphans })
+	node.Eventually(t, "the shim to count every orphan", func() bool { return loadgen.Status(t, c).GetReapedByInit() == orphans })
 }
 
-func sockets(pid int) int { return len(mentioning("socket:", strain.Descriptors(pid))) }
+func sockets(pid int) int { return len(mentioning("socket:", loadgen.Descriptors(pid))) }
 
 var goroutineHeader = regexp.MustCompile(`goroutine \d+ \[`)
 
 func read(t *testing.T, d *node.Daemon, shim int) (g gauges) {
 	stat, err := procfs.ReadStat(shim)
 	node.Must(t, err)
-	g.threads, g.memory, g.descriptors = stat.Threads, strain.Memory(t, shim, "Anonymous"), len(strain.Descriptors(shim))
+	g.threads, g.memory, g.descriptors = stat.Threads, loadgen.Memory(t, shim, "Anonymous"), len(loadgen.Descriptors(shim))
 	g.goroutines = len(goroutineHeader.FindAllString(stacks(t, d, shim), -1))
 	return g
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/pkg/cio"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
@@ -94,13 +94,13 @@ func (s *scene) reach(st stage) {
 		node.Must(t, c.Task.Pause(c.Context(t)))
 	case collecting:
 		if !s.ours {
-			strain.Do(t, c, "leak", pile)
+			loadgen.Do(t, c, "leak", pile)
 			return
 		}
 		helper := s.catchHelper()
 		s.resume = sync.OnceFunc(func() { signal(helper, syscall.SIGCONT) })
 	case stopping:
-		strain.Do(t, c, "linger", 0)
+		loadgen.Do(t, c, "linger", 0)
 		c.Signal(t, syscall.SIGTERM)
 		c.Stdout.Await(t, "stopping")
 	case exited, deleting:
@@ -130,7 +130,7 @@ func (s *scene) catchHelper() procfs.Stat {
 		return len(children)
 	}
 	for deadline := time.Now().Add(node.Scale(2 * time.Minute)); time.Now().Before(deadline); {
-		strain.Do(t, s.subject, "leak", pile-zombies())
+		loadgen.Do(t, s.subject, "leak", pile-zombies())
 		for polls := 0; time.Now().Before(deadline); polls++ {
 			time.Sleep(time.Millisecond)
 			status, err := procfs.ReadStatus(workload)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/containerd/containerd/v2/pkg/oci"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/pid1/wire"
 	"github.com/reapshim/reapshim/runtime/procfs"
@@ -21,10 +21,10 @@ func stillReaps(s *scene) {
 		return
 	}
 	const orphans = 20
-	before := strain.Status(s.t, s.subject).GetReapedByInit()
-	strain.Do(s.t, s.subject, "orphans", orphans)
+	before := loadgen.Status(s.t, s.subject).GetReapedByInit()
+	loadgen.Do(s.t, s.subject, "orphans", orphans)
 	node.Eventually(s.t, "the shim to count the orphans", func() bool {
-		return strain.Status(s.t, s.subject).GetReapedByInit() == before+orphans
+		return loadgen.Status(s.t, s.subject).GetReapedByInit() == before+orphans
 	})
 }
 
@@ -47,17 +47,17 @@ func order(commands ...string) func(*scene) {
 // endure checks that the shim goes on answering while a workload misbehaves, and
 // does not grow from it. It first waits until the shim has read size bytes.
 func endure(s *scene, size int) {
-	before, start := strain.Memory(s.t, s.shim.PID, "Anonymous"), bytesRead(s.t, s.shim.PID)
+	before, start := loadgen.Memory(s.t, s.shim.PID, "Anonymous"), bytesRead(s.t, s.shim.PID)
 	node.Eventually(s.t, "the shim to read the flood", func() bool { return bytesRead(s.t, s.shim.PID)-start >= size })
 	for range 6 {
 		if probe := s.bystander.Exec(s.t, "true"); probe.Code != 0 {
 			s.t.Errorf("a probe in the bystander gave %+v", probe)
 		}
 		if s.ours {
-			strain.Status(s.t, s.subject)
+			loadgen.Status(s.t, s.subject)
 		}
 	}
-	if after := strain.Memory(s.t, s.shim.PID, "Anonymous"); after > before+maxGrowth>>10 {
+	if after := loadgen.Memory(s.t, s.shim.PID, "Anonymous"); after > before+maxGrowth>>10 {
 		s.t.Errorf("the shim grew from %.0f kB to %.0f kB", before, after)
 	}
 }
@@ -102,7 +102,7 @@ func TestChannel(t *testing.T) {
 			meanwhile: func(s *scene) {
 				endure(s, size)
 				// More than the pipe holds. The counts are the workload's to spoil.
-				strain.Do(s.t, s.subject, "orphans", 2500)
+				loadgen.Do(s.t, s.subject, "orphans", 2500)
 			},
 		}
 	}

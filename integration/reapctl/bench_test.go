@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -51,7 +51,7 @@ func BenchmarkStatus(b *testing.B) {
 func BenchmarkStorm(b *testing.B) {
 	const orphans = 20_000
 	d := node.StartDaemon(b, node.Config{})
-	c := d.Run(b, node.Spec{Args: []string{strain.Path}, Image: strain.Image(b), Stdin: true, Pids: 1000})
+	c := d.Run(b, node.Spec{Args: []string{loadgen.Path}, Image: loadgen.Image(b), Stdin: true, Pids: 1000})
 	reader, shim := follow(b, d), c.ShimPID(b)
 
 	round := 0
@@ -60,10 +60,10 @@ func BenchmarkStorm(b *testing.B) {
 			defer freeze(b, pid)()
 		}
 		round++
-		return strain.Do(b, c, "orphans", orphans).Seconds()
+		return loadgen.Do(b, c, "orphans", orphans).Seconds()
 	}
 	storm()
-	before := strain.Memory(b, shim, "Anonymous")
+	before := loadgen.Memory(b, shim, "Anonymous")
 	var healthy, stalled float64
 	for b.Loop() {
 		healthy += storm()
@@ -73,5 +73,5 @@ func BenchmarkStorm(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(b.N*orphans)/healthy, "orphans/s")
 	b.ReportMetric(healthy/stalled, "x-when-stalled")
-	b.ReportMetric(strain.Memory(b, shim, "Anonymous")-before, "kB-grown")
+	b.ReportMetric(loadgen.Memory(b, shim, "Anonymous")-before, "kB-grown")
 }

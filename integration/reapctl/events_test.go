@@ -14,7 +14,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -201,7 +201,7 @@ func TestCountsSurviveAStalledShim(t *testing.T) {
 	const orphans = 4000 // more than the init's pipe holds
 	d := node.StartDaemon(t, node.Config{})
 	spec := onCommand(t)
-	spec.Args = node.Sh("mkfifo /tmp/go; " + strain.Path + " </tmp/go >/tmp/log")
+	spec.Args = node.Sh("mkfifo /tmp/go; " + loadgen.Path + " </tmp/go >/tmp/log")
 	c := d.Run(t, spec)
 	c.Exec(t, "timeout", "1", "true")
 	awaitStatus(t, c, 1)
@@ -226,13 +226,13 @@ func TestCountsSurviveContainerdBeingAway(t *testing.T) {
 	ctr, events := listen(t, d), follow(t, d, "-o", "json")
 
 	thaw := freeze(t, d.PID())
-	strain.Do(t, c, "orphans", orphans)
+	loadgen.Do(t, c, "orphans", orphans)
 	awaitStream(t, events.stdout, orphans)
 	thaw()
 	awaitBus(t, ctr, orphans)
 
 	d.Kill(t)
-	strain.Do(t, c, "orphans", orphans)
+	loadgen.Do(t, c, "orphans", orphans)
 	awaitStatus(t, c, 2*orphans)
 	awaitStream(t, events.stdout, 2*orphans)
 

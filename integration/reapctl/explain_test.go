@@ -10,7 +10,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -134,14 +134,14 @@ func TestHostileNamesStayText(t *testing.T) {
 	for _, shim := range []node.Shim{node.Stock, node.Ours} {
 		spec := onCommand(t)
 		// An OCI spec cannot hold the invalid byte. A process is named after the link that it runs.
-		spec.Shim, spec.Args = shim, node.Sh(`link=/tmp/$(printf '\033[2J\n\t"\377\342\200\256) Z'); ln -s `+strain.Path+` "$link"; exec "$link"`)
+		spec.Shim, spec.Args = shim, node.Sh(`link=/tmp/$(printf '\033[2J\n\t"\377\342\200\256) Z'); ln -s `+loadgen.Path+` "$link"; exec "$link"`)
 		spec.Annotations = map[string]string{
 			"io.kubernetes.cri.sandbox-namespace": "a\nb", "io.kubernetes.cri.sandbox-name": "\x1b]0;x\a" + shim.Handler(),
 			"io.kubernetes.cri.container-name": "\t",
 		}
 		c := d.Run(t, spec)
-		strain.Do(t, c, "orphans", 3)
-		strain.Do(t, c, "leak", 3)
+		loadgen.Do(t, c, "orphans", 3)
+		loadgen.Do(t, c, "leak", 3)
 		got := await(t, d, c.ID, func(c container) bool { return c.Zombies+c.Totals.Init == 6 && c.Zombies >= 3 })
 		if got.Parents[0].Name != shown {
 			t.Errorf("the parent is %q, want %q", got.Parents[0].Name, shown)

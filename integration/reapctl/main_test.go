@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -212,5 +212,5 @@ func forget(n string) []string { return []string{"/fixture", "forget", n, "wc"} 
 // onCommand runs the workload that makes orphans and zombies when told to.
 func onCommand(t node.T) node.Spec {
 	t.Helper()
-	return node.Spec{Image: strain.Image(t), Args: []string{strain.Path}, Stdin: true, Pids: 1000}
+	return node.Spec{Image: loadgen.Image(t), Args: []string{loadgen.Path}, Stdin: true, Pids: 1000}
 }

@@ -1,7 +1,7 @@
-// Package strain holds what the fault suite and the benchmarks share: a
-// workload that makes orphans, zombies and trouble on command, and gauges for
-// the processes under test. The commands are listed in testdata/strain.c.
-package strain
+// Package loadgen is a load generator: a workload that makes orphans, zombies
+// and trouble on command, and gauges for the processes under test. The commands
+// are listed in testdata/loadgen.c.
+package loadgen
 
 import (
 	_ "embed"
@@ -20,18 +20,18 @@ import (
 
 const (
 	// Path is where Image has the workload.
-	Path = "/strain"
+	Path = "/loadgen"
 	// Graceful is the workload's exit status after SIGTERM.
 	Graceful = 42
 	// Group is the annotation by which containers share a shim, as a pod's do.
 	Group = "io.containerd.runc.v2.group"
 )
 
-//go:embed testdata/strain.c
+//go:embed testdata/loadgen.c
 var source string
 
 var compile = sync.OnceValues(func() (string, error) {
-	program := filepath.Join(os.TempDir(), "strain")
+	program := filepath.Join(os.TempDir(), "loadgen")
 	gcc := exec.Command("gcc", "-static", "-O2", "-Wall", "-o", program, "-x", "c", "-")
 	gcc.Stdin = strings.NewReader(source)
 	if out, err := gcc.CombinedOutput(); err != nil {

@@ -1,4 +1,4 @@
-// A workload that strains a shim on command. It reads one command a line from
+// A workload that makes load on command. It reads one command a line from
 // standard input, carries it out, and answers "done COMMAND: NANOSECONDS".
 //
 //   ping       nothing

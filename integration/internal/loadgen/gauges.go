@@ -1,4 +1,4 @@
-package strain
+package loadgen
 
 import (
 	"fmt"
