@@ -11,13 +11,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/internal/clock"
-	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 // openPipe opens one of the init's pipes for reading. A workload can put
 // anything in its place, and merely opening a device may have effects.
 func (p *Process) openPipe(fd int) (int, error) {
-	handle, err := unix.Open(procfs.Path(p.id.PID, "fd/"+strconv.Itoa(fd)), unix.O_PATH|unix.O_CLOEXEC, 0)
+	handle, err := unix.Open(p.descriptor(fd), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return -1, fmt.Errorf("open the init's descriptor %d: %w", fd, err)
 	}
@@ -29,7 +28,11 @@ func (p *Process) openPipe(fd int) (int, error) {
 	if name, _ := os.Readlink(self); !strings.HasPrefix(name, "pipe:[") {
 		return -1, fmt.Errorf("the init's descriptor %d is not a pipe", fd)
 	}
-	return unix.Open(self, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	pipe, err := unix.Open(self, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, fmt.Errorf("open the init's pipe %d for reading: %w", fd, err)
+	}
+	return pipe, nil
 }
 
 // follow calls drain whenever the pipe may have data, until the init exits or ctx
@@ -51,7 +54,7 @@ func (p *Process) follow(ctx context.Context, fd int, drain func(fd int) (n int,
 			clock.Sleep(ctx, rest)
 		default:
 			if err := awaitReadable(ctx, pipe); err != nil && ctx.Err() == nil {
-				return err
+				return fmt.Errorf("wait for the init's pipe %d: %w", fd, err)
 			}
 		}
 	}

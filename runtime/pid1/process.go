@@ -3,7 +3,9 @@ package pid1
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -42,7 +44,7 @@ type Process struct {
 func Find(pid int, path string) (*Process, error) {
 	id, err := procfs.Identify(pid)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("identify the init, process %d: %w", pid, err)
 	}
 	p := &Process{id: id, orderDone: make(chan struct{}, 1), path: path}
 	p.launcher, err = p.running()
@@ -54,7 +56,7 @@ func Find(pid int, path string) (*Process, error) {
 func (p *Process) running() (string, error) {
 	name, err := os.Readlink(procfs.Path(p.id.PID, "exe"))
 	if err != nil {
-		return "", err
+		return "", fmt.Errorf("find what the init runs: %w", err)
 	}
 	if _, err := procfs.StatOf(p.id); err != nil {
 		return "", os.ErrNotExist
@@ -65,6 +67,8 @@ func (p *Process) running() (string, error) {
 // isInit also accepts "/", which is what the link shows once a privileged
 // workload has unmounted the init.
 func (p *Process) isInit(name string) bool { return name == p.path || name == "/" && p.launcher != "/" }
+
+func (p *Process) descriptor(fd int) string { return procfs.Path(p.id.PID, "fd/"+strconv.Itoa(fd)) }
 
 // workload returns the host pid of the workload. It is the init's first child
 // for as long as the init lives, because orphans join the end of the list.

@@ -34,7 +34,7 @@ func (p *Process) order(value uint64, open bool) (given bool) {
 	if _, err := p.workload(); err != nil || !p.orderPending && p.stdioIsOpen() == open {
 		return false
 	}
-	if _, err := os.Lstat(procfs.Path(p.id.PID, "fd/2")); err != nil {
+	if _, err := os.Lstat(p.descriptor(2)); err != nil {
 		return false
 	}
 	if procfs.Signal(p.id, wire.OrderSignal, queuedInfo(wire.OrderSignal, value)) != nil {

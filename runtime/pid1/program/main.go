@@ -52,15 +52,15 @@ func run(stack *unsafe.Pointer, plan *wire.Plan) {
 // start runs the workload as our child and returns its pid. If it cannot, the
 // workload takes our place instead: better zombies than no container.
 func start(workload *command, plan *wire.Plan, mask signalSet) int {
-	var gate [2]int32
+	var ready [2]int32
 	pid := -1
-	if openChannels() && pipe(&gate, syscall.O_CLOEXEC) == 0 {
+	if openChannels() && pipe(&ready, syscall.O_CLOEXEC) == 0 {
 		pid = fork()
 	}
 	if pid > 0 {
 		stepAside(workload, plan)
-		closeFD(int(gate[0]))
-		closeFD(int(gate[1]))
+		closeFD(int(ready[0]))
+		closeFD(int(ready[1]))
 		return pid
 	}
 
@@ -70,8 +70,8 @@ func start(workload *command, plan *wire.Plan, mask signalSet) int {
 		setsid()
 		// Wait until PID 1 looks as it will from now on.
 		var nothing [1]byte
-		closeFD(int(gate[1]))
-		read(int(gate[0]), nothing[:])
+		closeFD(int(ready[1]))
+		read(int(ready[0]), nothing[:])
 	}
 	if plan.Terminal {
 		ioctl(0, syscall.TIOCSCTTY)
