@@ -39,22 +39,6 @@ func TestDifferenceOneMorePid(t *testing.T) {
 	})
 }
 
-// jcmd finds a JVM by the pid that `jcmd -l` lists.
-func TestDifferenceJcmdFindsNoJVMAtPID1(t *testing.T) {
-	differs(t, true, false, func(t *testing.T, s side) bool {
-		// The debugger is a Java program that idles and needs no compiling.
-		c := s.run(t, node.Spec{HostRoot: true, Args: []string{node.Program(t, "jdb")}, Stdin: true})
-		c.Stdout.Await(t, "> ")
-		for line := range strings.Lines(c.Exec(t, node.Program(t, "jcmd"), "-l").Stdout) {
-			if strings.Contains(line, "debug") {
-				return strings.HasPrefix(line, "1 ")
-			}
-		}
-		t.Fatal("jcmd does not list the workload")
-		return false
-	})
-}
-
 func exitCode(script string) func(*testing.T, side) int {
 	return func(t *testing.T, s side) int { return s.run(t, node.Spec{Args: node.Sh(script)}).Wait(t) }
 }

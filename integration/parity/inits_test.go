@@ -118,6 +118,10 @@ func TestRealInitStaysPID1(t *testing.T) {
 			}
 			spec.Image.Files = slices.Concat(spec.Image.Files, real.files, []node.File{{Path: "/service", Data: service}})
 			spec.Opts = real.opts
+			reason := "may-need-pid1"
+			if way == "symlink" || way == "direct" && name != "busybox init" {
+				reason = "has-init"
+			}
 			t.Run(name+"/"+way, func(t *testing.T) {
 				same(t, real.args[0], func(t *testing.T, s side) string {
 					s.injected = false
@@ -129,7 +133,7 @@ func TestRealInitStaysPID1(t *testing.T) {
 						return exists(procfs.Path(c.PID(), "root/tmp/ready"))
 					})
 					if s.shim == node.Ours {
-						checkLeftAlone(t, c.ID, c.Decision(t), "has-init")
+						checkLeftAlone(t, c.ID, c.Decision(t), reason)
 					}
 					if warning := c.Stderr.String(); strings.Contains(warning, "PID 1") {
 						t.Errorf("the init warns: %s", warning)
@@ -158,7 +162,7 @@ func TestS6OverlayStaysPID1(t *testing.T) {
 	})
 }
 
-func TestMentionOfAnInitDoesNotKeepOursOut(t *testing.T) {
+func TestACommentOrASubcommandDoesNotKeepOurInitOut(t *testing.T) {
 	t.Parallel()
 	image := files(node.File{Path: "/entrypoint.sh", Data: "#!/bin/sh\n# We used to exec tini here.\nexec echo \"$@\"\n"})
 	for name, args := range map[string][]string{

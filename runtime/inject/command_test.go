@@ -3,10 +3,8 @@ package inject
 import (
 	"errors"
 	"io"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -23,7 +21,7 @@ func image(t testing.TB, files map[string]string) (container, string) {
 	t.Helper()
 	dir := t.TempDir()
 	all := map[string]string{"bin/sh": "->busybox", "usr/bin/env": "->/bin/busybox"}
-	for _, name := range strings.Fields("bin/busybox bin/bash bin/app bin/git bin/gosu bin/node bin/tini lib/systemd/systemd") {
+	for _, name := range strings.Fields("bin/busybox bin/bash bin/app bin/git bin/gosu bin/tini lib/systemd/systemd") {
 		all[name] = staticProgram
 	}
 	for name, content := range files {
@@ -91,72 +89,12 @@ func TestCheckRunnable(t *testing.T) {
 	}
 }
 
-func TestFindInit(t *testing.T) {
-	for _, c := range []struct {
-		argv         []string
-		script, want string
-	}{
-		{[]string{"app", "init"}, "", ""},
-		{[]string{"tini", "--", "app"}, "", "tini"},
-		{[]string{"/dumb-init_1.2.5_x86_64"}, "", "dumb-init_1.2.5_x86_64"},
-		{[]string{"/tinier"}, "", ""},
-		{[]string{"/boot"}, "", "systemd"},
-		{[]string{"busybox", "init"}, "", "init"},
-		{[]string{"env", "A=1", "git", "init"}, "", ""},
-		{[]string{"gosu", "node", "tini", "app"}, "", "tini"},
-		{[]string{"sh", "-c", "app --setup && tini -- app"}, "", "tini"},
-		{[]string{"sh", "-c", "tini --version; app"}, "", ""},
-		{[]string{"sh", "-ec", `exec "$@"`, "sh", "/boot"}, "", "systemd"},
-		{[]string{"bash", "-o", "pipefail", "/entry"}, "exec tini app", "tini"},
-		{[]string{"/entry"}, "#!/bin/tini app\n", "tini"},
-		{[]string{"/entry"}, "#!/usr/bin/env bash\nif x; then exec -a y /boot; fi\n", "systemd"},
-		{[]string{"/entry"}, "#!/bin/sh\n# exec tini\ngit init\necho 'exec tini'\nexec git init\n", ""},
-		{[]string{"/entry"}, "#!/bin/sh\ncat <<E\ndon't\nE\nexec \\\n  tini app 2>&1\n", "tini"},
-		{[]string{"/entry", "app"}, "#!/bin/sh\nexec \"$@\"\n", ""},
-		{[]string{"/entry", "/sbin/init"}, "#!/bin/sh\nexec >log 2>&1\nexec \"$@\"\n", "init"},
-		{[]string{"/entry", "--", "tini"}, "#!/bin/sh\nshift\nexec $@\n", "tini"},
-		{[]string{"/entry", "app"}, "#!/bin/sh\n[ x ] && set -- tini -- \"$@\"\nexec \"$@\"\n", "tini"},
-		{[]string{"/entry"}, "#!/bin/sh\nRUN='tini --'\nexec ${RUN} app\n", "tini"},
-		{[]string{"/entry"}, "#!/bin/sh\nexec \"${INIT:-app}\"\n", "tini"},
-		{[]string{"/entry"}, "#!/bin/sh\nexec $PREFIX/bin/tini app\n", "tini"},
-		{[]string{"/entry"}, "#!/bin/sh\nexec /second\n", "s6-svscan"},
-		{[]string{"/entry"}, "#!/bin/sh\nexec /entry\nexec /entry\nexec /entry\n", ""},
-	} {
-		root, _ := image(t, map[string]string{
-			"entry": c.script, "boot": "->lib/systemd/systemd", "second": "#!/bin/sh\nexec s6-svscan /service\n",
-		})
-		if got := root.findInit(c.argv); got != c.want {
-			t.Errorf("%q with %q: found %q, want %q", c.argv, c.script, got, c.want)
-		}
-	}
-}
-
-func TestQuotedWordsComeBackWhole(t *testing.T) {
-	random := rand.New(rand.NewPCG(7, 8))
-	const alphabet = `ab $#;&|()"'\=` + "\t"
-	for range 1000 {
-		words, line := make([]string, 1+random.IntN(4)), ""
-		for i := range words {
-			for range random.IntN(6) {
-				words[i] += string(alphabet[random.IntN(len(alphabet))])
-			}
-			line += " '" + strings.ReplaceAll(words[i], "'", `'\''`) + "'"
-		}
-		if got := splitShell(line + " # note\r\n"); len(got) != 1 || !slices.Equal(got[0], words) {
-			t.Fatalf("%s became %q", line, got)
-		}
-	}
-}
-
-func FuzzCommand(f *testing.F) {
-	f.Add("X=${Y:-a}; set -- $X \"$@\"; shift\nexec -a b $X \"$@\" $X")
+func FuzzInterpreter(f *testing.F) {
+	f.Add("#! /bin/sh -e\n")
 	f.Add(staticProgram[:256])
 	f.Fuzz(func(t *testing.T, content string) {
 		if interpreter, known := interpreterOf([]byte(content)); interpreter != "" && (!known || !strings.Contains(content, interpreter)) {
 			t.Fatalf("made up the interpreter %q", interpreter)
-		}
-		if execs := execsOf(content, []string{"a", "b"}, func(string) string { return "" }, true); len(execs) > maxGuesses*(maxGuesses+1) {
-			t.Fatalf("%d guesses", len(execs))
 		}
 	})
 }

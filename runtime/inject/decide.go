@@ -37,6 +37,7 @@ const (
 	AppArmor      Reason = "apparmor"
 	SELinux       Reason = "selinux"
 	HasInit       Reason = "has-init"
+	MayNeedPID1   Reason = "may-need-pid1"
 	BadCommand    Reason = "bad-command"
 	Unsure        Reason = "unsure"
 	Unsupported   Reason = "unsupported"

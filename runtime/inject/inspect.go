@@ -45,7 +45,7 @@ func (v Verdict) ConfirmedBy(err error) bool {
 // Inspect confirms or overturns a decision to inject. The runtime has created
 // the container, whose first process is pid, and has not started it.
 func (i *Init) Inspect(pid int, s settings.Settings, before Decision) Verdict {
-	verdict, ok := guard.Within("inspect", inspectLimit, func() Verdict { return i.look(pid, s.Init, before) })
+	verdict, ok := guard.Within("inspect", inspectLimit, func() Verdict { return i.examine(pid, s.Init, before) })
 	if !ok {
 		verdict = unsure(s.Init, before, "its command could not be examined in time")
 	}
@@ -66,7 +66,7 @@ func unsure(mode settings.InitMode, before Decision, why string) Verdict {
 	return Verdict{Decision: Leave(Unsure, why)}
 }
 
-func (i *Init) look(pid int, mode settings.InitMode, before Decision) Verdict {
+func (i *Init) examine(pid int, mode settings.InitMode, before Decision) Verdict {
 	process := i.process
 	root, err := openRootfs(pid, process.Cwd)
 	if err != nil {
@@ -98,8 +98,8 @@ func (i *Init) look(pid int, mode settings.InitMode, before Decision) Verdict {
 		}
 	}
 	if mode != settings.InitAlways {
-		if name := c.findInit(process.Args); name != "" {
-			return Verdict{Decision: Leave(HasInit, fmt.Sprintf("the workload is or becomes an init: %s", name))}
+		if decision, leave := c.mayNeedPID1(process.Args); leave {
+			return Verdict{Decision: decision}
 		}
 	}
 	return Verdict{Decision: before}
