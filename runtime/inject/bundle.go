@@ -49,7 +49,7 @@ func ReadBundle(dir string) (*Bundle, error) {
 		}
 	}
 	if err := json.Unmarshal(raw, &parts); err != nil {
-		return nil, fmt.Errorf("%s: %w", configName, err)
+		return nil, fmt.Errorf("decode %s: %w", configName, err)
 	}
 	spec := &specs.Spec{Annotations: parts.Annotations, Process: parts.Process, Mounts: parts.Mounts}
 	if l := parts.Linux; l != nil {
@@ -95,7 +95,7 @@ func change[T any](o object, key string, fn func(*T) error) (err error) {
 	var value T
 	if raw, ok := o[key]; ok {
 		if err := json.Unmarshal(raw, &value); err != nil {
-			return fmt.Errorf("%s: %w", key, err)
+			return fmt.Errorf("decode %q: %w", key, err)
 		}
 	}
 	if err := fn(&value); err != nil {
@@ -144,7 +144,7 @@ func (e edit) apply(raw []byte) ([]byte, error) {
 func (b *Bundle) rewrite(e edit) error {
 	edited, err := e.apply(b.raw)
 	if err != nil {
-		return err
+		return fmt.Errorf("add the init to %s: %w", configName, err)
 	}
 	return b.replace(edited)
 }

@@ -30,10 +30,13 @@ type checkpoint struct {
 // Save adds the init to the checkpoint in dir.
 func (i *Init) Save(dir string, d Decision) error {
 	data, err := json.Marshal(checkpoint{checkpointVersion, i.Path, i.executable(), d})
-	if err != nil {
-		return err
+	if err == nil {
+		err = os.WriteFile(filepath.Join(dir, checkpointName), data, 0o600)
 	}
-	return os.WriteFile(filepath.Join(dir, checkpointName), data, 0o600)
+	if err != nil {
+		return fmt.Errorf("add the init to the checkpoint: %w", err)
+	}
+	return nil
 }
 
 // Restore mounts the init that the checkpoint in dir was taken with. For a
@@ -44,12 +47,12 @@ func Restore(b *Bundle, dir string) (*Init, Decision, error) {
 		return nil, Leave(Restored, "restored from a checkpoint that was taken without our init"), nil
 	}
 	if err != nil {
-		return nil, Decision{}, err
+		return nil, Decision{}, fmt.Errorf("read the checkpoint's init: %w", err)
 	}
 	defer file.Close()
 	var saved checkpoint
 	if err := json.NewDecoder(io.LimitReader(file, maxCheckpointFile)).Decode(&saved); err != nil {
-		return nil, Decision{}, fmt.Errorf("%s: %w", checkpointName, err)
+		return nil, Decision{}, fmt.Errorf("decode %s: %w", checkpointName, err)
 	}
 	if saved.Version != checkpointVersion {
 		return nil, Decision{}, fmt.Errorf("%s has format %d, which needs a newer reapshim", checkpointName, saved.Version)
@@ -59,7 +62,7 @@ func Restore(b *Bundle, dir string) (*Init, Decision, error) {
 	}
 	i := &Init{Path: saved.Path, image: saved.Executable}
 	if err := i.install(b, edit{}); err != nil {
-		return nil, Decision{}, err
+		return nil, Decision{}, fmt.Errorf("mount the checkpoint's init: %w", err)
 	}
 	decision := Leave(Restored, "restored from a checkpoint; before that, "+saved.Decision.Detail)
 	decision.Injected = saved.Decision.Injected

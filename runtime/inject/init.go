@@ -57,7 +57,7 @@ func (i *Init) ExecProcess(raw []byte) ([]byte, error) {
 	}
 	var process object
 	if err := json.Unmarshal(raw, &process); err != nil {
-		return nil, fmt.Errorf("the exec's spec: %w", err)
+		return nil, fmt.Errorf("decode the exec's spec: %w", err)
 	}
 	if own, ok := process["capabilities"]; ok && string(own) != "null" {
 		return raw, nil
@@ -84,7 +84,9 @@ func (i *Init) install(b *Bundle, e edit) error {
 	}
 	err := i.write()
 	if linux := b.Spec.Linux; err == nil && linux != nil && linux.MountLabel != "" {
-		err = unix.Setxattr(i.source, "security.selinux", []byte(linux.MountLabel), 0)
+		if err = unix.Setxattr(i.source, "security.selinux", []byte(linux.MountLabel), 0); err != nil {
+			err = fmt.Errorf("give %s the SELinux label %q: %w", i.source, linux.MountLabel, err)
+		}
 	}
 	if err == nil {
 		err = b.rewrite(e)

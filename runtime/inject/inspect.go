@@ -120,7 +120,7 @@ func openRootfs(pid int, cwd string) (*rootfs, error) {
 	}
 	fd, err := unix.Open(procfs.Path(pid, "root"), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("open the root of process %d: %w", pid, err)
 	}
 	return &rootfs{fd: fd, cwd: cwd, remote: remote, user: user{
 		uid:         status.UIDs[fileSystemID],
@@ -149,12 +149,15 @@ func remoteMounts(pid int) (map[string]bool, error) {
 		return nil, err
 	}
 	mounts, err := mountinfo.GetMountsFromReader(bytes.NewReader(table), nil)
+	if err != nil {
+		return nil, fmt.Errorf("parse the mounts of process %d: %w", pid, err)
+	}
 	remote := map[string]bool{}
 	for _, m := range mounts {
 		kind, _, _ := strings.Cut(m.FSType, ".") // fuse.sshfs
 		remote[m.Mountpoint] = slices.Contains(remoteTypes, kind)
 	}
-	return remote, err
+	return remote, nil
 }
 
 var remoteTypes = []string{"fuse", "fuseblk", "nfs", "nfs4", "cifs", "smb3", "ceph", "9p", "virtiofs", "lustre", "afs", "autofs"}
