@@ -45,7 +45,7 @@ func (v Verdict) ConfirmedBy(err error) bool {
 // Inspect confirms or overturns a decision to inject. The runtime has created
 // the container, whose first process is pid, and has not started it.
 func (i *Init) Inspect(pid int, s settings.Settings, before Decision) Verdict {
-	verdict, ok := guard.Within("inspect", inspectLimit, func() Verdict { return i.examine(pid, s.Init, before) })
+	verdict, ok := guard.Within("inspect", inspectLimit, func() Verdict { return i.examine(pid, s, before) })
 	if !ok {
 		verdict = unsure(s.Init, before, "its command could not be examined in time")
 	}
@@ -66,7 +66,7 @@ func unsure(mode settings.InitMode, before Decision, why string) Verdict {
 	return Verdict{Decision: Leave(Unsure, why)}
 }
 
-func (i *Init) examine(pid int, mode settings.InitMode, before Decision) Verdict {
+func (i *Init) examine(pid int, s settings.Settings, before Decision) Verdict {
 	process := i.process
 	root, err := openRootfs(pid, process.Cwd)
 	if err != nil {
@@ -86,7 +86,7 @@ func (i *Init) examine(pid int, mode settings.InitMode, before Decision) Verdict
 	}
 	switch {
 	case unreadable(err):
-		return unsure(mode, before, fmt.Sprintf("%q was not examined: %v", process.Args[0], err))
+		return unsure(s.Init, before, fmt.Sprintf("%q was not examined: %v", process.Args[0], err))
 	case err != nil:
 		// A search of PATH passes over what the user may not run, so ask again
 		// as a user who may run anything.
@@ -97,8 +97,8 @@ func (i *Init) examine(pid int, mode settings.InitMode, before Decision) Verdict
 			command: process.Args[0], denied: errors.Is(err, unix.EACCES) || privilegedErr == nil,
 		}
 	}
-	if mode != settings.InitAlways {
-		if decision, leave := c.mayNeedPID1(process.Args); leave {
+	if s.Init != settings.InitAlways {
+		if decision, leave := c.mayNeedPID1(process.Args, s); leave {
 			return Verdict{Decision: decision}
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 // Some programs break behind another init. No list of them is whole, and a
@@ -24,12 +26,9 @@ var (
 		"my_init", "docker-init", "podman-init", "s6-svscan", "s6-linux-init", "s6-overlay-suexec",
 		"tini", "dumb-init", "catatonit",
 	}}
-	pid1Programs = []pid1Program{
-		inits,
-		{why: "which outlives a SIGTERM that it does not handle only as PID 1", names: []string{"node", "nodejs", "bun", "bunx"}},
-		{why: "which tools such as jcmd expect at PID 1", names: []string{"java", "jsvc"}},
-		{why: "which counts on adopting orphans", names: []string{"virt-launcher", "virt-launcher-monitor"}},
-	}
+	adopters = pid1Program{why: "which counts on adopting orphans", names: []string{"virt-launcher", "virt-launcher-monitor"}}
+	nodes    = pid1Program{why: "which outlives a SIGTERM that it does not handle only as PID 1", names: []string{"node", "nodejs", "bun", "bunx"}}
+	jvms     = pid1Program{why: "which tools such as jcmd expect at PID 1", names: []string{"java", "jsvc"}}
 
 	// These are often installed under the name of their download, such as
 	// tini-static-amd64 or dumb-init_1.2.5_x86_64.
@@ -54,15 +53,15 @@ const (
 // mention is a program that the search has found. Its name is from our lists.
 type mention struct{ name, why string }
 
-// mentionIn returns the first of names that is on our lists, or nil.
-func mentionIn(names ...string) *mention {
+// mentionIn returns the first of names that is one of programs, or nil.
+func mentionIn(programs []pid1Program, names ...string) *mention {
 	for _, name := range names {
 		for _, stem := range downloadStems {
 			if suffix, ok := strings.CutPrefix(name, stem); ok && strings.IndexAny(suffix, "-_.") == 0 {
 				name = stem
 			}
 		}
-		for _, program := range pid1Programs {
+		for _, program := range programs {
 			if slices.Contains(program.names, name) {
 				return &mention{name, program.why}
 			}
@@ -72,13 +71,17 @@ func mentionIn(names ...string) *mention {
 }
 
 // mayNeedPID1 returns the decision to leave PID 1 to argv, if anything suggests it.
-func (c container) mayNeedPID1(argv []string) (Decision, bool) {
+func (c container) mayNeedPID1(argv []string, s settings.Settings) (Decision, bool) {
 	if _, f, err := c.lookPath(argv[0]); err == nil {
-		if m := mentionIn(f.names...); m != nil && m.why == inits.why {
+		if m := mentionIn([]pid1Program{inits}, f.names...); m != nil {
 			return Leave(HasInit, "its command is an init: "+m.name), true
 		}
 	}
-	search := mentionSearch{container: c, followed: map[string]bool{}}
+	search := mentionSearch{container: c, programs: []pid1Program{inits, adopters}, followed: map[string]bool{}}
+	// Only our init can give what signals=all asks for, and these do run behind it.
+	if s.Signals != settings.SignalsAll {
+		search.programs = append(search.programs, nodes, jvms)
+	}
 	m := search.inFile(argv[0], false)
 	if m == nil {
 		m = search.inText(strings.Join(argv, " "), true)
@@ -92,6 +95,7 @@ func (c container) mayNeedPID1(argv []string) (Decision, bool) {
 // mentionSearch reads a command line, and the scripts that it leads to.
 type mentionSearch struct {
 	container
+	programs         []pid1Program
 	followed         map[string]bool
 	lookups, scripts int
 }
@@ -119,7 +123,7 @@ func (s *mentionSearch) inCommand(words []string, follow bool) *mention {
 		word = strings.Join(strings.FieldsFunc(word, oneOf(`"'\`)), "")
 		for part := range strings.FieldsFuncSeq(word, oneOf("=:,[]<>")) {
 			_, name := path.Split(part)
-			if m := mentionIn(name); m != nil && (isCommand || !slices.Contains(commonWords, part) || s.isInstalled(part)) {
+			if m := mentionIn(s.programs, name); m != nil && (isCommand || !slices.Contains(commonWords, part) || s.isInstalled(part)) {
 				return m
 			}
 		}
@@ -154,7 +158,7 @@ func (s *mentionSearch) inFile(name string, isScript bool) *mention {
 	if err != nil {
 		return nil
 	}
-	if m := mentionIn(f.names[min(1, len(f.names)):]...); m != nil {
+	if m := mentionIn(s.programs, f.names[min(1, len(f.names)):]...); m != nil {
 		return m
 	}
 	if isScript = shebang(f.head) != nil || isScript && !slices.Contains(f.head, 0); !isScript || s.scripts >= maxScripts {

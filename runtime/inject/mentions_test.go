@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+
+	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 func TestMayNeedPID1(t *testing.T) {
@@ -55,7 +57,7 @@ func TestMayNeedPID1(t *testing.T) {
 			"entry": c.script, "boot": "->lib/systemd/systemd", "bin/init": "->busybox",
 			"second": sh + "exec s6-svscan /service\n", "lib/next.sh": "java -jar app.jar",
 		})
-		got, leave := root.mayNeedPID1(strings.Split(c.argv, "|"))
+		got, leave := root.mayNeedPID1(strings.Split(c.argv, "|"), settings.Default())
 		if leave != (c.want != "") || leave && (got.Reason != MayNeedPID1 || !strings.Contains(got.Detail, " name "+c.want+",")) {
 			t.Errorf("%s with %q: %+v, want a mention of %q", c.argv, c.script, got, c.want)
 		}
@@ -65,8 +67,17 @@ func TestMayNeedPID1(t *testing.T) {
 func TestOnlyACommandThatIsAnInitIsCalledOne(t *testing.T) {
 	root, _ := image(t, map[string]string{"boot": "->lib/systemd/systemd", "bin/node": staticProgram})
 	for argv, want := range map[string]Reason{"tini app": HasInit, "/boot": HasInit, "node": MayNeedPID1, "app tini": MayNeedPID1, "app node": MayNeedPID1} {
-		if got, _ := root.mayNeedPID1(strings.Fields(argv)); got.Reason != want {
+		if got, _ := root.mayNeedPID1(strings.Fields(argv), settings.Default()); got.Reason != want {
 			t.Errorf("%s: %+v, want %s", argv, got, want)
+		}
+	}
+}
+
+func TestSignalsAllKeepsOurInitInFrontOfNodeAndJVMs(t *testing.T) {
+	root, _ := image(t, nil)
+	for argv, want := range map[string]bool{"node app.js": false, "java -jar app.jar": false, "app tini node": true, "virt-launcher": true} {
+		if got, leave := root.mayNeedPID1(strings.Fields(argv), settings.Settings{Signals: settings.SignalsAll}); leave != want {
+			t.Errorf("%s: %+v, want left alone = %v", argv, got, want)
 		}
 	}
 }
@@ -74,7 +85,7 @@ func TestOnlyACommandThatIsAnInitIsCalledOne(t *testing.T) {
 // checkMention wants an init found on a line of its own, whatever comes before.
 func checkMention(t *testing.T, root container, junk string) {
 	t.Helper()
-	if _, leave := root.mayNeedPID1([]string{"sh", "-c", junk[:min(len(junk), maxScript/2)] + "\n\nexec /init"}); !leave {
+	if _, leave := root.mayNeedPID1([]string{"sh", "-c", junk[:min(len(junk), maxScript/2)] + "\n\nexec /init"}, settings.Default()); !leave {
 		t.Fatalf("%q hides the init", junk)
 	}
 }
