@@ -32,6 +32,7 @@ func Main() {
 		collect.HelperMain()
 		return
 	}
+	keepRuncOnPath()
 	upstreamversion.Revision = "containerd " + upstreamversion.Version
 	upstreamversion.Version = version.String()
 

@@ -21,6 +21,8 @@ import (
 const (
 	plainConfig = "/etc/containerd/config.toml"
 	daemonLog   = "/var/log/containerd.log"
+	// localBin stands for the system's own part of PATH, which has no runc.
+	localBin = "/usr/local/sbin"
 )
 
 // A release describes what the node's unit runs.
@@ -34,6 +36,7 @@ type release struct {
 	DropIns        bool // the base templates import a directory
 	DefaultRuntime string
 	SystemdCgroup  bool
+	Upgrades       int // how often the release has been replaced by a later one
 }
 
 func (r release) embedded() bool { return r.DataDir != "" }
@@ -55,6 +58,26 @@ func (r release) state() string {
 		return "/run/k3s/containerd"
 	}
 	return "/run/containerd"
+}
+
+func (r release) binDir() string { return fmt.Sprintf("%s/data/v1.%d.0/bin", r.DataDir, r.Upgrades) }
+
+// stage unpacks the release's runc and points the stable link at it. Then it
+// removes the earlier releases, as rke2 does, and as operators of k3s do.
+func (r release) stage() error {
+	runc, err := exec.LookPath("runc")
+	if err != nil {
+		return err
+	}
+	link, target := r.DataDir+"/bin", r.binDir()
+	if strings.HasPrefix(r.Unit, "k3s") {
+		link, target = r.DataDir+"/data/current", filepath.Dir(target)
+	}
+	releases, _ := filepath.Glob(r.DataDir + "/data/v[0-9]*")
+	for _, old := range append(releases, link) {
+		err = errors.Join(err, os.RemoveAll(old))
+	}
+	return errors.Join(err, os.MkdirAll(r.binDir(), 0o755), os.Symlink(runc, r.binDir()+"/runc"), os.Symlink(target, link))
 }
 
 // render does what k3s does at each start: the newest template that the release
@@ -156,8 +179,10 @@ func (s *service) stop(signal syscall.Signal) {
 func (s *service) start(extra ...string) error {
 	address := s.state() + "/containerd.sock"
 	args := []string{"--address", address, "--state", s.state()}
+	path := os.Getenv("PATH")
 	if s.embedded() {
-		if err := s.render(); err != nil {
+		path = s.binDir()
+		if err := errors.Join(s.stage(), s.render()); err != nil {
 			return err
 		}
 		args = append(args, "--root", s.DataDir+"/agent/containerd")
@@ -177,7 +202,7 @@ func (s *service) start(extra ...string) error {
 	defer log.Close()
 	bin := filepath.Join(node.Tools(), "containerd", s.Containerd)
 	cmd := exec.Command(bin+"/containerd", append(args, extra...)...)
-	cmd.Env = append(cmd.Environ(), "PATH="+bin+":"+os.Getenv("PATH"))
+	cmd.Env = append(cmd.Environ(), "PATH="+bin+":"+path+":"+localBin)
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		return err
