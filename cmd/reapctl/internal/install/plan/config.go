@@ -3,70 +3,126 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/tomltext"
 )
 
-// The table that holds "runtimes", in config version 2 and in later ones.
+// The table that holds "runtimes", in config version 1, 2 and later ones.
 var (
-	oldSection = tomltext.Key{"plugins", "io.containerd.grpc.v1.cri", "containerd"}
-	newSection = tomltext.Key{"plugins", "io.containerd.cri.v1.runtime", "containerd"}
+	firstSection = tomltext.Key{"plugins", "cri", "containerd"}
+	oldSection   = tomltext.Key{"plugins", "io.containerd.grpc.v1.cri", "containerd"}
+	newSection   = tomltext.Key{"plugins", "io.containerd.cri.v1.runtime", "containerd"}
 )
 
 // config is what containerd makes of its files.
 type config struct {
-	version int64 // the root file's; 0 if it has none
-	section tomltext.Key
+	release Release
+	version int64          // the root file's; 0 if it has none
 	merged  tomltext.Table // the section, from all files together
 
-	// home is the file in which a new handler takes effect.
-	home string
-	// stockFile has the last word on the runc handler; "" if no file has it.
+	// home is the file in which a new handler takes effect, below section.
+	home    string
+	section tomltext.Key
+	// stockFile has the last word on the runc handler, at stockKey. It is "" if
+	// no file has that handler.
 	stockFile string
+	stockKey  tomltext.Key
+}
+
+// A source is one of the files that containerd loads.
+type source struct {
+	path    string
+	tree    tomltext.Table
+	version int64
+}
+
+func (s source) hasRuntimes(section tomltext.Key) bool {
+	return tomltext.At(s.tree, section.With("runtimes")...) != nil
 }
 
 // readConfig follows containerd's loader through the files in node.Loaded.
 func readConfig(node Node, files map[string]string) (config, error) {
-	c := config{home: node.Config}
-	trees := map[string]tomltext.Table{}
+	c := config{release: node.Release, home: node.Config}
+	var sources []source
 	for _, path := range node.Loaded {
 		tree, err := tomltext.Decode(files[path])
 		if err != nil {
 			return c, fmt.Errorf("%s is not valid TOML, so containerd would not start again: %w", path, err)
 		}
-		trees[path] = tree
+		version, _ := tree["version"].(int64)
+		sources = append(sources, source{path, tree, version})
 	}
-	c.version, _ = trees[node.Config]["version"].(int64)
-	c.section = sectionOf(node.Release, c.version, trees[node.Config])
+	c.version = sources[0].version
+	c.home, c.section = homeOf(node.Release, sources)
 
-	for _, path := range node.Loaded {
-		tree, section := trees[path], c.section
-		if path != node.Config && node.Release.mergesImports() && tomltext.At(tree, section...) == nil {
-			version, _ := tree["version"].(int64)
-			section = sectionOf(node.Release, version, tree)
+	for _, s := range sources {
+		section := c.section
+		if node.Release.v1() {
+			// A file that has any CRI setting replaces all those before it.
+			if tomltext.At(s.tree, section[:2]...) != nil {
+				c.merged, c.home, c.stockFile = nil, s.path, ""
+			}
+		} else if tomltext.At(s.tree, section...) == nil {
+			section = s.section()
 		}
-		if !node.Release.mergesImports() && tomltext.At(tree, section[:2]...) != nil {
-			c.merged, c.home, c.stockFile = nil, path, ""
+		table := maps.Clone(tomltext.At(s.tree, section...))
+		if !node.Release.migratesEachFile() && !slices.Equal(section, c.section) {
+			delete(table, "runtimes")
 		}
-		c.merged = tomltext.Merge(c.merged, tomltext.At(tree, section...))
-		if tomltext.At(tree, section.With("runtimes", stockHandler)...) != nil {
-			c.stockFile = path
+		c.merged = tomltext.Merge(c.merged, table)
+		if tomltext.At(table, "runtimes", stockHandler) != nil {
+			c.stockFile, c.stockKey = s.path, section.With("runtimes", stockHandler)
 		}
 	}
 	return c, nil
 }
 
-func sectionOf(release Release, version int64, tree tomltext.Table) tomltext.Key {
+// homeOf returns the file and the section in which a new handler takes effect,
+// and hides no other.
+func homeOf(release Release, sources []source) (string, tomltext.Key) {
+	root := sources[0]
+	var version int64 // the last one that a file names counts for all
+	for _, s := range sources {
+		version = cmp.Or(s.version, version)
+	}
 	switch {
+	case release.v1() && version < 2 && dependsOnVersion(root.tree):
+		return root.path, firstSection
 	case release.v1():
-		return oldSection
-	case version >= 3 || tomltext.At(tree, newSection.With("runtimes")...) != nil:
-		// Migration keeps the new table "runtimes" and drops the old one.
+		return root.path, oldSection
+	case release.migratesEachFile():
+		return root.path, root.section()
+	}
+	// Migration keeps the new table "runtimes" and drops the old one, whichever
+	// files they came from.
+	sections := []tomltext.Key{newSection}
+	if version == 2 {
+		sections = append(sections, oldSection)
+	}
+	for _, section := range sections {
+		for _, s := range slices.Backward(sources) {
+			if s.hasRuntimes(section) && slices.Equal(section, root.section()) {
+				return root.path, section
+			} else if s.hasRuntimes(section) {
+				return s.path, section
+			}
+		}
+	}
+	return root.path, root.section()
+}
+
+// section returns where containerd 2.x finds the handlers of this one file.
+func (s source) section() tomltext.Key {
+	switch {
+	case s.version >= 3 || s.hasRuntimes(newSection):
 		return newSection
-	case version == 2 || tomltext.At(tree, oldSection[:2]...) != nil:
+	case s.version == 2 || tomltext.At(s.tree, oldSection[:2]...) != nil:
 		return oldSection
+	case tomltext.At(s.tree, firstSection[:2]...) != nil:
+		return firstSection
 	default:
 		return newSection
 	}
@@ -96,8 +152,19 @@ func (c config) stock() tomltext.Table {
 	return tomltext.Merge(base, written)
 }
 
+// lacksType reports whether the runc handler has no runtime_type, or is missing.
+// On 1.x a table "runtimes" replaces the built-in one, and all that is in it.
+func (c config) lacksType() bool {
+	runtimes := tomltext.At(c.merged, "runtimes")
+	return c.release.v1() && len(runtimes) > 0 && newHandler(tomltext.At(runtimes, stockHandler)).settings["runtimetype"] == ""
+}
+
 func (c config) handlers() Handlers {
-	runtimes := tomltext.Merge(tomltext.At(c.merged, "runtimes"), tomltext.Table{stockHandler: c.stock()})
+	stock := c.stock()
+	if c.lacksType() {
+		delete(stock, "runtime_type")
+	}
+	runtimes := tomltext.Merge(tomltext.At(c.merged, "runtimes"), tomltext.Table{stockHandler: stock})
 	return NewHandlers(c.defaultName(), runtimes)
 }
 
@@ -126,9 +193,18 @@ func (c config) annotations() []string {
 
 // settings returns all that the goal adds, as a file of its own would say it.
 func (c config) settings(goal Goal) string {
-	text := tomltext.Format(c.key(HandlerName), c.clone(goal))
+	stock := tomltext.Table{}
 	if goal.Default {
-		text += tomltext.Format(c.key(stockHandler), c.override(goal))
+		stock = c.override(goal)
+	}
+	if c.release.v1() && c.stockFile == "" {
+		stock = tomltext.Merge(stock, builtIn())
+	} else if c.lacksType() {
+		stock["runtime_type"] = runcType
+	}
+	text := tomltext.Format(c.key(HandlerName), c.clone(goal))
+	if len(stock) > 0 {
+		text += tomltext.Format(c.key(stockHandler), stock)
 	}
 	return text
 }
@@ -146,6 +222,7 @@ func (c config) admits(goal Goal) *Refusal {
 		return nil
 	}
 	_, taken := handlers.ByName[HandlerName]
+	giveType := fmt.Sprintf("give [%s] the line runtime_type = %q", c.key(stockHandler), runcType)
 	switch {
 	case taken:
 		return refuse("the config already has a handler named reap that reapctl cannot change: remove it first, or keep managing it by hand")
@@ -156,7 +233,10 @@ func (c config) admits(goal Goal) *Refusal {
 	case goal.Default && handlers.Default != stockHandler && handlers.Default != HandlerName:
 		return refuse("the node's default handler is %s, not runc, so --default would not reach its pods: install without it", handlers.Default)
 	case goal.Handler == Active && handlers.ByName[handlers.Default].SystemdCgroup() && !handlers.ByName[stockHandler].SystemdCgroup():
-		return refuse("the default handler, %s, has SystemdCgroup = true and runc does not, so a copy of runc would have the wrong cgroup driver: set it in runc's options too, and restart containerd", handlers.Default)
+		return refuse("the default handler, %s, has SystemdCgroup = true and runc does not, so a copy of runc would have the wrong cgroup driver: %s, set SystemdCgroup = true in its options, and restart containerd", handlers.Default, giveType)
+	case goal.Handler == Active && c.lacksType() && !slices.Equal(c.section, firstSection):
+		// The lines to add by hand to version 1 have it.
+		return refuse("the config has no runc handler with a runtime_type to copy, and containerd %s does not fill one in: %s, and restart containerd", c.release, giveType)
 	case goal.Default && newHandler(tomltext.At(c.merged, "default_runtime")).settings["runtimetype"] != "":
 		return refuse("the config chooses its default handler with the table default_runtime: remove that, or install without --default")
 	}

@@ -60,10 +60,9 @@ func (d *draft) addVersion(c config) (config, error) {
 	text, exists := d.files[d.node.Config]
 	tree, _ := tomltext.Decode(text)
 	if dependsOnVersion(tree) {
-		if !d.node.Release.v1() && tomltext.At(tree, "plugins", "cri") == nil {
+		if !d.node.Release.v1() && !slices.Equal(c.section, firstSection) {
 			return c, nil // 2.x takes the long plugin names in any version
 		}
-		c.section = oldSection
 		return c, d.cannotEdit(c, d.node.Config, "it is in config version 1; move it to version 2 first")
 	}
 	version := 3
@@ -88,11 +87,11 @@ func dependsOnVersion(tree tomltext.Table) bool {
 func (d *draft) addHandlers(c config) error {
 	// On 1.x a table "runtimes" replaces the built-in one, runc included.
 	if c.stockFile == "" && (d.goal.Default || d.node.Release.v1()) {
-		c.stockFile = c.home
+		c.stockFile, c.stockKey = c.home, c.key(stockHandler)
 		d.files[c.home] = tomltext.Append(d.files[c.home], builtInLines(c.key(stockHandler)))
 	}
 	if d.goal.Default {
-		text, ok := takeOver(d.files[c.stockFile], c.key(stockHandler), d.goal.Shim)
+		text, ok := takeOver(d.files[c.stockFile], c.stockKey, d.goal.Shim)
 		if !ok {
 			return d.cannotEdit(c, c.stockFile, "its runc handler is written in a form that cannot be added to, such as an inline table")
 		}
@@ -131,7 +130,7 @@ func takeOver(text string, stock tomltext.Key, shim string) (string, bool) {
 // removeOurs undoes editPlain in one file. It reports whether the file is one
 // that we created, and now holds nothing.
 func removeOurs(text, shim string, release Release) (string, bool) {
-	for _, section := range []tomltext.Key{oldSection, newSection} {
+	for _, section := range []tomltext.Key{firstSection, oldSection, newSection} {
 		runtimes := section.With("runtimes")
 		tree, _ := tomltext.Decode(text)
 		handlers := NewHandlers("", tomltext.At(tree, runtimes...)).ByName
@@ -181,7 +180,7 @@ func removeScaffolding(text string, runtimes tomltext.Key, release Release) stri
 	}
 	if rest, ok := tomltext.Remove(text, headerLines(stock)); ok {
 		before, _ := tomltext.Decode(text)
-		if after, _ := tomltext.Decode(rest); reflect.DeepEqual(before, after) {
+		if after, _ := tomltext.Decode(rest); len(tomltext.At(before, stock...)) == 0 || reflect.DeepEqual(before, after) {
 			text = rest
 		}
 	}

@@ -33,8 +33,10 @@ func (r Release) before(major, minor, patch int) bool {
 	return slices.Compare(r[:], []int{major, minor, patch}) < 0
 }
 
+// v1 is true for containerd 1.x, which does not merge the CRI settings of
+// imported files.
 func (r Release) v1() bool { return r.before(2, 0, 0) }
 
-// mergesImports is false where an imported file that has any CRI setting
-// replaces all the CRI settings before it.
-func (r Release) mergesImports() bool { return !r.before(2, 0, 3) }
+// migratesEachFile is false where containerd first merges its files, and then
+// moves the result to the newest config version.
+func (r Release) migratesEachFile() bool { return !r.before(2, 3, 0) }

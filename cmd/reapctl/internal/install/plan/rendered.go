@@ -93,7 +93,7 @@ func (d *draft) editRendered() error {
 	// gives the next run nothing to change and no reason to restart.
 	inUse := hasOurs(d.node.Files[d.node.template()])
 	imported := slices.Contains(Imports(d.node.Release, d.node.Config, d.files[d.node.Config]), pattern)
-	merges := d.node.Release.mergesImports()
+	merges := !d.node.Release.v1()
 
 	switch {
 	case merges && imported && !inUse:
@@ -162,7 +162,7 @@ func (d *draft) editTemplate(c config, edit func(string) (string, error)) error 
 // later one: a repeated table stops containerd.
 func (d *draft) addTables(c config) error {
 	if d.goal.Default && !slices.Equal(c.section, oldSection) {
-		return refuse("containerd %s cannot change its default handler without replacing its whole config: upgrade k3s or rke2, or install without --default", d.node.Release)
+		return refuse("%s renders config version 2, but the handlers are in the tables of version 3: use one version for both, or install without --default", d.node.template())
 	}
 	if c.home != d.node.Config {
 		return d.cannotEdit(c, d.node.template(), c.home+" replaces all of its CRI settings")

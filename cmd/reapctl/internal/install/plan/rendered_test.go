@@ -109,7 +109,7 @@ func TestRendered(t *testing.T) {
 	}
 }
 
-// 2.0.2 lets an import replace a whole section, and a node may be upgraded to it.
+// On 1.x an import replaces a whole section.
 func TestOldTemplateImportsNothing(t *testing.T) {
 	n := reach(t, renderedNode(t, v17), asDefault)
 	if text := n.Files[etc+oldTemplate]; strings.Contains(text, "mports") || strings.Count(text, "{{ .SystemdCgroup }}") != 2 {
@@ -179,7 +179,7 @@ func TestRenderedRefusals(t *testing.T) {
 		"already has a handler":  {renderedNode(t, v17, oldTemplate, byHand), handlerOnly},
 		"every mention":          {renderedNode(t, v17, oldTemplate, byHand), absent},
 		"no base template":       {renderedNode(t, Release{1, 7, 1}), handlerOnly},
-		"upgrade k3s":            {renderedNode(t, v20), asDefault},
+		"one version for both":   {renderedNode(t, v22, oldTemplate, callBase+runcTables(newRuntimes)), asDefault},
 		"version 1":              {renderedNode(t, v17, oldTemplate, "[plugins.cri]\n"), handlerOnly},
 		"would clash":            {renderedNode(t, v17, oldTemplate, callBase+"["+newSection.String()+"]\n"), asDefault},
 		"which of its lines":     {renderedNode(t, v22, newTemplate, "{{ `imports` }} = ['/a/*']\n"+callBase), handlerOnly},
