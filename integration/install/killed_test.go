@@ -36,7 +36,7 @@ func killedAtEveryStep(m *machine, boots bool) {
 		if h := m.loaded(); h.Runtimes["reap"].RuntimePath != "" {
 			// Whatever can reach the shim finds it, and finds it harmless.
 			wantText(t, read(t, node.ConfigPath), "report-only = true")
-			if read(t, installedShim) != read(t, node.ShimPath(t)) {
+			if read(t, m.shim()) != read(t, node.ShimPath(t)) {
 				t.Fatal("the handler names a shim that is not whole")
 			}
 		}

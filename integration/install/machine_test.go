@@ -130,12 +130,20 @@ func (m *machine) loaded() handlers {
 	return config.Containerd
 }
 
+// shim returns the path at which a new install puts the shim.
+func (r release) shim() string {
+	if r.embedded() {
+		return r.DataDir + "/data/reapshim/bin/containerd-shim-reap-v2"
+	}
+	return installedShim
+}
+
 // wantHandlers checks which of reap and the default handler run our shim.
 func (m *machine) wantHandlers(reap, byDefault bool) {
 	m.t.Helper()
 	h := m.loaded()
 	for name, want := range map[string]bool{"reap": reap, h.DefaultRuntimeName: byDefault} {
-		if got := h.Runtimes[name].RuntimePath == installedShim; got != want {
+		if got := h.Runtimes[name].RuntimePath == m.shim(); got != want {
 			m.t.Fatalf("handler %s runs our shim: %v, want %v; containerd has %+v", name, got, want, h)
 		}
 	}
@@ -188,7 +196,7 @@ func wantText(t *testing.T, got string, want ...string) {
 // files returns all that the installer may touch, directories included.
 func (m *machine) files() map[string]string {
 	found := map[string]string{}
-	for _, top := range []string{"/etc/containerd", "/etc/reapshim", "/opt/reapshim", "/var/lib/reapshim", m.Dir()} {
+	for _, top := range []string{"/etc/containerd", "/etc/reapshim", "/opt/reapshim", "/var/lib/reapshim", m.Dir(), m.DataDir + "/data/reapshim"} {
 		_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
 			if err != nil {
 				return nil

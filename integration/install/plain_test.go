@@ -125,12 +125,12 @@ func underRunningPods(m *machine) {
 	node.WriteFile(t, newer, read(t, node.ShimPath(t))+"a newer release")
 	restarts := m.restartCount()
 	m.run("install", "--default", "--shim", newer)
-	if read(t, installedShim) != read(t, newer) || m.restartCount() != restarts {
+	if read(t, m.shim()) != read(t, newer) || m.restartCount() != restarts {
 		t.Error("the upgrade must replace the binary, and restart nothing")
 	}
 	undisturbed()
 
-	wantText(t, m.run("uninstall"), "the handler reap, now with the stock shim, for default/named", installedShim)
+	wantText(t, m.run("uninstall"), "the handler reap, now with the stock shim, for default/named", m.shim())
 	m.wantHandlers(false, false)
 	undisturbed()
 	_, err := m.daemon.CRI.StopPodSandbox(node.Context(t, node.CRINamespace), &cri.StopPodSandboxRequest{PodSandboxId: named.Pod.ID})
@@ -237,7 +237,7 @@ func TestDoctor(t *testing.T) {
 	doctor := []string{"doctor"}
 	m.fails(doctor, "failed   binary", "failed   handler", "Run `reapctl install`")
 	m.run("install", "--default")
-	m.unchanged(func() { wantText(t, m.run("doctor"), "ok       handler", "ok       config", "ok       cgroups") })
+	m.unchanged(func() { wantText(t, m.run("doctor"), "ok       handler", "ok       config", "ok       kernel", "ok       cgroups") })
 
 	node.WriteFile(t, node.ConfigPath, "grace = 5\n")
 	node.WriteFile(t, plainConfig, plainFile("3")) // as config management would

@@ -28,6 +28,16 @@ func rejectOurs(m *machine, meanwhile func(caller int)) {
 	})
 }
 
+// rejectOnce makes containerd exit at its next start.
+func rejectOnce(m *machine) {
+	m.change(func() {
+		m.onRestart = func(int) ([]string, error) {
+			m.onRestart = nil
+			return []string{"--config", "/nowhere"}, nil
+		}
+	})
+}
+
 func configNamesOurShim() bool {
 	imported, _ := filepath.Glob("/etc/containerd/conf.d/*.toml")
 	return slices.ContainsFunc(append(imported, plainConfig), func(path string) bool {

@@ -12,16 +12,6 @@ import (
 // In these tests a run stays unfinished, the user edits a file, and the next
 // run fails.
 
-// rejectOnce makes containerd exit at its next start.
-func rejectOnce(m *machine) {
-	m.change(func() {
-		m.onRestart = func(int) ([]string, error) {
-			m.onRestart = nil
-			return []string{"--config", "/nowhere"}, nil
-		}
-	})
-}
-
 func TestRollbackFindsACopyOfAnUnfinishedRunsHandler(t *testing.T) {
 	const imported, head = "/etc/containerd/conf.d/a.toml", "version = 2\nimports = ['/etc/containerd/conf.d/*.toml']\n"
 	const copied = "/etc/containerd/conf.d/b.toml"

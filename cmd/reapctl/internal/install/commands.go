@@ -50,7 +50,8 @@ func installCommand() *cobra.Command {
 		Use:   "install",
 		Short: "Install or upgrade reapshim on this node",
 		Long: `Install the shim, add the handler "reap" to containerd, k3s or rke2, restart it,
-and check the result. Pods keep running, and a change that fails is rolled back.
+and check the result. A change that fails is rolled back. Pods keep running,
+except for kube-proxy on rke2, which rke2 recreates at every restart.
 
 The flags say all that is wanted: a run without --default or --report-only turns
 them off again.`,
@@ -96,7 +97,7 @@ func (o *options) addNodeFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&o.config, "config", "", "containerd's config `file` (default: the one that it runs with)")
 	flags.StringVar(&o.unit, "unit", "", "the systemd `unit` to restart (default: the one that containerd runs in)")
-	flags.StringVar(&o.binDir, "bin-dir", "", "the `directory` that the shim is installed in (default: as before, or "+defaultBinDir+")")
+	flags.StringVar(&o.binDir, "bin-dir", "", "the `directory` that the shim is installed in (default: as before, or "+defaultBinDir+", or on k3s and rke2 DATA-DIR/data/reapshim/bin)")
 	flags.StringVarP(&o.output, "output", "o", "text", "text or json")
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 }

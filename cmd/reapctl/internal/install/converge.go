@@ -41,7 +41,7 @@ func (s *site) converge(ctx context.Context, goal plan.Goal, result *result) err
 func (s *site) begin(st steps) error {
 	r := s.record
 	changes := slices.Concat(st.reportOnly, st.config)
-	if r.Pending == nil && len(changes) == 0 && !st.restart && st.shim == nil {
+	if r.Pending == nil && len(changes) == 0 && !st.restart && len(st.shimPaths) == 0 {
 		return nil
 	}
 	if r.Pending == nil {
@@ -51,9 +51,11 @@ func (s *site) begin(st steps) error {
 	for _, c := range changes {
 		r.willWrite(c.Path)
 	}
-	if st.shim != nil {
-		r.willWrite(s.shimPath())
+	for _, path := range st.shimPaths {
+		r.willWrite(path)
 	}
+	// A rollback of a move must know the new path for ours.
+	r.Goal = at(at(r.Goal, st.goal.Shim), r.Goal.Shim)
 	return r.save()
 }
 
@@ -68,10 +70,8 @@ func (s *site) foreignHandlers() []string {
 // there before a config names it, and report-only holds before a pod can reach
 // the shim, and for as long as the change may still be rolled back.
 func (s *site) apply(ctx context.Context, st steps) error {
-	if st.shim != nil {
-		if err := s.putShim(ctx, *st.shim); err != nil {
-			return err
-		}
+	if err := s.putShims(ctx, st); err != nil {
+		return err
 	}
 	first, last := st.reportOnly, []plan.Change(nil)
 	if !s.reportOnly {
@@ -88,14 +88,14 @@ func (s *site) apply(ctx context.Context, st steps) error {
 			return err
 		}
 	}
-	if err := s.verify(st.goal); err != nil {
+	if err := s.verify(ctx, st.goal); err != nil {
 		return err
 	}
 	return s.write(last)
 }
 
 func (s *site) restart(ctx context.Context) error {
-	s.say("Restarting %s; pods keep running", s.record.Unit)
+	s.say("Restarting %s; %s", s.record.Unit, s.record.Unit.RestartEffect())
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	s.restarted = true
@@ -116,10 +116,16 @@ func (s *site) await(ctx context.Context) error {
 // The rollback's restart makes the user's own edits part of "before".
 const ifIntended = " (if an edit of yours did that, run this again)"
 
-// verify checks that containerd has what we added, and has lost nothing by it.
-func (s *site) verify(goal plan.Goal) error {
+// verify checks that containerd has what we added, can start it, and has lost
+// nothing by it.
+func (s *site) verify(ctx context.Context, goal plan.Goal) error {
 	if err := s.live.Handlers.Check(goal); err != nil {
 		return fmt.Errorf("containerd did not take the new config: %w", err)
+	}
+	if goal.Handler == plan.Active {
+		if err := cri.StartShim(ctx, s.record.Address, goal.Shim); err != nil {
+			return fmt.Errorf("checking %s: %w", goal.Shim, err)
+		}
 	}
 	before := s.record.Pending
 	// Without our template k3s may move to a newer base, with other defaults.

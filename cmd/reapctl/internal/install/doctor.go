@@ -9,8 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/cri"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
+	"github.com/reapshim/reapshim/internal/datadir"
 	"github.com/reapshim/reapshim/internal/version"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
@@ -46,7 +48,7 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this node, and say what to do about each finding",
-		Long:  "Check the shim, the handler, the configs, cgroups and ptrace. It changes nothing,\nand exits with 3 if a check fails.",
+		Long:  "Check the shim, the handler, the configs, the kernel, cgroups and ptrace.\nIt changes nothing, and exits with 3 if a check fails.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := o.complete(cmd); err != nil {
@@ -88,21 +90,22 @@ func examine(ctx context.Context, o options) []finding {
 		if s != nil && s.record.Pending != nil {
 			advice = "An install or uninstall did not finish: run it again."
 		}
-		return []finding{failed("containerd", err.Error(), advice), checkSettings(), checkCgroups(root, false), checkPtrace(root, 0)}
+		return []finding{failed("containerd", err.Error(), advice), checkSettings(), checkKernel(root), checkCgroups(root, false), checkPtrace(root, 0)}
 	}
 	containerd := ok("containerd", fmt.Sprintf("%s at %s", s.live.Version, s.record.Address))
 	if err := s.live.Release.CheckRuntimePath(); err != nil {
 		containerd = failed("containerd", err.Error(), "Upgrade containerd. Until then only `ctr run --runtime` reaches the shim.")
 	}
-	return []finding{
+	return append([]finding{
 		containerd,
 		s.checkBinary(ctx),
 		s.checkHandler(),
 		s.checkConfig(ctx),
 		checkSettings(),
+		checkKernel(root),
 		checkCgroups(root, s.live.Handlers.ByName["runc"].SystemdCgroup()),
 		checkPtrace(root, s.live.PID),
-	}
+	}, s.checkRunningShims()...)
 }
 
 // reinstall names the command that keeps the node's choices.
@@ -123,9 +126,18 @@ func (s *site) checkBinary(ctx context.Context) finding {
 		return failed("binary", path+" does not exist", "Run "+s.reinstall()+".")
 	}
 	installed, err := host.ShimVersion(ctx, path)
-	switch {
+	if err == nil {
+		err = cri.StartShim(ctx, s.record.Address, path)
+	}
+	switch dataDir := s.dataDir(); {
 	case err != nil:
-		return failed("binary", err.Error(), "Run "+s.reinstall()+". If that mount is noexec, choose another with --bin-dir.")
+		return failed("binary", err.Error(), "Run "+s.reinstall()+". If that mount is noexec, or fapolicyd or SELinux denies the file, allow it, or choose another place with --bin-dir.")
+	case dataDir != "" && !killallFinds(dataDir, path):
+		advice := "Install it in " + datadir.ShimDir(dataDir) + "."
+		if s.target() != s.shimPath() {
+			advice = "Run " + s.reinstall() + ", which moves it."
+		}
+		return warning("binary", path+" is outside "+dataDir+"/data, so the killall script would leave its pods running", advice)
 	case installed != version.String():
 		return warning("binary", fmt.Sprintf("%s is version %s, and reapctl is %s", path, installed, version.String()),
 			"Run "+s.reinstall()+" from the release that you want.")

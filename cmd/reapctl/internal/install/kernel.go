@@ -24,6 +24,14 @@ func has(root fs.FS, name string) bool {
 	return err == nil
 }
 
+func checkKernel(root fs.FS) finding {
+	if !has(root, "proc/thread-self/children") {
+		return failed("kernel", "/proc does not list a process's children, so no zombie is counted or collected, and only the init works",
+			"Boot a kernel with CONFIG_PROC_CHILDREN.")
+	}
+	return ok("kernel", "/proc lists a process's children")
+}
+
 func checkCgroups(root fs.FS, systemdDriver bool) finding {
 	layout, pids := "v1", has(root, "sys/fs/cgroup/pids/cgroup.procs")
 	if controllers, ok := readText(root, "sys/fs/cgroup/cgroup.controllers"); ok {

@@ -27,6 +27,8 @@ func TestKernelChecks(t *testing.T) {
 		status status
 		detail string
 	}{
+		{checkKernel(machine("proc/thread-self/children", "")), statusOK, "lists"},
+		{checkKernel(machine("proc/thread-self/stat", "")), statusFailed, "does not list"},
 		{checkCgroups(machine("sys/fs/cgroup/pids/cgroup.procs", ""), false), statusOK, "v1"},
 		{checkCgroups(machine(controllers, "cpu pids", "run/systemd/system/x", ""), true), statusOK, "systemd driver"},
 		{checkCgroups(machine(controllers, "cpu memory"), false), statusWarning, "v2 has no pids"},

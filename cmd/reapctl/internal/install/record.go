@@ -30,6 +30,9 @@ type record struct {
 	Config  string    `json:"config"`
 	Unit    host.Unit `json:"unit,omitempty"`
 
+	// BinDirGiven says that the user chose the shim's place, so it never moves.
+	BinDirGiven bool `json:"binDirGiven,omitempty"`
+
 	// Dirs are the directories that we created.
 	Dirs    []string `json:"dirs,omitempty"`
 	Pending *journal `json:"pending,omitempty"`

@@ -34,7 +34,7 @@ func (s *site) restoreConfig() error {
 	}
 	node, err := host.ReadNode(journal.Release, s.record.Config)
 	switch {
-	case !edited && !slices.ContainsFunc(node.Naming(s.shimPath()), journal.isCopy):
+	case !edited && !slices.ContainsFunc(node.Naming(s.record.Goal), journal.isCopy):
 		return nil
 	case err != nil:
 		return err

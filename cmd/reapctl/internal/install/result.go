@@ -29,6 +29,10 @@ type result struct {
 	Uncovered []string   `json:"uncoveredHandlers"`
 	// Remaining is uninstall's: what pods still need.
 	Remaining []string `json:"remaining"`
+	// Warnings holds what the user should know or do after an install.
+	Warnings []string `json:"warnings,omitempty"`
+
+	shimPaths []string // the binaries that Shim speaks of
 }
 
 type fileDiff struct {
@@ -51,8 +55,8 @@ func newResult() *result {
 
 func (r *result) add(s *site, st steps) {
 	r.addChanges(slices.Concat(st.config, st.reportOnly))
-	if st.shim != nil {
-		r.Changed, r.Shim = true, "install"
+	if len(st.shimPaths) > 0 {
+		r.Changed, r.Shim, r.shimPaths = true, "install", st.shimPaths
 	}
 	if st.restart {
 		r.Changed, r.Restart, r.Unit = true, true, string(s.record.Unit)
@@ -88,18 +92,26 @@ func (r *result) keep(format string, args ...any) {
 	r.Remaining = append(r.Remaining, fmt.Sprintf(format, args...))
 }
 
+func (r *result) addWarnings(findings []finding) {
+	for _, f := range findings {
+		if f.Status != statusOK {
+			r.Warnings = append(r.Warnings, f.Detail+". "+f.Advice)
+		}
+	}
+}
+
 // describePods lists what an install does not reach.
 func (r *result) describePods(s *site) error {
 	handlers := s.live.Handlers
 	for _, name := range s.foreignHandlers() {
 		// k3s defines the runhcs handler on Linux too, where it cannot run.
-		if name != "runc" && !strings.HasPrefix(name, "runhcs") && handlers.ByName[name].Path != s.shimPath() {
+		if name != "runc" && !strings.HasPrefix(name, "runhcs") && !s.record.Goal.Owns(handlers.ByName[name].Path) {
 			r.Uncovered = append(r.Uncovered, name)
 		}
 	}
 	shims, err := host.Shims(s.live.State)
 	for _, p := range s.live.Pods {
-		if p.Ready && shims[p.ID] != s.shimPath() && !slices.Contains(r.Uncovered, cmp.Or(p.Handler, handlers.Default)) {
+		if p.Ready && !s.record.Goal.Owns(shims[p.ID]) && !slices.Contains(r.Uncovered, cmp.Or(p.Handler, handlers.Default)) {
 			r.StockPods = append(r.StockPods, stockPod{p.Namespace, p.Name, p.ID, p.Static})
 		}
 	}
@@ -121,8 +133,7 @@ func podNames(pods []cri.Pod) string {
 		}
 		names = append(names, name)
 	}
-	slices.Sort(names)
-	return strings.Join(slices.Compact(names), ", ")
+	return joinNames(names)
 }
 
 func count(n int, noun string) string {
@@ -138,8 +149,8 @@ func (r *result) preview(s *site) string {
 	for _, f := range r.Files {
 		out.WriteString(f.Diff + "\n")
 	}
-	if r.Shim != "" {
-		fmt.Fprintf(&out, "Would %s %s\n", r.Shim, s.shimPath())
+	for _, path := range r.shimPaths {
+		fmt.Fprintf(&out, "Would %s %s\n", r.Shim, path)
 	}
 	if r.Restart && !s.noRestart {
 		fmt.Fprintf(&out, "Would restart %s\n", r.Unit)
@@ -180,6 +191,9 @@ func (r *result) afterInstall(s *site) string {
 		if note := settingsNote(); note != "" {
 			out.WriteString(note + "\n")
 		}
+	}
+	for _, warning := range r.Warnings {
+		fmt.Fprintf(&out, "\nWarning: %s\n", warning)
 	}
 	if len(r.Uncovered) > 0 {
 		fmt.Fprintf(&out, "\nPods of these handlers are not covered: %s\n", strings.Join(r.Uncovered, ", "))

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
@@ -21,7 +23,7 @@ func (s *site) connect(ctx context.Context) error {
 func (s *site) install(ctx context.Context, result *result) error {
 	err := s.connect(ctx)
 	if err == nil {
-		err = s.converge(ctx, plan.Goal{Handler: plan.Active, Default: s.makeDefault, Shim: s.shimPath()}, result)
+		err = s.converge(ctx, s.installation(), result)
 	}
 	if undone, ok := errors.AsType[rolledBack](err); ok && s.record.Goal.Handler != plan.Active {
 		// Pods may have started with the handler in the moments that it was there.
@@ -32,7 +34,15 @@ func (s *site) install(ctx context.Context, result *result) error {
 	if err != nil {
 		return err
 	}
+	result.addWarnings(s.checkRunningShims())
 	return result.describePods(s)
+}
+
+// installation is the goal of install.
+func (s *site) installation() plan.Goal {
+	goal := at(s.record.Goal, s.target())
+	goal.Handler, goal.Default = plan.Active, s.makeDefault
+	return goal
 }
 
 func (s *site) uninstall(ctx context.Context, result *result) error {
@@ -64,9 +74,11 @@ func (s *site) withdraw(ctx context.Context, result *result) error {
 	switch {
 	case err != nil:
 		return err
-	case users > 0:
+	case len(users) > 0:
 		// report-only stays too: that shim would start a restarted container.
-		result.keep("%s, for %s that it started", s.shimPath(), count(users, "running container"))
+		for _, path := range slices.Sorted(maps.Keys(users)) {
+			result.keep("%s, for %s that it started", path, count(users[path], "running container"))
+		}
 		return nil
 	case s.noRestart && result.Restart:
 		result.keep("%s, until containerd has been restarted", s.shimPath())
@@ -81,18 +93,23 @@ func (s *site) removeShim(goal plan.Goal, result *result) error {
 		return err
 	}
 	result.addChanges(changes)
-	installed := exists(s.shimPath())
-	if installed {
-		result.Changed, result.Shim = true, "remove"
+	for _, path := range goal.Paths() {
+		installed := exists(path)
+		if installed {
+			result.Changed, result.Shim, result.shimPaths = true, "remove", append(result.shimPaths, path)
+		}
+		if s.dryRun {
+			continue
+		}
+		if err := host.Remove(path); err != nil {
+			return err
+		}
+		if installed {
+			s.say("Removed %s", path)
+		}
 	}
 	if s.dryRun {
 		return nil
-	}
-	if err := host.Remove(s.shimPath()); err != nil {
-		return err
-	}
-	if installed {
-		s.say("Removed %s", s.shimPath())
 	}
 	if err := s.write(changes); err != nil || goal.Handler != plan.Absent {
 		return err

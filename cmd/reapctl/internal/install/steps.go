@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/cri"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
 	"github.com/reapshim/reapshim/runtime/settings"
@@ -20,8 +21,9 @@ type steps struct {
 	restart bool
 	// reportOnly holds the change, if any, to reapshim's own config.
 	reportOnly []plan.Change
-	// shim is the binary to put in place, or nil if it is there.
-	shim *string
+	// shim is the binary to install, and shimPaths lists where it is not yet.
+	shim      string
+	shimPaths []string
 }
 
 // decide changes nothing on the node.
@@ -34,7 +36,7 @@ func (s *site) decide(ctx context.Context, goal plan.Goal) (st steps, err error)
 	if st.config, err = plan.Make(node, goal); err != nil {
 		return st, err
 	}
-	st.naming = node.Naming(goal.Shim)
+	st.naming = node.Naming(goal)
 	st.restart = len(st.config) > 0 || s.live.Handlers.Check(goal) != nil
 	if st.restart && !s.noRestart {
 		if err := s.findUnit(ctx, node); err != nil {
@@ -54,7 +56,10 @@ func (s *site) decide(ctx context.Context, goal plan.Goal) (st steps, err error)
 	if st.reportOnly, err = reportOnlyChange(s.reportOnly); err != nil {
 		return st, err
 	}
-	st.shim, err = s.newShim(ctx)
+	if st.shim, err = s.readShim(); err != nil {
+		return st, err
+	}
+	st.shimPaths, err = outdated(ctx, goal, st.shim)
 	return st, err
 }
 
@@ -86,47 +91,64 @@ func reportOnlyChange(on bool) ([]plan.Change, error) {
 	return []plan.Change{{Path: settings.DefaultPath, Before: before, After: after}}, nil
 }
 
-// newShim returns the binary to install, or nil if that very one is installed
-// and runs.
-func (s *site) newShim(ctx context.Context) (binary *string, err error) {
+// readShim returns the binary to install.
+func (s *site) readShim() (_ string, err error) {
 	source := s.shim
 	if source == "" {
 		if source, err = host.FindShim(); err != nil {
-			return nil, err
+			return "", err
 		}
 	}
-	if binary, err = host.Read(source, host.MaxShim); err != nil {
-		return nil, err
-	} else if binary == nil {
-		return nil, fmt.Errorf("the shim %s does not exist", source)
-	}
-	installed, err := host.Read(s.shimPath(), host.MaxShim)
+	binary, err := host.Read(source, host.MaxShim)
 	if err != nil {
-		return nil, err
+		return "", fmt.Errorf("reading the shim to install: %w", err)
+	} else if binary == nil {
+		return "", fmt.Errorf("the shim %s does not exist", source)
 	}
-	if plan.Same(installed, binary) {
-		if _, err := host.ShimVersion(ctx, s.shimPath()); err == nil {
-			return nil, nil
-		}
-	}
-	return binary, nil
+	return *binary, nil
 }
 
-// putShim replaces the binary by rename: running shims keep the old one, and
-// containerd finds a whole one at that path at every moment.
-func (s *site) putShim(ctx context.Context, binary string) error {
-	err := host.Write(s.shimPath(), binary, 0o755, func(path string) error {
-		// Not the mode of the old one, which may be why it is replaced.
-		if err := os.Chmod(path, 0o755); err != nil {
-			return err
+// outdated lists the goal's paths that need the binary. One that the goal's
+// handlers do not run is never created, but is kept up to date: a copy of our
+// handler, or a script, may still name it.
+func outdated(ctx context.Context, goal plan.Goal, binary string) (paths []string, err error) {
+	for _, path := range goal.Paths() {
+		installed, err := host.Read(path, host.MaxShim)
+		if err != nil {
+			return nil, fmt.Errorf("reading the installed shim: %w", err)
 		}
-		_, err := host.ShimVersion(ctx, path)
-		return err
-	})
-	if err == nil {
-		s.say("Installed %s", s.shimPath())
+		current := installed == nil || *installed == binary
+		if path == goal.Shim && current {
+			_, err := host.ShimVersion(ctx, path)
+			current = err == nil
+		}
+		if !current {
+			paths = append(paths, path)
+		}
 	}
-	return err
+	return paths, nil
+}
+
+// putShims replaces each binary by rename: running shims keep the old one, and
+// containerd finds a whole one at that path at every moment.
+func (s *site) putShims(ctx context.Context, st steps) error {
+	for _, path := range st.shimPaths {
+		err := host.Write(path, st.shim, 0o755, func(candidate string) error {
+			// Not the mode of the old one, which may be why it is replaced.
+			if err := os.Chmod(candidate, 0o755); err != nil || path != st.goal.Shim {
+				return err
+			}
+			if _, err := host.ShimVersion(ctx, candidate); err != nil {
+				return err
+			}
+			return cri.StartShim(ctx, s.record.Address, candidate)
+		})
+		if err != nil {
+			return fmt.Errorf("installing %s: %w", path, err)
+		}
+		s.say("Installed %s", path)
+	}
+	return nil
 }
 
 // write makes changes, unless someone has changed a file since it was read.

@@ -15,12 +15,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
 )
 
-const (
-	defaultConfig = "/etc/containerd/config.toml"
-	// No package owns it, so removing one cannot take the shim from under pods,
-	// and it is writable on distributions whose /usr is not.
-	defaultBinDir = "/opt/reapshim/bin"
-)
+const defaultConfig = "/etc/containerd/config.toml"
 
 // A site is the node as one run finds it.
 type site struct {
@@ -53,6 +48,7 @@ func openSite(o options) (*site, error) {
 		return nil, fmt.Errorf("the shim is installed as %s: uninstall it before choosing another --bin-dir", r.Goal.Shim)
 	}
 	r.Goal.Shim = cmp.Or(r.Goal.Shim, shim)
+	r.BinDirGiven = r.BinDirGiven || o.binDir != ""
 	return &site{options: o, record: r}, nil
 }
 
@@ -65,8 +61,18 @@ func (s *site) look(ctx context.Context) error {
 		return err
 	}
 	s.live = live
+	if s.record.Version != 0 {
+		return nil
+	}
 	// With the record lost, a rollback must still return to what was installed.
-	if running := s.inUse(); s.record.Version == 0 && running.Shim == s.shimPath() {
+	running := s.inUse()
+	if target := s.target(); running.Handler == plan.Absent || running.Shim != s.shimPath() {
+		if s.record.Goal = at(s.record.Goal, target); !exists(s.record.Goal.OtherShim) {
+			s.record.Goal.OtherShim = ""
+		}
+	}
+	if running.Handler == plan.Active && running.Shim == s.shimPath() {
+		running.OtherShim = s.record.Goal.OtherShim
 		s.record.Goal = running
 	}
 	return nil
@@ -82,6 +88,11 @@ func (s *site) inUse() plan.Goal {
 	return plan.Goal{Handler: plan.Active, Shim: shim, Default: handlers.ByName[handlers.Default].Path == shim}
 }
 
+// configPath returns containerd's config file, or "" if nothing points to one.
+func (s *site) configPath() string {
+	return cmp.Or(s.config, host.ConfigOf(s.live.PID, s.live.Root), s.record.Config)
+}
+
 // readNode reads the files of the containerd that look has found.
 func (s *site) readNode() (node plan.Node, err error) {
 	r := s.record
@@ -90,7 +101,7 @@ func (s *site) readNode() (node plan.Node, err error) {
 			return node, fmt.Errorf("%s manages containerd's config in a way of its own: install by hand, as docs/install.md shows", name)
 		}
 	}
-	r.Config = cmp.Or(s.config, host.ConfigOf(s.live.PID, s.live.Root), r.Config)
+	r.Config = s.configPath()
 	if r.Config == "" && strings.Contains(r.Address, "/k3s/") {
 		return node, errors.New("cannot find the data directory of k3s or rke2: give --config DATA-DIR/" + plan.RenderedConfig)
 	}
@@ -114,9 +125,9 @@ func (s *site) findUnit(ctx context.Context, node plan.Node) error {
 // removal is the goal of uninstall. A stopped sandbox counts too: the kubelet
 // needs its handler to tear it down.
 func (s *site) removal() plan.Goal {
-	goal := plan.Goal{Handler: plan.Absent, Shim: s.shimPath()}
+	goal := plan.Goal{Handler: plan.Absent, Shim: s.shimPath(), OtherShim: s.record.Goal.OtherShim}
 	reap, present := s.live.Handlers.ByName[plan.HandlerName]
-	foreign := present && !reap.Ours(goal.Shim)
+	foreign := present && !reap.Ours(goal)
 	if len(s.podsNamingUs()) > 0 && !foreign {
 		goal.Handler = plan.Retired
 	}
@@ -127,13 +138,13 @@ func (s *site) podsNamingUs() []cri.Pod {
 	return slices.DeleteFunc(slices.Clone(s.live.Pods), func(p cri.Pod) bool { return p.Handler != plan.HandlerName })
 }
 
-// shimUsers counts the containers that our shim started.
-func (s *site) shimUsers() (int, error) {
+// shimUsers counts, by path, the containers that our shims started.
+func (s *site) shimUsers() (map[string]int, error) {
 	shims, err := host.Shims(s.live.State)
-	users := 0
+	users := map[string]int{}
 	for _, path := range shims {
-		if path == s.shimPath() {
-			users++
+		if s.record.Goal.Owns(path) {
+			users[path]++
 		}
 	}
 	return users, err

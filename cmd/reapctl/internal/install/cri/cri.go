@@ -58,17 +58,7 @@ type Pod struct {
 func Ask(ctx context.Context, address string) (*Daemon, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	var pid atomic.Int32
-	conn, err := grpc.NewClient("passthrough:///containerd",
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			c, err := (&net.Dialer{}).DialContext(ctx, "unix", address)
-			if socket, ok := c.(*net.UnixConn); ok {
-				pid.Store(peer(socket))
-			}
-			return c, err
-		}))
+	conn, pid, err := dial(address)
 	if err != nil {
 		return nil, err
 	}
@@ -84,6 +74,25 @@ func Ask(ctx context.Context, address string) (*Daemon, error) {
 	d.PID = int(pid.Load())
 	d.Release, err = plan.ParseRelease(d.Version)
 	return d, err
+}
+
+// dial prepares a connection. Once it is in use, pid holds containerd's.
+func dial(address string) (conn *grpc.ClientConn, pid *atomic.Int32, err error) {
+	pid = new(atomic.Int32)
+	conn, err = grpc.NewClient("passthrough:///containerd",
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			c, err := (&net.Dialer{}).DialContext(ctx, "unix", address)
+			if socket, ok := c.(*net.UnixConn); ok {
+				pid.Store(peer(socket))
+			}
+			return c, err
+		}))
+	if err != nil {
+		return nil, nil, fmt.Errorf("connecting to containerd at %s: %w", address, err)
+	}
+	return conn, pid, nil
 }
 
 // Await is Ask for a containerd that is starting. It tries until ctx ends.

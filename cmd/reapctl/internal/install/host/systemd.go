@@ -72,6 +72,15 @@ func (u Unit) CheckRestart(ctx context.Context) error {
 	return err
 }
 
+// RestartEffect says what a restart of the unit does to pods.
+func (u Unit) RestartEffect() string {
+	// rke2 removes that pod's manifest at each start, until the API server answers.
+	if strings.HasPrefix(string(u), "rke2") {
+		return "rke2 recreates kube-proxy, and other pods keep running"
+	}
+	return "pods keep running"
+}
+
 // Restart returns when systemd takes the unit for started, or for failed.
 func (u Unit) Restart(ctx context.Context) error {
 	// A unit that has failed a few times in a row refuses to start until reset.

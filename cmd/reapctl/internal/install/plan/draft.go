@@ -54,7 +54,7 @@ func (d *draft) clean() (config, error) {
 		if !ok || d.node.Rendered() && path == d.node.Config {
 			continue
 		}
-		if text, gone := removeOurs(text, d.goal.Shim, d.node.Release); gone {
+		if text, gone := removeOurs(text, d.goal, d.node.Release); gone {
 			delete(d.files, path)
 		} else {
 			d.files[path] = text

@@ -83,17 +83,17 @@ func (h Handler) differs(other Handler, chosen func(name string) bool) string {
 
 // Ours reports whether reapctl wrote the handler. A retired one is known by
 // having our pattern and the stock shim.
-func (h Handler) Ours(shim string) bool {
-	return h.Path == shim || slices.Contains(h.PodAnnotations, Annotations) && isStockShim(h.Path)
+func (h Handler) Ours(goal Goal) bool {
+	return goal.Owns(h.Path) || slices.Contains(h.PodAnnotations, Annotations) && isStockShim(h.Path)
 }
 
 func isStockShim(path string) bool {
 	return path == "" || strings.HasSuffix(path, "/containerd-shim-runc-v2")
 }
 
-// Using lists the handlers that run the shim at path.
-func (h Handlers) Using(path string) []string {
-	return slices.DeleteFunc(h.Names(), func(name string) bool { return h.ByName[name].Path != path })
+// using lists the handlers that run one of the goal's shims.
+func (h Handlers) using(goal Goal) []string {
+	return slices.DeleteFunc(h.Names(), func(name string) bool { return !goal.Owns(h.ByName[name].Path) })
 }
 
 // Names lists the handlers in order.
@@ -104,10 +104,10 @@ func (h Handlers) Check(goal Goal) error {
 	reap, present := h.ByName[HandlerName]
 	stock := h.ByName[stockHandler]
 	if goal.Handler != Active {
-		switch using := h.Using(goal.Shim); {
+		switch using := h.using(goal); {
 		case len(using) > 0:
-			return fmt.Errorf("the handler %s still runs %s", using[0], goal.Shim)
-		case goal.Handler == Absent && present && reap.Ours(goal.Shim):
+			return fmt.Errorf("the handler %s still runs %s", using[0], h.ByName[using[0]].Path)
+		case goal.Handler == Absent && present && reap.Ours(goal):
 			return errors.New("the handler reap is still there")
 		case goal.Handler == Retired && !present:
 			return errors.New("the handler reap, which pods still use, is missing")
@@ -122,7 +122,7 @@ func (h Handlers) Check(goal Goal) error {
 		return fmt.Errorf("the handler reap does not run %s", goal.Shim)
 	case goal.Default && !isDefault:
 		return fmt.Errorf("the default handler, %s, does not run %s", h.Default, goal.Shim)
-	case !goal.Default && (isDefault || stock.Path == goal.Shim):
+	case !goal.Default && (goal.Owns(h.ByName[h.Default].Path) || goal.Owns(stock.Path)):
 		return fmt.Errorf("the default handler still runs %s", goal.Shim)
 	case goal.Default && !slices.Contains(h.ByName[h.Default].PodAnnotations, Annotations):
 		return fmt.Errorf("the default handler's pod_annotations lack %q", Annotations)

@@ -129,15 +129,15 @@ func takeOver(text string, stock tomltext.Key, shim string) (string, bool) {
 
 // removeOurs undoes editPlain in one file. It reports whether the file is one
 // that we created, and now holds nothing.
-func removeOurs(text, shim string, release Release) (string, bool) {
+func removeOurs(text string, goal Goal, release Release) (string, bool) {
 	for _, section := range []tomltext.Key{firstSection, oldSection, newSection} {
 		runtimes := section.With("runtimes")
 		tree, _ := tomltext.Decode(text)
 		handlers := NewHandlers("", tomltext.At(tree, runtimes...)).ByName
-		if h, ok := handlers[HandlerName]; ok && h.Ours(shim) {
+		if h, ok := handlers[HandlerName]; ok && h.Ours(goal) {
 			text, _ = tomltext.Remove(tomltext.Delete(text, runtimes.With(HandlerName)), handlerNote)
 		}
-		if handlers[stockHandler].Path == shim {
+		if goal.Owns(handlers[stockHandler].Path) {
 			text = giveBack(text, runtimes.With(stockHandler))
 		}
 		text = removeScaffolding(text, runtimes, release)

@@ -40,7 +40,21 @@ type Goal struct {
 	Handler State  `json:"handler"`
 	Default bool   `json:"default"` // pods with no RuntimeClass get our shim too
 	Shim    string `json:"shim"`    // its path, which also marks a setting as ours
+	// OtherShim is the path that the shim has moved from, or that an unfinished
+	// or undone move was to give it. No handler is to run it, but it is ours.
+	OtherShim string `json:"otherShim,omitempty"`
 }
+
+// Paths lists every path at which the node may have a shim of this install.
+func (g Goal) Paths() []string {
+	if g.OtherShim == "" {
+		return []string{g.Shim}
+	}
+	return []string{g.Shim, g.OtherShim}
+}
+
+// Owns reports whether the shim at path belongs to this install.
+func (g Goal) Owns(path string) bool { return slices.Contains(g.Paths(), path) }
 
 // Node is all that a plan depends on.
 type Node struct {
@@ -93,7 +107,7 @@ func Make(node Node, goal Goal) ([]Change, error) {
 	reached := err == nil && now.handlers().Check(goal) == nil
 	// A setting that an import hides comes back when the import goes, and must
 	// not name a shim that uninstall has removed by then.
-	hidden := goal.Handler != Active && len(node.Naming(goal.Shim)) > 0
+	hidden := goal.Handler != Active && len(node.Naming(goal)) > 0
 	// A rendered config says nothing about what will be rendered next.
 	if reached && !hidden && !node.Rendered() {
 		return nil, nil
@@ -118,11 +132,12 @@ func Make(node Node, goal Goal) ([]Change, error) {
 	}
 }
 
-// Naming lists the files that name the shim, but for a rendered config, which
-// only repeats a template.
-func (n Node) Naming(shim string) []string {
+// Naming lists the files that name one of the goal's shims, but for a rendered
+// config, which only repeats a template.
+func (n Node) Naming(goal Goal) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(n.Files)), func(path string) bool {
-		return !strings.Contains(n.Files[path], shim) || n.Rendered() && path == n.Config
+		names := slices.ContainsFunc(goal.Paths(), func(shim string) bool { return strings.Contains(n.Files[path], shim) })
+		return !names || n.Rendered() && path == n.Config
 	})
 }
 

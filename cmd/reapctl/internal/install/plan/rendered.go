@@ -24,7 +24,16 @@ const (
 )
 
 // Rendered reports whether k3s or rke2 writes the node's config.
-func (n Node) Rendered() bool { return strings.HasSuffix(n.Config, "/"+RenderedConfig) }
+func (n Node) Rendered() bool { return DataDir(n.Config) != "" }
+
+// DataDir returns the data directory of the k3s or rke2 that renders this config
+// file, or "" if none does.
+func DataDir(config string) string {
+	if dir, ok := strings.CutSuffix(config, "/"+RenderedConfig); ok {
+		return filepath.Clean(dir + "/")
+	}
+	return ""
+}
 
 // Related names the files that a plan needs besides those that containerd loads.
 func (n Node) Related() []string {

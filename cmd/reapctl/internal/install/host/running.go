@@ -1,0 +1,48 @@
+package host
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
+	"github.com/reapshim/reapshim/runtime/procfs"
+	"github.com/reapshim/reapshim/runtime/text"
+)
+
+// RunningShim is a process of our shim.
+type RunningShim struct {
+	Pod    string   // its name, or the container's id outside Kubernetes
+	Binary string   // the path that it was started by
+	Path   []string // the directories in which it looks for runc
+}
+
+// RunningShims returns the shim of each container of ours that runs below
+// containerd's state directory.
+func RunningShims(state string) ([]RunningShim, error) {
+	bundles, err := bundle.List(filepath.Join(state, "io.containerd.runtime.v2.task"), "")
+	if err != nil {
+		return nil, fmt.Errorf("listing the running containers: %w", err)
+	}
+	var shims []RunningShim
+	for _, b := range bundles {
+		first, err := procfs.ReadStat(b.PID)
+		if !b.Ours || err != nil {
+			continue
+		}
+		// The name comes first because reading it cannot block.
+		if parent, err := procfs.ReadStat(first.PPID); err != nil || !strings.HasPrefix(parent.Name, "containerd-shim") {
+			continue
+		}
+		b.Name = ""
+		shim := RunningShim{Pod: text.Clean(b.Label(), 320), Binary: b.ShimBinary}
+		environ, _ := procfs.ReadFile(procfs.Path(first.PPID, "environ"))
+		for entry := range strings.SplitSeq(string(environ), "\x00") {
+			if path, ok := strings.CutPrefix(entry, "PATH="); ok {
+				shim.Path = filepath.SplitList(path)
+			}
+		}
+		shims = append(shims, shim)
+	}
+	return shims, nil
+}

@@ -1,0 +1,45 @@
+package install
+
+import (
+	"path/filepath"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
+	"github.com/reapshim/reapshim/internal/datadir"
+)
+
+// No package owns this directory, so removing one cannot take the shim from
+// under pods, and it is writable on distributions whose /usr is not.
+const (
+	defaultBinDir = "/opt/reapshim/bin"
+	defaultShim   = defaultBinDir + "/" + host.ShimName
+)
+
+// dataDir returns the data directory of k3s or rke2, or "" on any other node.
+func (s *site) dataDir() string { return plan.DataDir(s.configPath()) }
+
+// target returns the path at which install puts the shim. On k3s and rke2 that is
+// their data directory, unless the user has chosen another place. The first
+// release did not record such a choice, but only a choice led away from /opt.
+func (s *site) target() string {
+	if dataDir := s.dataDir(); dataDir != "" && !s.record.BinDirGiven && s.record.Goal.Shim == defaultShim {
+		return filepath.Join(datadir.ShimDir(dataDir), host.ShimName)
+	}
+	return s.record.Goal.Shim
+}
+
+// at returns the goal with the shim at path. The path that it had stays ours:
+// containerd needs that file for as long as a container runs that it started.
+func at(goal plan.Goal, path string) plan.Goal {
+	if goal.Shim != path {
+		goal.Shim, goal.OtherShim = path, goal.Shim
+	}
+	return goal
+}
+
+// killallFinds reports whether the killall script of k3s or rke2 stops the pods
+// of the shim at path.
+func killallFinds(dataDir, path string) bool {
+	found, ok := datadir.OfBin(filepath.Dir(path))
+	return ok && found == dataDir
+}
