@@ -8,6 +8,10 @@ imagePullSecrets: []
 
 # Also run the pods that name no RuntimeClass, static pods included.
 defaultRuntime: false
+# With defaultRuntime, true makes reapshim's init PID 1 in those pods, and false
+# leaves it to those that ask. Unset is false, except that a node which was made
+# the default before this value existed keeps the init.
+defaultInit: null
 # Install, but change no container: only count and report zombies.
 reportOnly: false
 # Take reapshim off the nodes. Deleting the release never does that.

@@ -18,7 +18,7 @@ import (
 func TestClient(t *testing.T) {
 	suite{run: client, differences: map[string]string{
 		"TestContainerPids": "counts the container's processes",
-	}}.check(t, "client", never, defaults)
+	}}.check(t, "client", never, defaults, nodeDefault)
 }
 
 var remark = regexp.MustCompile(`(?m)^ +\w+_test\.go:\d+: .*\n`)
@@ -29,8 +29,12 @@ func client(t *testing.T, shim node.Shim, prefix string) (results, string) {
 	// Some tests name the stock runtime outright, and some run only under that
 	// name. So our shim takes the name, as it does behind runtime_path.
 	first := t.TempDir()
-	if shim == node.Ours {
-		node.Must(t, os.Symlink(node.ShimPath(t), filepath.Join(first, "containerd-shim-runc-v2")))
+	switch stockName := filepath.Join(first, "containerd-shim-runc-v2"); shim {
+	case node.Ours:
+		node.Must(t, os.Symlink(shimPath(t, shim), stockName))
+	case node.Default:
+		// A link would hide the name that tells the shim how it was reached.
+		node.WriteFile(t, stockName, "#!/bin/sh\nexec '"+shimPath(t, shim)+"' \"$@\"\n")
 	}
 	if *focus == "" {
 		node.Program(t, "lsof") // without it, a test for leaked pipes finds none

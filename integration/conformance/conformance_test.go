@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/internal/shimname"
 )
 
 var (
@@ -34,6 +35,8 @@ var (
 	stock    = variant{name: "stock", shim: node.Stock}
 	never    = variant{name: "never", shim: node.Ours, config: `init = "never"` + "\n"}
 	defaults = variant{name: "defaults", shim: node.Ours}
+	// nodeDefault is what `reapctl install --default` sets up.
+	nodeDefault = variant{name: "node-default", shim: node.Default}
 )
 
 // A suite is one of upstream's.
@@ -105,9 +108,22 @@ func checkDecisions(t *testing.T, v variant, log string) {
 	t.Logf("reapshim ran %d containers, %d of them with its init", all, injected)
 	// critest's AppArmor tests all use custom profiles, which init=auto leaves alone.
 	auto := injected > 0 || strings.Contains(log, "reason=apparmor")
-	if (all > 0) != (v.shim == node.Ours) || auto != (v == defaults) {
+	if (all > 0) != (v.shim != node.Stock) || auto != (v == defaults) {
 		t.Errorf("that does not fit the variant %q", v.name)
 	}
+}
+
+// shimPath returns what a handler's runtime_path says for the shim.
+func shimPath(t *testing.T, shim node.Shim) string {
+	switch shim {
+	case node.Stock:
+		return ""
+	case node.Default:
+		link := filepath.Join(t.TempDir(), shimname.Default)
+		node.Must(t, os.Symlink(node.ShimPath(t), link))
+		return link
+	}
+	return node.ShimPath(t)
 }
 
 // runLogged runs a suite's program with its output in a file, and returns the

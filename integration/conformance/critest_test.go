@@ -16,13 +16,13 @@ var critestDifferences = map[string]string{
 }
 
 func TestCritest(t *testing.T) {
-	suite{run: critest{}.run, differences: critestDifferences}.check(t, "critest", never, defaults)
+	suite{run: critest{}.run, differences: critestDifferences}.check(t, "critest", never, defaults, nodeDefault)
 }
 
 // critest leaves nearly all its containers in their pod's PID namespace, which
 // is CRI's default but not a kubelet's, and where our init has no place.
 func TestCritestOwnPID(t *testing.T) {
-	suite{run: critest{ownPID: true}.run, differences: critestDifferences}.check(t, "critest-own-pid", defaults)
+	suite{run: critest{ownPID: true}.run, differences: critestDifferences}.check(t, "critest-own-pid", defaults, nodeDefault)
 }
 
 // Unlike the harness's own config this one has NRI, and makes the shim under
@@ -49,12 +49,8 @@ const cniConfig = `{"cniVersion": "1.0.0", "name": "conformance", "plugins": [
 type critest struct{ ownPID bool }
 
 func (c critest) run(t *testing.T, shim node.Shim, prefix string) (results, string) {
-	var path string
-	if shim == node.Ours {
-		path = node.ShimPath(t)
-	}
 	const config = "/run/conformance/containerd.toml"
-	node.WriteFile(t, config, fmt.Sprintf(criConfig, path))
+	node.WriteFile(t, config, fmt.Sprintf(criConfig, shimPath(t, shim)))
 	node.WriteFile(t, "/run/conformance/cni/10.conflist", cniConfig)
 	d := node.StartDaemon(t, node.Config{File: config})
 

@@ -24,23 +24,23 @@ func (m *machine) killallFinds(c *node.PodContainer) bool {
 
 // installAsFirstRelease leaves the files and the record that release 3bdb0da
 // did: the shim is in /opt, and as the default it gives every pod the init.
-func (m *machine) installAsFirstRelease(flags ...string) {
+func (m *machine) installAsFirstRelease() {
 	m.t.Helper()
-	m.run(append([]string{"install", "--bin-dir", filepath.Dir(installedShim)}, flags...)...)
+	m.run("install", "--bin-dir", filepath.Dir(installedShim), "--default", "--init")
 	config := plainConfig
 	if m.embedded() {
 		config = m.Dir() + "/config.toml"
 	}
 	dirs := regexp.MustCompile(`(?s)"dirs": \[.*?\]`).FindString(read(m.t, recordPath))
-	node.WriteFile(m.t, recordPath, fmt.Sprintf(`{"version": 1, "goal": {"handler": "active", "default": %v, "shim": %q},
+	node.WriteFile(m.t, recordPath, fmt.Sprintf(`{"version": 1, "goal": {"handler": "active", "default": true, "shim": %q},
 		"address": %q, "config": %q, "unit": "%s.service", %s}`,
-		slices.Contains(flags, "--default"), installedShim, m.state()+"/containerd.sock", config, m.Unit, dirs))
+		installedShim, m.state()+"/containerd.sock", config, m.Unit, dirs))
 }
 
 func TestAnInstallMovesToWhereKillallFindsIt(t *testing.T) {
 	m := boot(t, newRKE2, nil)
 	stock := m.files()
-	m.installAsFirstRelease("--default")
+	m.installAsFirstRelease()
 	old := m.pod(node.PodSpec{Handler: noClass, Name: "old"})
 	pid := old.PID(t)
 	if m.killallFinds(old) {

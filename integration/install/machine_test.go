@@ -143,8 +143,9 @@ func (m *machine) wantHandlers(reap, byDefault bool) {
 	m.t.Helper()
 	h := m.loaded()
 	for name, want := range map[string]bool{"reap": reap, h.DefaultRuntimeName: byDefault} {
-		if got := h.Runtimes[name].RuntimePath == m.shim(); got != want {
-			m.t.Fatalf("handler %s runs our shim: %v, want %v; containerd has %+v", name, got, want, h)
+		// The default handler may start it through a link.
+		if path, _ := filepath.EvalSymlinks(h.Runtimes[name].RuntimePath); (path == m.shim()) != want {
+			m.t.Fatalf("handler %s runs our shim: %v, want %v; containerd has %+v", name, !want, want, h)
 		}
 	}
 }

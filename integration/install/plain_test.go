@@ -37,12 +37,12 @@ func roundTrip(m *machine, pods bool) {
 			spec.Handler = "reap"
 		}
 		c := m.pod(spec)
-		wantInit(t, c, reap)
+		wantInit(t, c, reap && !byDefault)
 		c.Pod.Remove(t)
 		if byDefault {
-			spec.Annotations = map[string]string{"reapshim/init": "never"}
+			spec.Annotations = map[string]string{"reapshim/init": "auto"}
 			c := m.pod(spec)
-			wantInit(t, c, false)
+			wantInit(t, c, true)
 			c.Pod.Remove(t)
 		}
 	}
@@ -90,7 +90,7 @@ func TestReportOnlyChangesNoContainerAndNamesTheLeak(t *testing.T) {
 
 	restarts := m.restartCount()
 	m.run("install", "--default")
-	wantInit(t, m.pod(node.PodSpec{Handler: noClass}), true)
+	wantInit(t, m.pod(node.PodSpec{Handler: "reap"}), true)
 	if m.restartCount() != restarts {
 		t.Error("leaving report-only restarted containerd")
 	}
@@ -108,7 +108,7 @@ func underRunningPods(m *machine) {
 	undisturbed := func() {
 		t.Helper()
 		for i, c := range []*node.PodContainer{old, named, unnamed} {
-			wantInit(t, c, c != old)
+			wantInit(t, c, c == named)
 			_, err := m.daemon.CRI.ContainerStats(node.Context(t, node.CRINamespace), &cri.ContainerStatsRequest{ContainerId: c.ID})
 			if err != nil || c.PID(t) != pids[i] {
 				t.Errorf("container %d: pid %d, want %d; stats: %v", i, c.PID(t), pids[i], err)
@@ -145,7 +145,8 @@ func underRunningPods(m *machine) {
 	if _, ok := m.loaded().Runtimes["reap"]; ok {
 		t.Error("the handler stays although no pod names it")
 	}
-	wantInit(t, unnamed, true)
+	m.reboot()
+	wantInit(t, unnamed, false)
 	unnamed.Pod.Remove(t)
 	wantText(t, m.run("uninstall"), "is uninstalled")
 	wantInit(t, old, false)
@@ -228,7 +229,7 @@ func TestAShimThatLostItsModeIsRepaired(t *testing.T) {
 	m := bootPlain(t, "2.4", plainFile("3"))
 	m.run("install")
 	node.Must(t, os.Chmod(installedShim, 0o644))
-	m.run("install", "--default")
+	m.run("install", "--default", "--init")
 	wantInit(t, m.pod(node.PodSpec{Handler: noClass}), true)
 }
 
@@ -237,7 +238,9 @@ func TestDoctor(t *testing.T) {
 	doctor := []string{"doctor"}
 	m.fails(doctor, "failed   binary", "failed   handler", "Run `reapctl install`")
 	m.run("install", "--default")
-	m.unchanged(func() { wantText(t, m.run("doctor"), "ok       handler", "ok       config", "ok       kernel", "ok       cgroups") })
+	m.unchanged(func() {
+		wantText(t, m.run("doctor"), "ok       handler", "ok       config", "ok       kernel", "ok       cgroups")
+	})
 
 	node.WriteFile(t, node.ConfigPath, "grace = 5\n")
 	node.WriteFile(t, plainConfig, plainFile("3")) // as config management would

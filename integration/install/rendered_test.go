@@ -33,8 +33,12 @@ func upgrades(m *machine, later ...release) {
 	for i := 0; ; i++ {
 		m.wantHandlers(true, true)
 		c := m.pod(node.PodSpec{Handler: noClass})
-		wantInit(t, c, true)
+		named := m.pod(node.PodSpec{Handler: "reap"})
+		if wantInit(t, named, true); c.Decision(t).Reason != "not-asked" {
+			t.Errorf("a pod with no RuntimeClass has the decision %+v", c.Decision(t))
+		}
 		c.Pod.Remove(t)
+		named.Pod.Remove(t)
 		m.unchanged(func() { m.run("install", "--default") })
 		if i == len(later) {
 			break

@@ -129,13 +129,23 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 		undisturbed(t, ours)
 		c.Apply(t, sleeper("plain", ""), "--namespace", namespace)
 		plain := c.AwaitPod(t, namespace, "plain", "Ready", kube.Pod.Ready)
-		if decision, _ := m.Decision(t, plain.Container("app")); !decision.Injected {
+		if decision, _ := m.Decision(t, plain.Container("app")); decision.Reason != "not-asked" {
+			t.Errorf("its decision is %+v", decision)
+		}
+	})
+
+	step("defaultInit gives such a pod the init", func(t *testing.T) {
+		r.set(t, "defaultRuntime=true", "defaultInit=true")
+		r.await(t)
+		c.Apply(t, sleeper("wrapped", ""), "--namespace", namespace)
+		wrapped := c.AwaitPod(t, namespace, "wrapped", "Ready", kube.Pod.Ready)
+		if decision, _ := m.Decision(t, wrapped.Container("app")); !decision.Injected {
 			t.Errorf("its decision is %+v", decision)
 		}
 	})
 
 	step("reportOnly changes no container", func(t *testing.T) {
-		r.set(t, "defaultRuntime=true", "reportOnly=true")
+		r.set(t, "defaultRuntime=true", "defaultInit=true", "reportOnly=true")
 		r.await(t)
 		c.Apply(t, sleeper("watched", ""), "--namespace", namespace)
 		watched := c.AwaitPod(t, namespace, "watched", "Ready", kube.Pod.Ready)
@@ -159,7 +169,7 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 	})
 
 	step("a later run removes the rest", func(t *testing.T) {
-		c.Kubectl(t, "delete", "pods", "ours", "plain", "watched", "--namespace", namespace)
+		c.Kubectl(t, "delete", "pods", "ours", "plain", "wrapped", "watched", "--namespace", namespace)
 		// The kubelet does this once a minute, and needs the handler until then.
 		kube.Await(t, "the stopped sandbox to be removed", func() error {
 			if left := m.Run(t, "ctr", "--namespace", node.CRINamespace, "containers", "list", "--quiet", `labels."io.kubernetes.pod.name"==ours`); left != "" {

@@ -3,8 +3,12 @@
 package kube_test
 
 import (
+	"fmt"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
@@ -12,6 +16,7 @@ import (
 
 	"github.com/reapshim/reapshim/integration/kube"
 	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 // kubeProxy is shaped like rke2's: static, privileged and on the host's network,
@@ -60,9 +65,52 @@ func TestDefaultReachesAStaticPod(t *testing.T) {
 			ours := c.AwaitPod(t, "kube-system", mirror, "recreated", func(p kube.Pod) bool {
 				return p.Ready() && p.Container("kube-proxy").ID() != stock.ID()
 			})
-			kube.StaysClean(t, ours.Container("kube-proxy"))
+			proxy := ours.Container("kube-proxy")
+			if decision, _ := m.Decision(t, proxy); decision.Reason != "not-asked" {
+				t.Errorf("its decision is %+v", decision)
+			}
+			wantPID1(t, proxy, "fixture")
+			holdsNoOldZombie(t, proxy)
 		})
 	}
+}
+
+func wantPID1(t *testing.T, c kube.Container, name string) {
+	t.Helper()
+	living, _ := c.Processes(t)
+	for _, p := range living {
+		status, _ := os.ReadFile(procfs.Path(p.PID, "status"))
+		if p.Name == name && firstInNamespace.Match(status) {
+			return
+		}
+	}
+	t.Errorf("%s is not PID 1 among %+v", name, living)
+}
+
+var firstInNamespace = regexp.MustCompile(`(?m)^NSpid:.*\t1$`)
+
+// holdsNoOldZombie follows a container's zombies until many have come and gone.
+func holdsNoOldZombie(t *testing.T, c kube.Container) {
+	t.Helper()
+	const enough, promised = 20, 15 * time.Second
+	firstSeen := map[int]time.Time{}
+	var oldest time.Duration
+	kube.Await(t, "zombies to come and go", func() error {
+		_, zombies := c.Processes(t)
+		for _, z := range zombies {
+			if _, seen := firstSeen[z.PID]; !seen {
+				firstSeen[z.PID] = time.Now()
+			}
+			if oldest = max(oldest, time.Since(firstSeen[z.PID])); oldest > node.Scale(promised) {
+				t.Fatalf("%+v has been a zombie for %v, and %d others are left", z, oldest, len(zombies)-1)
+			}
+		}
+		if gone := len(firstSeen) - len(zombies); gone < enough {
+			return fmt.Errorf("%d have gone", gone)
+		}
+		return nil
+	})
+	t.Logf("the oldest of %d zombies stayed for %v", len(firstSeen), oldest)
 }
 
 // stopSandboxes is the `crictl stopp` that install recommends.

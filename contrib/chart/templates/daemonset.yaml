@@ -1,5 +1,6 @@
 {{- $installer := concat (list "install") .Values.installArgs }}
 {{- if .Values.defaultRuntime }}{{ $installer = append $installer "--default" }}{{ end }}
+{{- if and .Values.defaultRuntime (kindIs "bool" .Values.defaultInit) }}{{ $installer = append $installer (printf "--init=%t" .Values.defaultInit) }}{{ end }}
 {{- if .Values.reportOnly }}{{ $installer = append $installer "--report-only" }}{{ end }}
 {{- if .Values.uninstall }}{{ $installer = concat (list "uninstall") .Values.uninstallArgs }}{{ end }}
 

@@ -21,6 +21,7 @@ import (
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
+	"github.com/reapshim/reapshim/internal/shimname"
 )
 
 const lockPath = "/run/reapshim-install.lock"
@@ -33,6 +34,7 @@ type options struct {
 	timeout           time.Duration
 
 	makeDefault, reportOnly bool
+	init, initGiven         bool
 	shim                    string
 
 	progress io.Writer
@@ -53,18 +55,26 @@ func installCommand() *cobra.Command {
 and check the result. A change that fails is rolled back. Pods keep running,
 except for kube-proxy on rke2, which rke2 recreates at every restart.
 
-The flags say all that is wanted: a run without --default or --report-only turns
-them off again.`,
+With --default, a pod that has no RuntimeClass keeps its own PID 1, and its
+zombies are collected. --init gives such pods reapshim's init too.
+
+The flags say all that is wanted: a run without --default, --init or
+--report-only turns them off again. Only a node that was made the default before
+--init existed keeps the init, until a run says --init=false.`,
 		Example: "  reapctl install --default --dry-run\n  reapctl install --default --report-only",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if o.initGiven = cmd.Flags().Changed("init"); o.init && !o.makeDefault {
+				return exitcode.With(exitcode.Usage, errors.New("--init needs --default: pods with runtimeClassName: reap get the init without it"))
+			}
 			return change(cmd, o, (*site).install, (*result).afterInstall)
 		},
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&o.makeDefault, "default", false, "also run pods that have no RuntimeClass, static pods included")
+	flags.BoolVar(&o.init, "init", false, "with --default, make reapshim's init PID 1 in those pods too")
 	flags.BoolVar(&o.reportOnly, "report-only", false, "report zombies, and change no container")
-	flags.StringVar(&o.shim, "shim", "", "the `file` to install (default: "+host.ShimName+" beside reapctl, or on PATH)")
+	flags.StringVar(&o.shim, "shim", "", "the `file` to install (default: "+shimname.Binary+" beside reapctl, or on PATH)")
 	o.addChangeFlags(cmd)
 	return cmd
 }
@@ -147,6 +157,9 @@ func change(cmd *cobra.Command, o options, run func(*site, context.Context, *res
 	}
 	r := newResult()
 	if err := run(s, ctx, r); err != nil {
+		if o.dryRun && o.output == "text" {
+			_ = o.print(cmd, r, r.preview(s))
+		}
 		return err
 	}
 	return o.print(cmd, r, describe(r, s))

@@ -18,7 +18,7 @@ func (s *site) converge(ctx context.Context, goal plan.Goal, result *result) err
 	}
 	result.add(s, st)
 	if s.dryRun {
-		return nil
+		return st.cannotRestart
 	}
 	if err := s.begin(st); err != nil {
 		return err
@@ -34,6 +34,7 @@ func (s *site) converge(ctx context.Context, goal plan.Goal, result *result) err
 	if goal.Handler != plan.Active && s.record.Version == 0 {
 		return nil
 	}
+	s.removeUnusedLinks()
 	return s.record.save()
 }
 
@@ -41,7 +42,7 @@ func (s *site) converge(ctx context.Context, goal plan.Goal, result *result) err
 func (s *site) begin(st steps) error {
 	r := s.record
 	changes := slices.Concat(st.reportOnly, st.config)
-	if r.Pending == nil && len(changes) == 0 && !st.restart && len(st.shimPaths) == 0 {
+	if r.Pending == nil && len(changes) == 0 && !st.restart && len(st.shimPaths) == 0 && !st.link {
 		return nil
 	}
 	if r.Pending == nil {
@@ -55,14 +56,19 @@ func (s *site) begin(st steps) error {
 		r.willWrite(path)
 	}
 	// A rollback of a move must know the new path for ours.
-	r.Goal = at(at(r.Goal, st.goal.Shim), r.Goal.Shim)
+	if st.goal.Shim != r.Goal.Shim {
+		r.Goal.OtherShim = st.goal.Shim
+	}
+	if st.goal.UsesLink() {
+		r.Version = linkFormat
+	}
 	return r.save()
 }
 
 func (s *site) foreignHandlers() []string {
 	return slices.DeleteFunc(s.live.Handlers.Names(), func(name string) bool {
 		// 1.x gives the table default_runtime the name "default".
-		return name == plan.HandlerName || name == "default"
+		return name == plan.HandlerName || name == plan.DefaultHandlerName || name == "default"
 	})
 }
 
@@ -123,8 +129,9 @@ func (s *site) verify(ctx context.Context, goal plan.Goal) error {
 		return fmt.Errorf("containerd did not take the new config: %w", err)
 	}
 	if goal.Handler == plan.Active {
-		if err := cri.StartShim(ctx, s.record.Address, goal.Shim); err != nil {
-			return fmt.Errorf("checking %s: %w", goal.Shim, err)
+		// A link that works proves the binary too.
+		if err := cri.StartShim(ctx, s.record.Address, goal.DefaultShim()); err != nil {
+			return fmt.Errorf("checking %s: %w", goal.DefaultShim(), err)
 		}
 	}
 	before := s.record.Pending

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -48,7 +49,7 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this node, and say what to do about each finding",
-		Long:  "Check the shim, the handler, the configs, the kernel, cgroups and ptrace.\nIt changes nothing, and exits with 3 if a check fails.",
+		Long:  "Check the shim, the handler, the configs, the kernel, cgroups and ptrace.\nIt leaves the node as it was, and exits with 3 if a check fails.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := o.complete(cmd); err != nil {
@@ -96,7 +97,7 @@ func examine(ctx context.Context, o options) []finding {
 	if err := s.live.Release.CheckRuntimePath(); err != nil {
 		containerd = failed("containerd", err.Error(), "Upgrade containerd. Until then only `ctr run --runtime` reaches the shim.")
 	}
-	return append([]finding{
+	return slices.Concat([]finding{
 		containerd,
 		s.checkBinary(ctx),
 		s.checkHandler(),
@@ -105,7 +106,7 @@ func examine(ctx context.Context, o options) []finding {
 		checkKernel(root),
 		checkCgroups(root, s.live.Handlers.ByName["runc"].SystemdCgroup()),
 		checkPtrace(root, s.live.PID),
-	}, s.checkRunningShims()...)
+	}, s.checkInit(s.record.Goal), s.checkRunningShims())
 }
 
 // reinstall names the command that keeps the node's choices.
@@ -113,6 +114,9 @@ func (s *site) reinstall() string {
 	command := "reapctl install"
 	if s.record.Goal.Default {
 		command += " --default"
+		if s.record.Goal.Init == plan.InitAll {
+			command += " --init"
+		}
 	}
 	if config, err := settings.Load(settings.DefaultPath); err == nil && config.ReportOnly() {
 		command += " --report-only"
@@ -121,9 +125,16 @@ func (s *site) reinstall() string {
 }
 
 func (s *site) checkBinary(ctx context.Context) finding {
-	path := s.inUse().Shim
+	goal := s.inUse()
+	path := goal.Shim
+	if names := s.renamedHandlers(); len(names) > 0 {
+		path = s.live.Handlers.ByName[names[0]].Path
+	}
 	if !exists(path) {
 		return failed("binary", path+" does not exist", "Run "+s.reinstall()+".")
+	}
+	if _, err := os.Stat(goal.DefaultShim()); err != nil && goal.UsesLink() {
+		return failed("binary", "the default handler's link to the shim is broken: "+err.Error(), "Run "+s.reinstall()+".")
 	}
 	installed, err := host.ShimVersion(ctx, path)
 	if err == nil {
@@ -145,7 +156,33 @@ func (s *site) checkBinary(ctx context.Context) finding {
 	return ok("binary", path+", version "+installed)
 }
 
+// renamedHandlers lists the handlers that run our shim on a node that was set up
+// by hand, and has no handler reap.
+func (s *site) renamedHandlers() []string {
+	if s.inUse().Handler != plan.Absent {
+		return nil
+	}
+	return s.live.Handlers.WithOurShim()
+}
+
+// checkInit tells a node that was set up before --init existed of its choice.
+func (s *site) checkInit(goal plan.Goal) []finding {
+	if !goal.Default || goal.Init != plan.InitInherited {
+		return nil
+	}
+	return []finding{warning("init", "this node keeps giving every pod the init, as it was first installed to, and some programs need to be PID 1",
+		"Install with --default --init=false (the chart's defaultInit: false) to leave PID 1 to pods that do not ask, or with --default --init (defaultInit: true) to go on as now.")}
+}
+
 func (s *site) checkHandler() finding {
+	if names := s.renamedHandlers(); len(names) > 0 {
+		for _, name := range names {
+			if err := s.live.Handlers.CheckCopy(name); err != nil {
+				return warning("handler", err.Error(), "Unless you mean that, make it a copy of the runc handler, plus runtime_path and pod_annotations.")
+			}
+		}
+		return ok("handler", strings.Join(names, ", ")+", set up by hand")
+	}
 	goal := s.inUse()
 	switch err := s.live.Handlers.Check(goal); {
 	case goal.Handler == plan.Absent:
@@ -156,6 +193,8 @@ func (s *site) checkHandler() finding {
 		return failed("handler", err.Error(), "Make reap a copy of the runc handler, plus runtime_path and pod_annotations, and restart containerd.")
 	case err != nil:
 		return failed("handler", err.Error(), "Run "+s.reinstall()+".")
+	case goal.UsesLink():
+		return ok("handler", "reap, and the default for pods with no RuntimeClass, which keep their own PID 1")
 	case goal.Default:
 		return ok("handler", "reap, and the default for pods with no RuntimeClass")
 	}
@@ -167,7 +206,7 @@ func (s *site) checkConfig(ctx context.Context) finding {
 	if s.record.Pending != nil {
 		return failed("config", "an install or uninstall has not finished", "Run it again.")
 	}
-	if s.record.Goal.Handler == plan.Absent && s.inUse().Handler == plan.Active {
+	if s.record.Goal.Handler == plan.Absent && len(s.live.Handlers.WithOurShim()) > 0 {
 		return ok("config", "not managed by reapctl")
 	}
 	node, err := s.readNode()

@@ -54,7 +54,7 @@ var boundingSet = regexp.MustCompile(`(?m)^CapBnd:\s*([0-9a-f]+)$`)
 
 // checkPtrace looks at containerd, because shims inherit its limits, not ours.
 func checkPtrace(root fs.FS, containerd int) finding {
-	const loss = "orphans are reaped, but the neglected children of a live parent are only reported"
+	const loss = "zombies are reported and none is collected; the init needs no ptrace, so `init: always` still cures orphans"
 	if scope, _ := readText(root, "proc/sys/kernel/yama/ptrace_scope"); scope == "3" {
 		return warning("ptrace", "kernel.yama.ptrace_scope is 3: "+loss, "Set it to 2 or less in /etc/sysctl.d and reboot; 2 still keeps ptrace to root.")
 	}

@@ -6,13 +6,14 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
 	"github.com/reapshim/reapshim/internal/datadir"
+	"github.com/reapshim/reapshim/internal/shimname"
 )
 
 // No package owns this directory, so removing one cannot take the shim from
 // under pods, and it is writable on distributions whose /usr is not.
 const (
 	defaultBinDir = "/opt/reapshim/bin"
-	defaultShim   = defaultBinDir + "/" + host.ShimName
+	defaultShim   = defaultBinDir + "/" + shimname.Binary
 )
 
 // dataDir returns the data directory of k3s or rke2, or "" on any other node.
@@ -23,7 +24,7 @@ func (s *site) dataDir() string { return plan.DataDir(s.configPath()) }
 // release did not record such a choice, but only a choice led away from /opt.
 func (s *site) target() string {
 	if dataDir := s.dataDir(); dataDir != "" && !s.record.BinDirGiven && s.record.Goal.Shim == defaultShim {
-		return filepath.Join(datadir.ShimDir(dataDir), host.ShimName)
+		return filepath.Join(datadir.ShimDir(dataDir), shimname.Binary)
 	}
 	return s.record.Goal.Shim
 }
@@ -35,6 +36,28 @@ func at(goal plan.Goal, path string) plan.Goal {
 		goal.Shim, goal.OtherShim = path, goal.Shim
 	}
 	return goal
+}
+
+// removeUnusedLinks leaves a node that no longer needs the default handler's link
+// as one that never had it, which release 3bdb0da's reapctl can manage again. In
+// doubt a link stays. The caller saves the record.
+func (s *site) removeUnusedLinks() {
+	r := s.record
+	if r.Version != linkFormat || r.Goal.Handler != plan.Active || r.Goal.UsesLink() {
+		return
+	}
+	users, usersErr := s.shimUsers()
+	node, nodeErr := s.readNode()
+	if usersErr != nil || nodeErr != nil {
+		return
+	}
+	for _, binary := range r.Goal.Binaries() {
+		link := plan.LinkTo(binary)
+		if users[link] > 0 || s.live.Handlers.Runs(link) || len(node.Naming(link)) > 0 || host.Remove(link) != nil {
+			return
+		}
+	}
+	r.Version = firstFormat
 }
 
 // killallFinds reports whether the killall script of k3s or rke2 stops the pods

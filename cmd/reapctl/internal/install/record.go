@@ -9,13 +9,18 @@ import (
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
+	"github.com/reapshim/reapshim/internal/shimname"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 const (
-	recordPath    = "/var/lib/reapshim/install.json"
-	recordVersion = 1
-	maxRecord     = 64 << 20
+	recordPath = "/var/lib/reapshim/install.json"
+	maxRecord  = 64 << 20
+
+	// Format 2 says that containerd may start the shim by its link. A reapctl that
+	// reads only format 1 does not know the link, and its uninstall would take the
+	// binary from under every pod. So a node keeps format 1 while it has no link.
+	firstFormat, linkFormat = 1, 2
 )
 
 // A record is what one run leaves for the next. What is ours in a config file
@@ -56,7 +61,7 @@ type journal struct {
 func loadRecord() (*record, error) {
 	text, err := host.Read(recordPath, maxRecord)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("reading the install record: %w", err)
 	}
 	return parseRecord(text)
 }
@@ -69,13 +74,13 @@ func parseRecord(text *string) (*record, error) {
 	}
 	// The version alone, as other fields may have other types in a later one.
 	var head struct{ Version int }
-	if err := json.Unmarshal([]byte(*text), &head); err == nil && head.Version > recordVersion {
-		return nil, fmt.Errorf("%s has format %d, and this reapctl reads %d: use the newer reapctl that wrote it", recordPath, head.Version, recordVersion)
+	if err := json.Unmarshal([]byte(*text), &head); err == nil && head.Version > linkFormat {
+		return nil, fmt.Errorf("%s has format %d, and this reapctl reads %d: use the newer reapctl that wrote it", recordPath, head.Version, linkFormat)
 	}
 	if err := json.Unmarshal([]byte(*text), r); err != nil {
 		return nil, fmt.Errorf("%s is damaged (%w): remove it and run this again", recordPath, err)
 	}
-	if r.Version != recordVersion || filepath.Base(r.Goal.Shim) != host.ShimName {
+	if r.Version < firstFormat || filepath.Base(r.Goal.Shim) != shimname.Binary {
 		return nil, fmt.Errorf("%s is not an install record: remove it and run this again", recordPath)
 	}
 	return r, nil
@@ -83,7 +88,10 @@ func parseRecord(text *string) (*record, error) {
 
 // save writes nothing if nothing has changed.
 func (r *record) save() error {
-	r.Version = recordVersion
+	r.Version = max(r.Version, firstFormat)
+	if r.Goal.UsesLink() {
+		r.Version = linkFormat
+	}
 	data, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {
 		return err
@@ -93,7 +101,10 @@ func (r *record) save() error {
 		return nil
 	}
 	// Private, because the journal quotes containerd's config.
-	return host.Write(recordPath, text, 0o600, nil)
+	if err := host.Write(recordPath, text, 0o600, nil); err != nil {
+		return fmt.Errorf("saving the install record: %w", err)
+	}
+	return nil
 }
 
 // willWrite notes the directories that writing path will create.

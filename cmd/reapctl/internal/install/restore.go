@@ -1,6 +1,7 @@
 package install
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
@@ -22,7 +23,7 @@ func (s *site) restoreConfig() error {
 		now, err := host.Read(c.Path, host.MaxText)
 		switch {
 		case err != nil:
-			return err
+			return fmt.Errorf("reading a config to restore it: %w", err)
 		case plan.Same(now, c.Before):
 		case plan.Same(now, c.After):
 			if err := s.write([]plan.Change{{Path: c.Path, Before: now, After: c.Before}}); err != nil {
@@ -34,7 +35,7 @@ func (s *site) restoreConfig() error {
 	}
 	node, err := host.ReadNode(journal.Release, s.record.Config)
 	switch {
-	case !edited && !slices.ContainsFunc(node.Naming(s.record.Goal), journal.isCopy):
+	case !edited && !slices.ContainsFunc(node.Naming(s.record.Goal.Paths()...), journal.isCopy):
 		return nil
 	case err != nil:
 		return err

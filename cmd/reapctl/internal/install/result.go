@@ -32,7 +32,8 @@ type result struct {
 	// Warnings holds what the user should know or do after an install.
 	Warnings []string `json:"warnings,omitempty"`
 
-	shimPaths []string // the binaries that Shim speaks of
+	goal      plan.Goal // install's
+	shimPaths []string  // the files that Shim speaks of
 }
 
 type fileDiff struct {
@@ -55,10 +56,13 @@ func newResult() *result {
 
 func (r *result) add(s *site, st steps) {
 	r.addChanges(slices.Concat(st.config, st.reportOnly))
-	if len(st.shimPaths) > 0 {
-		r.Changed, r.Shim, r.shimPaths = true, "install", st.shimPaths
+	if r.shimPaths = slices.Clone(st.shimPaths); st.link {
+		r.shimPaths = append(r.shimPaths, st.goal.DefaultShim())
 	}
-	if st.restart {
+	if len(r.shimPaths) > 0 {
+		r.Changed, r.Shim = true, "install"
+	}
+	if st.restart && st.cannotRestart == nil {
 		r.Changed, r.Restart, r.Unit = true, true, string(s.record.Unit)
 	}
 }
@@ -105,13 +109,13 @@ func (r *result) describePods(s *site) error {
 	handlers := s.live.Handlers
 	for _, name := range s.foreignHandlers() {
 		// k3s defines the runhcs handler on Linux too, where it cannot run.
-		if name != "runc" && !strings.HasPrefix(name, "runhcs") && !s.record.Goal.Owns(handlers.ByName[name].Path) {
+		if name != "runc" && !strings.HasPrefix(name, "runhcs") && !r.goal.Owns(handlers.ByName[name].Path) {
 			r.Uncovered = append(r.Uncovered, name)
 		}
 	}
 	shims, err := host.Shims(s.live.State)
 	for _, p := range s.live.Pods {
-		if p.Ready && !s.record.Goal.Owns(shims[p.ID]) && !slices.Contains(r.Uncovered, cmp.Or(p.Handler, handlers.Default)) {
+		if p.Ready && !r.goal.Owns(shims[p.ID]) && !slices.Contains(r.Uncovered, cmp.Or(p.Handler, handlers.Default)) {
 			r.StockPods = append(r.StockPods, stockPod{p.Namespace, p.Name, p.ID, p.Static})
 		}
 	}
@@ -183,8 +187,10 @@ func (r *result) afterUninstall(s *site) string {
 func (r *result) afterInstall(s *site) string {
 	var out strings.Builder
 	reach := "Pods with runtimeClassName: reap get it; --default would add those with no RuntimeClass."
-	if s.makeDefault {
-		reach = "Pods with no RuntimeClass get it, and those with runtimeClassName: reap."
+	if r.goal.UsesLink() {
+		reach = "Pods with no RuntimeClass keep their own PID 1, and have their zombies collected. Those with runtimeClassName: reap get the init too."
+	} else if s.makeDefault {
+		reach = "Pods with no RuntimeClass get it with its init, as do those with runtimeClassName: reap."
 	}
 	out.WriteString(r.outcome(s, "reapshim is installed. "+reach+"\n"))
 	if !s.dryRun {

@@ -44,6 +44,7 @@ func (s *site) rollBack(ctx context.Context, cause error) error {
 	}
 	s.record.Pending.close()
 	s.record.Pending = nil
+	s.removeUnusedLinks()
 	if err := s.record.save(); err != nil {
 		return errors.Join(cause, err)
 	}

@@ -23,7 +23,8 @@ func (s *site) connect(ctx context.Context) error {
 func (s *site) install(ctx context.Context, result *result) error {
 	err := s.connect(ctx)
 	if err == nil {
-		err = s.converge(ctx, s.installation(), result)
+		result.goal = s.installation()
+		err = s.converge(ctx, result.goal, result)
 	}
 	if undone, ok := errors.AsType[rolledBack](err); ok && s.record.Goal.Handler != plan.Active {
 		// Pods may have started with the handler in the moments that it was there.
@@ -34,7 +35,7 @@ func (s *site) install(ctx context.Context, result *result) error {
 	if err != nil {
 		return err
 	}
-	result.addWarnings(s.checkRunningShims())
+	result.addWarnings(append(s.checkInit(result.goal), s.checkRunningShims()...))
 	return result.describePods(s)
 }
 
@@ -42,7 +43,31 @@ func (s *site) install(ctx context.Context, result *result) error {
 func (s *site) installation() plan.Goal {
 	goal := at(s.record.Goal, s.target())
 	goal.Handler, goal.Default = plan.Active, s.makeDefault
+	switch {
+	case !s.makeDefault || !s.initGiven && s.inheritsInit():
+		goal.Init = plan.InitInherited
+	case s.init:
+		goal.Init = plan.InitAll
+	default:
+		goal.Init = plan.InitOnRequest
+	}
 	return goal
+}
+
+// inheritsInit reports whether every pod gets the init because the node was set
+// up before --init existed. Its pods may have come to rely on that.
+func (s *site) inheritsInit() bool {
+	last := s.record.Goal
+	if last.Default {
+		return last.Init == plan.InitInherited
+	}
+	// Such a run may not have finished. decide reports files that cannot be read.
+	node, err := s.readNode()
+	if err != nil {
+		return false
+	}
+	handlers, _ := node.Handlers()
+	return slices.Contains(last.Binaries(), handlers.DefaultPath())
 }
 
 func (s *site) uninstall(ctx context.Context, result *result) error {
@@ -102,7 +127,7 @@ func (s *site) removeShim(goal plan.Goal, result *result) error {
 			continue
 		}
 		if err := host.Remove(path); err != nil {
-			return err
+			return fmt.Errorf("removing the shim: %w", err)
 		}
 		if installed {
 			s.say("Removed %s", path)

@@ -6,10 +6,11 @@ import (
 	"testing"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
+	"github.com/reapshim/reapshim/internal/shimname"
 )
 
 func TestRunningShimsAreJudged(t *testing.T) {
-	const inside = "/r/data/reapshim/bin/" + host.ShimName
+	const inside = "/r/data/reapshim/bin/" + shimname.Binary
 	files := []string{"/r/bin", "/r/bin/runc", "/r/data/v2/bin/runc", "/usr/sbin/runc"}
 	exists := func(path string) bool { return slices.Contains(files, path) }
 	for _, c := range []struct {

@@ -10,6 +10,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/cri"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
+	"github.com/reapshim/reapshim/internal/shimname"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
@@ -24,6 +25,10 @@ type steps struct {
 	// shim is the binary to install, and shimPaths lists where it is not yet.
 	shim      string
 	shimPaths []string
+	// link says that the default handler's link is still to be made.
+	link bool
+	// cannotRestart is what would stop the run. A dry run goes on, for its diff.
+	cannotRestart error
 }
 
 // decide changes nothing on the node.
@@ -36,11 +41,11 @@ func (s *site) decide(ctx context.Context, goal plan.Goal) (st steps, err error)
 	if st.config, err = plan.Make(node, goal); err != nil {
 		return st, err
 	}
-	st.naming = node.Naming(goal)
+	st.naming = node.Naming(goal.Paths()...)
 	st.restart = len(st.config) > 0 || s.live.Handlers.Check(goal) != nil
 	if st.restart && !s.noRestart {
-		if err := s.findUnit(ctx, node); err != nil {
-			return st, err
+		if st.cannotRestart = s.findUnit(ctx, node); st.cannotRestart != nil && !s.dryRun {
+			return st, st.cannotRestart
 		}
 		s.warnOfEdits(node)
 	}
@@ -58,6 +63,10 @@ func (s *site) decide(ctx context.Context, goal plan.Goal) (st steps, err error)
 	}
 	if st.shim, err = s.readShim(); err != nil {
 		return st, err
+	}
+	if goal.UsesLink() {
+		target, _ := os.Readlink(goal.DefaultShim())
+		st.link = target != shimname.Binary
 	}
 	st.shimPaths, err = outdated(ctx, goal, st.shim)
 	return st, err
@@ -82,7 +91,7 @@ func reportOnlyChange(on bool) ([]plan.Change, error) {
 		if !on {
 			return nil, nil // a line of ours is not in what cannot be read
 		}
-		return nil, err
+		return nil, fmt.Errorf("reading the node config, for --report-only: %w", err)
 	}
 	after, err := plan.ReportOnly(before, on)
 	if err != nil || plan.Same(before, after) {
@@ -112,7 +121,7 @@ func (s *site) readShim() (_ string, err error) {
 // handlers do not run is never created, but is kept up to date: a copy of our
 // handler, or a script, may still name it.
 func outdated(ctx context.Context, goal plan.Goal, binary string) (paths []string, err error) {
-	for _, path := range goal.Paths() {
+	for _, path := range goal.Binaries() {
 		installed, err := host.Read(path, host.MaxShim)
 		if err != nil {
 			return nil, fmt.Errorf("reading the installed shim: %w", err)
@@ -148,6 +157,12 @@ func (s *site) putShims(ctx context.Context, st steps) error {
 		}
 		s.say("Installed %s", path)
 	}
+	if st.link {
+		if err := host.Link(st.goal.DefaultShim(), shimname.Binary); err != nil {
+			return fmt.Errorf("linking the default handler's name to the shim: %w", err)
+		}
+		s.say("Installed %s", st.goal.DefaultShim())
+	}
 	return nil
 }
 
@@ -156,7 +171,7 @@ func (s *site) write(changes []plan.Change) error {
 	for _, c := range changes {
 		now, err := host.Read(c.Path, host.MaxText)
 		if err != nil {
-			return err
+			return fmt.Errorf("reading a config again before changing it: %w", err)
 		}
 		if !plan.Same(now, c.Before) {
 			return fmt.Errorf("%s has changed since it was read", c.Path)

@@ -13,6 +13,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/cri"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
+	"github.com/reapshim/reapshim/internal/shimname"
 )
 
 const defaultConfig = "/etc/containerd/config.toml"
@@ -43,7 +44,7 @@ func openSite(o options) (*site, error) {
 	}
 	r.Address = d.Address
 
-	shim := filepath.Join(cmp.Or(o.binDir, defaultBinDir), host.ShimName)
+	shim := filepath.Join(cmp.Or(o.binDir, defaultBinDir), shimname.Binary)
 	if o.binDir != "" && r.Goal.Shim != "" && r.Goal.Shim != shim {
 		return nil, fmt.Errorf("the shim is installed as %s: uninstall it before choosing another --bin-dir", r.Goal.Shim)
 	}
@@ -82,10 +83,15 @@ func (s *site) look(ctx context.Context) error {
 func (s *site) inUse() plan.Goal {
 	handlers := s.live.Handlers
 	shim := handlers.ByName[plan.HandlerName].Path
-	if s.record.Goal.Handler != plan.Absent || filepath.Base(shim) != host.ShimName {
+	if s.record.Goal.Handler != plan.Absent || filepath.Base(shim) != shimname.Binary {
 		return s.record.Goal
 	}
-	return plan.Goal{Handler: plan.Active, Shim: shim, Default: handlers.ByName[handlers.Default].Path == shim}
+	goal := plan.Goal{Handler: plan.Active, Shim: shim}
+	goal.Default = goal.Owns(handlers.DefaultPath())
+	if handlers.DefaultPath() == plan.LinkTo(shim) {
+		goal.Init = plan.InitOnRequest
+	}
+	return goal
 }
 
 // configPath returns containerd's config file, or "" if nothing points to one.

@@ -24,7 +24,7 @@ type host struct {
 func openHost() (*host, error) {
 	self, err := os.Executable()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("finding the image's programs: %w", err)
 	}
 	if sameFile("/proc/1/ns/mnt", "/proc/self/ns/mnt") {
 		return nil, errors.New("PID 1 is not the node's: this must run in a pod with hostPID")
@@ -35,7 +35,7 @@ func openHost() (*host, error) {
 	}
 	programs, err := os.Open(filepath.Dir(self))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("opening the image's programs: %w", err)
 	}
 	return &host{programs: programs, mounts: mounts}, nil
 }

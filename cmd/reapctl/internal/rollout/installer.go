@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+
+	"github.com/reapshim/reapshim/internal/shimname"
 )
 
 // reapctl is the image's installer, run on the node.
@@ -33,7 +35,7 @@ func (r reapctl) plan() (plan, error) {
 
 func (r reapctl) call(stdout io.Writer, flags ...string) error {
 	if r.args[0] == "install" {
-		flags = append(flags, "--shim="+r.node.program("containerd-shim-reap-v2"))
+		flags = append(flags, "--shim="+r.node.program(shimname.Binary))
 	}
 	var stderr bytes.Buffer
 	cmd := exec.Command(r.node.program("reapctl"), slices.Concat(r.args, flags)...)

@@ -77,7 +77,7 @@ func (r *rollout) apply(ctx context.Context, action string, installer installer)
 		return fmt.Errorf("not trying again until this pod is deleted, because the last try failed: %s", failure)
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
-		return err
+		return fmt.Errorf("reading how the last try went: %w", err)
 	}
 
 	// A node that has only rebooted, or that the installer refuses, stays out

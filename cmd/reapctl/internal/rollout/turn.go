@@ -3,7 +3,8 @@ package rollout
 import (
 	"context"
 	"fmt"
-	"time"
+
+	"github.com/reapshim/reapshim/internal/clock"
 )
 
 // The turn is the right to restart a node's container runtime. It is kept in a
@@ -67,25 +68,27 @@ func (r *rollout) passTurn(ctx context.Context) error {
 // final: the API server may be the very thing that is restarting, and Helm
 // gives no promise that the Lease and the roles exist before the pods do.
 func (r *rollout) poll(ctx context.Context, try func() (waitingFor string, err error)) error {
-	last, pause := "", r.pause
-	for {
+	last := ""
+	// Every node of a large cluster may be in this loop, so even the first pause is long.
+	done := clock.Until(ctx, 9*r.pause, func() bool {
+		if last != "" && !clock.Sleep(ctx, r.pause) {
+			return false
+		}
 		reason, err := try()
 		if err != nil {
 			reason = err.Error()
 		}
 		if reason == "" {
-			return nil
+			return true
 		}
 		if reason != last {
 			r.log.Printf("Waiting: %s", reason)
 			last = reason
 		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("stopped while waiting: %s", reason)
-		case <-time.After(pause):
-		}
-		// Every node of a large cluster may be in this loop.
-		pause = min(pause+pause/4, 10*r.pause)
+		return false
+	})
+	if !done {
+		return fmt.Errorf("stopped while waiting: %s", last)
 	}
+	return nil
 }

@@ -22,6 +22,7 @@ import (
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/tomltext"
+	"github.com/reapshim/reapshim/internal/clock"
 )
 
 const (
@@ -96,19 +97,13 @@ func dial(address string) (conn *grpc.ClientConn, pid *atomic.Int32, err error) 
 }
 
 // Await is Ask for a containerd that is starting. It tries until ctx ends.
-func Await(ctx context.Context, address string) (*Daemon, error) {
-	for {
+func Await(ctx context.Context, address string) (d *Daemon, err error) {
+	clock.Until(ctx, pollInterval, func() bool {
 		// Not cut short, so that the last error is containerd's and not ours.
-		d, err := Ask(context.WithoutCancel(ctx), address)
-		if err == nil || errors.Is(err, ErrNoCRI) {
-			return d, err
-		}
-		select {
-		case <-ctx.Done():
-			return nil, err
-		case <-time.After(pollInterval):
-		}
-	}
+		d, err = Ask(context.WithoutCancel(ctx), address)
+		return err == nil || errors.Is(err, ErrNoCRI)
+	})
+	return d, err
 }
 
 func peer(socket *net.UnixConn) (pid int32) {

@@ -75,8 +75,11 @@ func ReadNode(release plan.Release, root string) (plan.Node, error) {
 
 func readInto(files map[string]string, path string) (found bool, err error) {
 	text, err := Read(path, MaxText)
+	if err != nil {
+		return false, fmt.Errorf("reading containerd's config: %w", err)
+	}
 	if text != nil {
 		files[path] = *text
 	}
-	return text != nil, err
+	return text != nil, nil
 }

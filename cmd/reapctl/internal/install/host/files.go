@@ -68,6 +68,21 @@ func Write(path, content string, mode fs.FileMode, check func(path string) error
 	return syncDir(path)
 }
 
+// Link makes path a symbolic link to target, by rename.
+func Link(path, target string) error {
+	temporary := temporaryFor(path)
+	_ = os.Remove(temporary)
+	if err := os.Symlink(target, temporary); err != nil {
+		return err
+	}
+	step()
+	if err := os.Rename(temporary, path); err != nil {
+		return errors.Join(err, os.Remove(temporary))
+	}
+	step()
+	return syncDir(path)
+}
+
 // temporaryFor gives a name that "*.toml" does not match, and always the same
 // one, so that the next run takes up what a killed one left.
 func temporaryFor(path string) string {
@@ -104,12 +119,12 @@ func Remove(path string) error {
 	return syncDir(path)
 }
 
-// Discard removes what a Write of path left if it was killed.
+// Discard removes what a Write or Link of path left if it was killed.
 func Discard(path string) {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
 	_ = os.Remove(temporaryFor(path))
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		_ = os.Remove(temporaryFor(target))
+	}
 }
 
 // syncDir keeps the order of our steps across a loss of power.
@@ -136,7 +151,7 @@ func MissingDirs(path string) []string {
 func Lock(path string) (release func(), err error) {
 	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("opening the installer's lock: %w", err)
 	}
 	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 		_ = f.Close()

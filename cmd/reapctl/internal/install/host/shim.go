@@ -9,10 +9,9 @@ import (
 	"regexp"
 	"strings"
 	"time"
-)
 
-// ShimName is the file name of our shim.
-const ShimName = "containerd-shim-reap-v2"
+	"github.com/reapshim/reapshim/internal/shimname"
+)
 
 // MaxShim bounds the shim's binary.
 const MaxShim = 256 << 20
@@ -20,14 +19,14 @@ const MaxShim = 256 << 20
 // FindShim returns the shim that came with this reapctl.
 func FindShim() (string, error) {
 	if self, err := os.Executable(); err == nil {
-		beside := filepath.Join(filepath.Dir(self), ShimName)
+		beside := filepath.Join(filepath.Dir(self), shimname.Binary)
 		if _, err := os.Stat(beside); err == nil {
 			return beside, nil
 		}
 	}
-	path, err := exec.LookPath(ShimName)
+	path, err := exec.LookPath(shimname.Binary)
 	if err != nil {
-		return "", fmt.Errorf("found no %s beside reapctl or on PATH: name it with --shim", ShimName)
+		return "", fmt.Errorf("found no %s beside reapctl or on PATH: name it with --shim", shimname.Binary)
 	}
 	return path, nil
 }
@@ -45,7 +44,7 @@ func ShimVersion(ctx context.Context, path string) (string, error) {
 	}
 	match := versionLine.FindStringSubmatch(out)
 	if match == nil {
-		return "", fmt.Errorf("the file given as the shim does not answer -v as %s does", ShimName)
+		return "", fmt.Errorf("the file given as the shim does not answer -v as %s does", shimname.Binary)
 	}
 	return strings.TrimSpace(match[1]), nil
 }
@@ -59,7 +58,7 @@ func Shims(state string) (map[string]string, error) {
 	for _, record := range records {
 		path, err := Read(record, MaxText)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("finding out which shim runs a container: %w", err)
 		}
 		if path != nil {
 			shims[filepath.Base(filepath.Dir(record))] = *path

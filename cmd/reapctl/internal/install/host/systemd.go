@@ -92,14 +92,17 @@ func (u Unit) Restart(ctx context.Context) error {
 
 func (u Unit) property(ctx context.Context, name string) (string, error) {
 	out, err := systemctl(ctx, "show", "--property="+name, string(u))
-	return strings.TrimPrefix(out, name+"="), err
+	if err != nil {
+		return "", fmt.Errorf("asking systemd about %s: %w. Without systemd, use --no-restart, and restart containerd yourself", u, err)
+	}
+	return strings.TrimPrefix(out, name+"="), nil
 }
 
 func systemctl(ctx context.Context, args ...string) (string, error) {
 	out, stderr, err := runCommand(ctx, "systemctl", args...)
 	switch {
 	case errors.Is(err, exec.ErrNotFound):
-		return "", errors.New("this node has no systemctl: use --no-restart, and restart containerd yourself")
+		return "", errors.New("this node has no systemctl")
 	case err != nil && ctx.Err() != nil:
 		return "", fmt.Errorf("systemctl %s did not finish in time", strings.Join(args, " "))
 	case err != nil:

@@ -180,7 +180,7 @@ func (c config) clone(goal Goal) tomltext.Table {
 
 // override returns the keys that give the runc handler our shim.
 func (c config) override(goal Goal) tomltext.Table {
-	return tomltext.Table{"runtime_path": goal.Shim, "pod_annotations": c.annotations()}
+	return tomltext.Table{"runtime_path": goal.DefaultShim(), "pod_annotations": c.annotations()}
 }
 
 func (c config) annotations() []string {

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/tomltext"
+	"github.com/reapshim/reapshim/internal/shimname"
 )
 
 // Handlers is the CRI handlers of a config file or of a running daemon, in one
@@ -96,6 +98,22 @@ func (h Handlers) using(goal Goal) []string {
 	return slices.DeleteFunc(h.Names(), func(name string) bool { return !goal.Owns(h.ByName[name].Path) })
 }
 
+// WithOurShim lists the handlers that run our shim from any directory.
+func (h Handlers) WithOurShim() []string {
+	return slices.DeleteFunc(h.Names(), func(name string) bool {
+		file := filepath.Base(h.ByName[name].Path)
+		return file != shimname.Binary && file != shimname.Default
+	})
+}
+
+// Runs reports whether any handler runs the shim at path.
+func (h Handlers) Runs(path string) bool {
+	return slices.ContainsFunc(h.Names(), func(name string) bool { return h.ByName[name].Path == path })
+}
+
+// DefaultPath returns the runtime_path of the default handler.
+func (h Handlers) DefaultPath() string { return h.ByName[h.Default].Path }
+
 // Names lists the handlers in order.
 func (h Handlers) Names() []string { return slices.Sorted(maps.Keys(h.ByName)) }
 
@@ -115,25 +133,36 @@ func (h Handlers) Check(goal Goal) error {
 		return nil
 	}
 
-	switch isDefault := h.ByName[h.Default].Path == goal.Shim; {
+	switch isDefault := h.DefaultPath() == goal.DefaultShim(); {
 	case !present:
 		return errors.New("the handler reap is missing")
 	case reap.Path != goal.Shim:
 		return fmt.Errorf("the handler reap does not run %s", goal.Shim)
 	case goal.Default && !isDefault:
-		return fmt.Errorf("the default handler, %s, does not run %s", h.Default, goal.Shim)
-	case !goal.Default && (goal.Owns(h.ByName[h.Default].Path) || goal.Owns(stock.Path)):
+		return fmt.Errorf("the default handler, %s, does not run %s", h.Default, goal.DefaultShim())
+	case !goal.Default && (goal.Owns(h.DefaultPath()) || goal.Owns(stock.Path)):
 		return fmt.Errorf("the default handler still runs %s", goal.Shim)
 	case goal.Default && !slices.Contains(h.ByName[h.Default].PodAnnotations, Annotations):
 		return fmt.Errorf("the default handler's pod_annotations lack %q", Annotations)
 	}
-	for _, pattern := range append([]string{Annotations}, stock.PodAnnotations...) {
-		if !slices.Contains(reap.PodAnnotations, pattern) {
-			return fmt.Errorf("the handler reap's pod_annotations lack %q", pattern)
+	if h.Default == DefaultHandlerName {
+		if err := h.CheckCopy(DefaultHandlerName); err != nil {
+			return err
 		}
 	}
-	if name := reap.differs(stock, func(string) bool { return true }); name != "" {
-		return fmt.Errorf("the handlers reap and runc differ in %s", name)
+	return h.CheckCopy(HandlerName)
+}
+
+// CheckCopy returns nil if a handler is like runc and lets our annotations through.
+func (h Handlers) CheckCopy(name string) error {
+	handler, stock := h.ByName[name], h.ByName[stockHandler]
+	for _, pattern := range append([]string{Annotations}, stock.PodAnnotations...) {
+		if !slices.Contains(handler.PodAnnotations, pattern) {
+			return fmt.Errorf("the handler %s's pod_annotations lack %q", name, pattern)
+		}
+	}
+	if setting := handler.differs(stock, func(string) bool { return true }); setting != "" {
+		return fmt.Errorf("the handlers %s and runc differ in %s", name, setting)
 	}
 	return nil
 }

@@ -91,7 +91,7 @@ func (d *draft) addHandlers(c config) error {
 		d.files[c.home] = tomltext.Append(d.files[c.home], builtInLines(c.key(stockHandler)))
 	}
 	if d.goal.Default {
-		text, ok := takeOver(d.files[c.stockFile], c.stockKey, d.goal.Shim)
+		text, ok := takeOver(d.files[c.stockFile], c.stockKey, d.goal.DefaultShim())
 		if !ok {
 			return d.cannotEdit(c, c.stockFile, "its runc handler is written in a form that cannot be added to, such as an inline table")
 		}

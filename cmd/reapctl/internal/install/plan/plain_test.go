@@ -28,6 +28,7 @@ var (
 
 	handlerOnly = Goal{Handler: Active, Shim: shim}
 	asDefault   = Goal{Handler: Active, Default: true, Shim: shim}
+	onRequest   = Goal{Handler: Active, Default: true, Init: InitOnRequest, Shim: shim}
 	retired     = Goal{Handler: Retired, Shim: shim}
 	absent      = Goal{Handler: Absent, Shim: shim}
 )
@@ -75,7 +76,7 @@ func reach(t *testing.T, n Node, goal Goal) Node {
 func roundTrip(t *testing.T, start Node) {
 	t.Helper()
 	n := start
-	for _, goal := range []Goal{handlerOnly, asDefault, handlerOnly, absent, asDefault, retired, absent} {
+	for _, goal := range []Goal{handlerOnly, asDefault, handlerOnly, absent, asDefault, retired, absent, onRequest, asDefault, onRequest, handlerOnly, onRequest, absent, onRequest, retired, absent} {
 		n = reach(t, n, goal)
 		if goal.Handler == Absent && !maps.Equal(n.Files, start.Files) {
 			t.Fatalf("uninstall leaves\n%q\nof\n%q", n.Files, start.Files)

@@ -9,13 +9,19 @@ package plan
 import (
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/reapshim/reapshim/internal/shimname"
 )
 
 const (
 	// HandlerName is our CRI handler, which a RuntimeClass names.
 	HandlerName = "reap"
+	// DefaultHandlerName is our handler for pods with no RuntimeClass, where the
+	// runc handler cannot be changed.
+	DefaultHandlerName = "reap-default"
 	// Annotations is the pattern that lets pods' settings through to the shim.
 	Annotations = "reapshim/*"
 
@@ -35,18 +41,53 @@ const (
 	Retired State = "retired"
 )
 
+// Init says which pods of the node's default handler get our init.
+type Init string
+
+// The values of Init.
+const (
+	InitOnRequest Init = "on-request" // those whose settings ask for it
+	InitAll       Init = "all"
+	// InitInherited is InitAll on a node that was set up before there was a choice.
+	InitInherited Init = ""
+)
+
 // Goal is what containerd's config is to say.
 type Goal struct {
 	Handler State  `json:"handler"`
-	Default bool   `json:"default"` // pods with no RuntimeClass get our shim too
-	Shim    string `json:"shim"`    // its path, which also marks a setting as ours
+	Default bool   `json:"default"`        // pods with no RuntimeClass get our shim too
+	Shim    string `json:"shim"`           // its path, which also marks a setting as ours
+	Init    Init   `json:"init,omitempty"` // counts only with Default
 	// OtherShim is the path that the shim has moved from, or that an unfinished
 	// or undone move was to give it. No handler is to run it, but it is ours.
 	OtherShim string `json:"otherShim,omitempty"`
 }
 
-// Paths lists every path at which the node may have a shim of this install.
-func (g Goal) Paths() []string {
+// LinkTo returns the path of the link by which a default handler starts shim.
+func LinkTo(shim string) string { return filepath.Join(filepath.Dir(shim), shimname.Default) }
+
+// UsesLink reports whether the default handler is to start the shim by its link.
+func (g Goal) UsesLink() bool { return g.Default && g.Init == InitOnRequest }
+
+// DefaultShim returns the path that the default handler is to run.
+func (g Goal) DefaultShim() string {
+	if g.UsesLink() {
+		return LinkTo(g.Shim)
+	}
+	return g.Shim
+}
+
+// Paths lists every path at which the node may have a shim of this install. A
+// link comes before its binary, which is the order in which to remove them.
+func (g Goal) Paths() (paths []string) {
+	for _, binary := range g.Binaries() {
+		paths = append(paths, LinkTo(binary), binary)
+	}
+	return paths
+}
+
+// Binaries is Paths without the links.
+func (g Goal) Binaries() []string {
 	if g.OtherShim == "" {
 		return []string{g.Shim}
 	}
@@ -107,7 +148,7 @@ func Make(node Node, goal Goal) ([]Change, error) {
 	reached := err == nil && now.handlers().Check(goal) == nil
 	// A setting that an import hides comes back when the import goes, and must
 	// not name a shim that uninstall has removed by then.
-	hidden := goal.Handler != Active && len(node.Naming(goal)) > 0
+	hidden := goal.Handler != Active && len(node.Naming(goal.Paths()...)) > 0
 	// A rendered config says nothing about what will be rendered next.
 	if reached && !hidden && !node.Rendered() {
 		return nil, nil
@@ -132,11 +173,11 @@ func Make(node Node, goal Goal) ([]Change, error) {
 	}
 }
 
-// Naming lists the files that name one of the goal's shims, but for a rendered
+// Naming lists the files that name one of these shims, but for a rendered
 // config, which only repeats a template.
-func (n Node) Naming(goal Goal) []string {
+func (n Node) Naming(shims ...string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(n.Files)), func(path string) bool {
-		names := slices.ContainsFunc(goal.Paths(), func(shim string) bool { return strings.Contains(n.Files[path], shim) })
+		names := slices.ContainsFunc(shims, func(shim string) bool { return strings.Contains(n.Files[path], shim) })
 		return !names || n.Rendered() && path == n.Config
 	})
 }

@@ -179,9 +179,14 @@ func (d *draft) addTables(c config) error {
 	clone := c.clone(d.goal)
 	tables := tomltext.Format(c.key(HandlerName), clone)
 	if d.goal.Default {
+		name := HandlerName
+		if d.goal.UsesLink() {
+			name, clone["runtime_path"] = DefaultHandlerName, d.goal.DefaultShim()
+			tables += tomltext.Format(c.key(name), clone)
+		}
 		// 1.x obeys the first and ignores the second, and 2.x does the reverse.
 		tables += tomltext.Format(oldSection.With("default_runtime"), clone) +
-			tomltext.Format(newSection, tomltext.Table{"default_runtime_name": HandlerName})
+			tomltext.Format(newSection, tomltext.Table{"default_runtime_name": name})
 	}
 	if _, err := tomltext.Decode(tomltext.Append(d.files[d.node.Config], tables)); err != nil || strings.Contains(tables, "{{") {
 		return d.cannotEdit(c, d.node.template(), "the tables to add would clash with those that it has")

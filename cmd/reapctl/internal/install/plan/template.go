@@ -30,7 +30,7 @@ var (
 	importsStart  = regexp.MustCompile(`(?m)^\x{feff}?[ \t]*["']?[iI]mports["']?[ \t]*=[ \t]*\[`)
 	ourImport     = regexp.MustCompile(`"[^"\n]*",` + regexp.QuoteMeta(importNote))
 	namesHandler  = regexp.MustCompile(`(?m)^[ \t]*\[.*runtimes\.["']?reap["']?[ .\]]`)
-	ourHeader     = regexp.MustCompile(`^\[plugins\."[^"]+"\.containerd(\]|\.default_runtime\b|\.runtimes\.reap[.\]])`)
+	ourHeader     = regexp.MustCompile(`^\[plugins\."[^"]+"\.containerd(\]|\.default_runtime\b|\.runtimes\.reap(-default)?[.\]])`)
 )
 
 func block(lines string) string { return beginLine + lines + endLine }
