@@ -1,7 +1,7 @@
 // Package install holds reapctl's install, uninstall and doctor.
 //
-// To follow a run, read survey.go (find the node), steps.go (decide, with the
-// pure package plan), converge.go (journal, write, restart, verify),
+// To follow a run, read installer.go (find the node), steps.go (decide, with the
+// pure package plan), converge.go (record, write, restart, verify),
 // rollback.go with restore.go, and run.go (what each command makes of that).
 package install
 
@@ -67,7 +67,7 @@ The flags say all that is wanted: a run without --default, --init or
 			if o.initGiven = cmd.Flags().Changed("init"); o.init && !o.makeDefault {
 				return exitcode.With(exitcode.Usage, errors.New("--init needs --default: pods with runtimeClassName: reap get the init without it"))
 			}
-			return change(cmd, o, (*site).install, (*result).afterInstall)
+			return change(cmd, o, (*installer).install, (*result).afterInstall)
 		},
 	}
 	flags := cmd.Flags()
@@ -88,7 +88,7 @@ func uninstallCommand() *cobra.Command {
 need stays, and is named; run this again once they have been recreated.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return change(cmd, o, (*site).uninstall, (*result).afterUninstall)
+			return change(cmd, o, (*installer).uninstall, (*result).afterUninstall)
 		},
 	}
 	o.addChangeFlags(cmd)
@@ -135,7 +135,7 @@ func (o *options) complete(cmd *cobra.Command) (err error) {
 }
 
 // change runs install or uninstall.
-func change(cmd *cobra.Command, o options, run func(*site, context.Context, *result) error, describe func(*result, *site) string) error {
+func change(cmd *cobra.Command, o options, run func(*installer, context.Context, *result) error, describe func(*result, *installer) string) error {
 	if err := o.complete(cmd); err != nil {
 		return err
 	}
@@ -151,18 +151,18 @@ func change(cmd *cobra.Command, o options, run func(*site, context.Context, *res
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE)
 	ctx := context.WithoutCancel(cmd.Context())
 
-	s, err := openSite(o)
+	in, err := newInstaller(o)
 	if err != nil {
 		return err
 	}
 	r := newResult()
-	if err := run(s, ctx, r); err != nil {
+	if err := run(in, ctx, r); err != nil {
 		if o.dryRun && o.output == "text" {
-			_ = o.print(cmd, r, r.preview(s))
+			_ = o.print(cmd, r, r.preview(in))
 		}
 		return err
 	}
-	return o.print(cmd, r, describe(r, s))
+	return o.print(cmd, r, describe(r, in))
 }
 
 func (o *options) print(cmd *cobra.Command, value any, text string) error {

@@ -11,42 +11,42 @@ import (
 )
 
 // converge brings containerd to the goal, or back to where it was.
-func (s *site) converge(ctx context.Context, goal plan.Goal, result *result) error {
-	st, err := s.decide(ctx, goal)
+func (in *installer) converge(ctx context.Context, goal plan.Goal, result *result) error {
+	st, err := in.decide(ctx, goal)
 	if err != nil {
 		return err
 	}
-	result.add(s, st)
-	if s.dryRun {
+	result.add(in, st)
+	if in.dryRun {
 		return st.cannotRestart
 	}
-	if err := s.begin(st); err != nil {
+	if err := in.begin(st); err != nil {
 		return err
 	}
-	if err := s.apply(ctx, st); err != nil {
-		return s.rollBack(ctx, err)
+	if err := in.apply(ctx, st); err != nil {
+		return in.rollBack(ctx, err)
 	}
-	if st.restart && s.noRestart {
-		return nil // the journal stays, for the run after the user's restart
+	if st.restart && in.noRestart {
+		return nil // the run stays unfinished, for the one after the user's restart
 	}
-	s.record.Pending.close()
-	s.record.Goal, s.record.Pending = goal, nil
-	if goal.Handler != plan.Active && s.record.Version == 0 {
+	in.record.Pending.close()
+	in.record.Goal, in.record.Pending = goal, nil
+	if goal.Handler != plan.Active && in.record.Version == 0 {
 		return nil
 	}
-	s.removeUnusedLinks()
-	return s.record.save()
+	in.removeUnusedLinks()
+	return in.record.save()
 }
 
-// begin writes the journal.
-func (s *site) begin(st steps) error {
-	r := s.record
+// begin records what the run is about to change, so that it can be undone.
+func (in *installer) begin(st steps) error {
+	r := in.record
 	changes := slices.Concat(st.reportOnly, st.config)
 	if r.Pending == nil && len(changes) == 0 && !st.restart && len(st.shimPaths) == 0 && !st.link {
 		return nil
 	}
 	if r.Pending == nil {
-		r.Pending = &journal{Naming: st.naming, Release: s.live.Release, Handlers: s.foreignHandlers(), CNI: s.live.CNI}
+		r.Pending = &unfinishedRun{Naming: st.naming, Release: in.containerd.Release, Handlers: in.foreignHandlers(), CNI: in.containerd.CNI}
 	}
 	r.Pending.add(changes)
 	for _, c := range changes {
@@ -65,8 +65,8 @@ func (s *site) begin(st steps) error {
 	return r.save()
 }
 
-func (s *site) foreignHandlers() []string {
-	return slices.DeleteFunc(s.live.Handlers.Names(), func(name string) bool {
+func (in *installer) foreignHandlers() []string {
+	return slices.DeleteFunc(in.containerd.Handlers.Names(), func(name string) bool {
 		// 1.x gives the table default_runtime the name "default".
 		return name == plan.HandlerName || name == plan.DefaultHandlerName || name == "default"
 	})
@@ -75,46 +75,46 @@ func (s *site) foreignHandlers() []string {
 // apply goes in an order in which the node boots after every step: the shim is
 // there before a config names it, and report-only holds before a pod can reach
 // the shim, and for as long as the change may still be rolled back.
-func (s *site) apply(ctx context.Context, st steps) error {
-	if err := s.putShims(ctx, st); err != nil {
+func (in *installer) apply(ctx context.Context, st steps) error {
+	if err := in.putShims(ctx, st); err != nil {
 		return err
 	}
 	first, last := st.reportOnly, []plan.Change(nil)
-	if !s.reportOnly {
+	if !in.reportOnly {
 		first, last = last, first
 	}
-	if err := s.write(slices.Concat(first, st.config)); err != nil {
+	if err := in.write(slices.Concat(first, st.config)); err != nil {
 		return err
 	}
-	if st.restart && s.noRestart {
-		return s.write(last)
+	if st.restart && in.noRestart {
+		return in.write(last)
 	}
 	if st.restart {
-		if err := s.restart(ctx); err != nil {
+		if err := in.restart(ctx); err != nil {
 			return err
 		}
 	}
-	if err := s.verify(ctx, st.goal); err != nil {
+	if err := in.verify(ctx, st.goal); err != nil {
 		return err
 	}
-	return s.write(last)
+	return in.write(last)
 }
 
-func (s *site) restart(ctx context.Context) error {
-	s.say("Restarting %s; %s", s.record.Unit, s.record.Unit.RestartEffect())
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+func (in *installer) restart(ctx context.Context) error {
+	in.say("Restarting %s; %s", in.record.Unit, in.record.Unit.RestartEffect())
+	ctx, cancel := context.WithTimeout(ctx, in.timeout)
 	defer cancel()
-	s.restarted = true
-	if err := s.record.Unit.Restart(ctx); err != nil {
+	in.restarted = true
+	if err := in.record.Unit.Restart(ctx); err != nil {
 		return err
 	}
-	return s.await(ctx)
+	return in.await(ctx)
 }
 
-func (s *site) await(ctx context.Context) error {
-	live, err := cri.Await(ctx, s.record.Address)
+func (in *installer) await(ctx context.Context) error {
+	answer, err := cri.Await(ctx, in.record.Address)
 	if err == nil {
-		s.live = live
+		in.containerd = answer
 	}
 	return err
 }
@@ -124,27 +124,27 @@ const ifIntended = " (if an edit of yours did that, run this again)"
 
 // verify checks that containerd has what we added, can start it, and has lost
 // nothing by it.
-func (s *site) verify(ctx context.Context, goal plan.Goal) error {
-	if err := s.live.Handlers.Check(goal); err != nil {
+func (in *installer) verify(ctx context.Context, goal plan.Goal) error {
+	if err := in.containerd.Handlers.Check(goal); err != nil {
 		return fmt.Errorf("containerd did not take the new config: %w", err)
 	}
 	if goal.Handler == plan.Active {
 		// A link that works proves the binary too.
-		if err := cri.StartShim(ctx, s.record.Address, goal.DefaultShim()); err != nil {
+		if err := cri.StartShim(ctx, in.record.Address, goal.DefaultShim()); err != nil {
 			return fmt.Errorf("checking %s: %w", goal.DefaultShim(), err)
 		}
 	}
-	before := s.record.Pending
+	before := in.record.Pending
 	// Without our template k3s may move to a newer base, with other defaults.
 	if before == nil || len(before.Changes) == 0 || goal.Handler != plan.Active {
 		return nil
 	}
 	for _, name := range before.Handlers {
-		if _, ok := s.live.Handlers.ByName[name]; !ok {
+		if _, ok := in.containerd.Handlers.ByName[name]; !ok {
 			return fmt.Errorf("with the new config containerd has lost the handler %s%s", name, ifIntended)
 		}
 	}
-	if s.live.CNI != before.CNI {
+	if in.containerd.CNI != before.CNI {
 		return errors.New("with the new config containerd's CNI settings are different" + ifIntended)
 	}
 	return nil

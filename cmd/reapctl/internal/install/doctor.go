@@ -82,39 +82,39 @@ func doctorCommand() *cobra.Command {
 
 func examine(ctx context.Context, o options) []finding {
 	root := os.DirFS("/")
-	s, err := openSite(o)
+	in, err := newInstaller(o)
 	if err == nil {
-		err = s.look(ctx)
+		err = in.askContainerd(ctx)
 	}
 	if err != nil {
 		advice := "Start containerd, k3s or rke2, or name its socket with --address."
-		if s != nil && s.record.Pending != nil {
+		if in != nil && in.record.Pending != nil {
 			advice = "An install or uninstall did not finish: run it again."
 		}
 		return []finding{failed("containerd", err.Error(), advice), checkSettings(), checkKernel(root), checkCgroups(root, false), checkPtrace(root, 0)}
 	}
-	containerd := ok("containerd", fmt.Sprintf("%s at %s", s.live.Version, s.record.Address))
-	if err := s.live.Release.CheckRuntimePath(); err != nil {
+	containerd := ok("containerd", fmt.Sprintf("%s at %s", in.containerd.Version, in.record.Address))
+	if err := in.containerd.Release.CheckRuntimePath(); err != nil {
 		containerd = failed("containerd", err.Error(), "Upgrade containerd. Until then only `ctr run --runtime` reaches the shim.")
 	}
 	return slices.Concat([]finding{
 		containerd,
-		s.checkBinary(ctx),
-		s.checkHandler(),
-		s.checkConfig(ctx),
+		in.checkBinary(ctx),
+		in.checkHandler(),
+		in.checkConfig(ctx),
 		checkSettings(),
 		checkKernel(root),
-		checkCgroups(root, s.live.Handlers.ByName["runc"].SystemdCgroup()),
-		checkPtrace(root, s.live.PID),
-	}, s.checkInit(s.record.Goal), s.checkRunningShims())
+		checkCgroups(root, in.containerd.Handlers.ByName["runc"].SystemdCgroup()),
+		checkPtrace(root, in.containerd.PID),
+	}, in.checkInit(in.record.Goal), in.checkRunningShims())
 }
 
 // reinstall names the command that keeps the node's choices.
-func (s *site) reinstall() string {
+func (in *installer) reinstall() string {
 	command := "reapctl install"
-	if s.record.Goal.Default {
+	if in.record.Goal.Default {
 		command += " --default"
-		if s.record.Goal.Init == plan.InitAll {
+		if in.record.Goal.Init == plan.InitAll {
 			command += " --init"
 		}
 	}
@@ -124,49 +124,49 @@ func (s *site) reinstall() string {
 	return "`" + command + "`"
 }
 
-func (s *site) checkBinary(ctx context.Context) finding {
-	goal := s.inUse()
+func (in *installer) checkBinary(ctx context.Context) finding {
+	goal := in.inUse()
 	path := goal.Shim
-	if names := s.renamedHandlers(); len(names) > 0 {
-		path = s.live.Handlers.ByName[names[0]].Path
+	if names := in.renamedHandlers(); len(names) > 0 {
+		path = in.containerd.Handlers.ByName[names[0]].Path
 	}
 	if !exists(path) {
-		return failed("binary", path+" does not exist", "Run "+s.reinstall()+".")
+		return failed("binary", path+" does not exist", "Run "+in.reinstall()+".")
 	}
 	if _, err := os.Stat(goal.DefaultShim()); err != nil && goal.UsesLink() {
-		return failed("binary", "the default handler's link to the shim is broken: "+err.Error(), "Run "+s.reinstall()+".")
+		return failed("binary", "the default handler's link to the shim is broken: "+err.Error(), "Run "+in.reinstall()+".")
 	}
 	installed, err := host.ShimVersion(ctx, path)
 	if err == nil {
-		err = cri.StartShim(ctx, s.record.Address, path)
+		err = cri.StartShim(ctx, in.record.Address, path)
 	}
-	switch dataDir := s.dataDir(); {
+	switch dataDir := in.dataDir(); {
 	case err != nil:
-		return failed("binary", err.Error(), "Run "+s.reinstall()+". If that mount is noexec, or fapolicyd or SELinux denies the file, allow it, or choose another place with --bin-dir.")
+		return failed("binary", err.Error(), "Run "+in.reinstall()+". If that mount is noexec, or fapolicyd or SELinux denies the file, allow it, or choose another place with --bin-dir.")
 	case dataDir != "" && !killallFinds(dataDir, path):
 		advice := "Install it in " + datadir.ShimDir(dataDir) + "."
-		if s.target() != s.shimPath() {
-			advice = "Run " + s.reinstall() + ", which moves it."
+		if in.target() != in.shimPath() {
+			advice = "Run " + in.reinstall() + ", which moves it."
 		}
 		return warning("binary", path+" is outside "+dataDir+"/data, so the killall script would leave its pods running", advice)
 	case installed != version.String():
 		return warning("binary", fmt.Sprintf("%s is version %s, and reapctl is %s", path, installed, version.String()),
-			"Run "+s.reinstall()+" from the release that you want.")
+			"Run "+in.reinstall()+" from the release that you want.")
 	}
 	return ok("binary", path+", version "+installed)
 }
 
 // renamedHandlers lists the handlers that run our shim on a node that was set up
 // by hand, and has no handler reap.
-func (s *site) renamedHandlers() []string {
-	if s.inUse().Handler != plan.Absent {
+func (in *installer) renamedHandlers() []string {
+	if in.inUse().Handler != plan.Absent {
 		return nil
 	}
-	return s.live.Handlers.WithOurShim()
+	return in.containerd.Handlers.WithOurShim()
 }
 
 // checkInit tells a node that was set up before --init existed of its choice.
-func (s *site) checkInit(goal plan.Goal) []finding {
+func (in *installer) checkInit(goal plan.Goal) []finding {
 	if !goal.Default || goal.Init != plan.InitInherited {
 		return nil
 	}
@@ -174,25 +174,25 @@ func (s *site) checkInit(goal plan.Goal) []finding {
 		"Install with --default --init=false (the chart's defaultInit: false) to leave PID 1 to pods that do not ask, or with --default --init (defaultInit: true) to go on as now.")}
 }
 
-func (s *site) checkHandler() finding {
-	if names := s.renamedHandlers(); len(names) > 0 {
+func (in *installer) checkHandler() finding {
+	if names := in.renamedHandlers(); len(names) > 0 {
 		for _, name := range names {
-			if err := s.live.Handlers.CheckCopy(name); err != nil {
+			if err := in.containerd.Handlers.CheckCopy(name); err != nil {
 				return warning("handler", err.Error(), "Unless you mean that, make it a copy of the runc handler, plus runtime_path and pod_annotations.")
 			}
 		}
 		return ok("handler", strings.Join(names, ", ")+", set up by hand")
 	}
-	goal := s.inUse()
-	switch err := s.live.Handlers.Check(goal); {
+	goal := in.inUse()
+	switch err := in.containerd.Handlers.Check(goal); {
 	case goal.Handler == plan.Absent:
-		return failed("handler", "containerd has no handler reap that runs our shim", "Run "+s.reinstall()+".")
+		return failed("handler", "containerd has no handler reap that runs our shim", "Run "+in.reinstall()+".")
 	case goal.Handler == plan.Retired:
 		return warning("handler", "reap runs the stock shim, for pods from before the uninstall", "Recreate them, then run `reapctl uninstall` again.")
-	case err != nil && s.record.Goal.Handler == plan.Absent:
+	case err != nil && in.record.Goal.Handler == plan.Absent:
 		return failed("handler", err.Error(), "Make reap a copy of the runc handler, plus runtime_path and pod_annotations, and restart containerd.")
 	case err != nil:
-		return failed("handler", err.Error(), "Run "+s.reinstall()+".")
+		return failed("handler", err.Error(), "Run "+in.reinstall()+".")
 	case goal.UsesLink():
 		return ok("handler", "reap, and the default for pods with no RuntimeClass, which keep their own PID 1")
 	case goal.Default:
@@ -202,28 +202,28 @@ func (s *site) checkHandler() finding {
 }
 
 // checkConfig asks whether the next start of containerd will be like the last.
-func (s *site) checkConfig(ctx context.Context) finding {
-	if s.record.Pending != nil {
+func (in *installer) checkConfig(ctx context.Context) finding {
+	if in.record.Pending != nil {
 		return failed("config", "an install or uninstall has not finished", "Run it again.")
 	}
-	if s.record.Goal.Handler == plan.Absent && len(s.live.Handlers.WithOurShim()) > 0 {
+	if in.record.Goal.Handler == plan.Absent && len(in.containerd.Handlers.WithOurShim()) > 0 {
 		return ok("config", "not managed by reapctl")
 	}
-	node, err := s.readNode()
+	node, err := in.readNode()
 	var changes []plan.Change
 	if err == nil {
-		changes, err = plan.Make(node, s.record.Goal)
+		changes, err = plan.Make(node, in.record.Goal)
 	}
 	if err != nil {
 		return failed("config", firstLine(err), "Fix that before containerd restarts.")
 	}
 	if len(changes) > 0 {
-		return failed("config", changes[0].Path+" no longer matches what was installed", "Run "+s.reinstall()+"; with --dry-run it shows the difference.")
+		return failed("config", changes[0].Path+" no longer matches what was installed", "Run "+in.reinstall()+"; with --dry-run it shows the difference.")
 	}
-	if err := s.findUnit(ctx, node); err != nil {
+	if err := in.findUnit(ctx, node); err != nil {
 		return warning("config", node.Config+"; "+err.Error(), "Until then, install and uninstall cannot restart containerd.")
 	}
-	return ok("config", fmt.Sprintf("%s, run by %s", node.Config, s.record.Unit))
+	return ok("config", fmt.Sprintf("%s, run by %s", node.Config, in.record.Unit))
 }
 
 func checkSettings() finding {

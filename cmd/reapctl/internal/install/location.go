@@ -17,16 +17,16 @@ const (
 )
 
 // dataDir returns the data directory of k3s or rke2, or "" on any other node.
-func (s *site) dataDir() string { return plan.DataDir(s.configPath()) }
+func (in *installer) dataDir() string { return plan.DataDir(in.configPath()) }
 
 // target returns the path at which install puts the shim. On k3s and rke2 that is
 // their data directory, unless the user has chosen another place. The first
 // release did not record such a choice, but only a choice led away from /opt.
-func (s *site) target() string {
-	if dataDir := s.dataDir(); dataDir != "" && !s.record.BinDirGiven && s.record.Goal.Shim == defaultShim {
+func (in *installer) target() string {
+	if dataDir := in.dataDir(); dataDir != "" && !in.record.BinDirGiven && in.record.Goal.Shim == defaultShim {
 		return filepath.Join(datadir.ShimDir(dataDir), shimname.Binary)
 	}
-	return s.record.Goal.Shim
+	return in.record.Goal.Shim
 }
 
 // at returns the goal with the shim at path. The path that it had stays ours:
@@ -41,19 +41,19 @@ func at(goal plan.Goal, path string) plan.Goal {
 // removeUnusedLinks leaves a node that no longer needs the default handler's link
 // as one that never had it, which release 3bdb0da's reapctl can manage again. In
 // doubt a link stays. The caller saves the record.
-func (s *site) removeUnusedLinks() {
-	r := s.record
+func (in *installer) removeUnusedLinks() {
+	r := in.record
 	if r.Version != linkFormat || r.Goal.Handler != plan.Active || r.Goal.UsesLink() {
 		return
 	}
-	users, usersErr := s.shimUsers()
-	node, nodeErr := s.readNode()
+	users, usersErr := in.shimUsers()
+	node, nodeErr := in.readNode()
 	if usersErr != nil || nodeErr != nil {
 		return
 	}
 	for _, binary := range r.Goal.Binaries() {
 		link := plan.LinkTo(binary)
-		if users[link] > 0 || s.live.Handlers.Runs(link) || len(node.Naming(link)) > 0 || host.Remove(link) != nil {
+		if users[link] > 0 || in.containerd.Handlers.Runs(link) || len(node.Naming(link)) > 0 || host.Remove(link) != nil {
 			return
 		}
 	}

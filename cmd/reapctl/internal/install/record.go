@@ -39,13 +39,13 @@ type record struct {
 	BinDirGiven bool `json:"binDirGiven,omitempty"`
 
 	// Dirs are the directories that we created.
-	Dirs    []string `json:"dirs,omitempty"`
-	Pending *journal `json:"pending,omitempty"`
+	Dirs    []string       `json:"dirs,omitempty"`
+	Pending *unfinishedRun `json:"pending,omitempty"`
 }
 
-// A journal is written before the first change, and dropped once containerd
+// An unfinishedRun is recorded before the first change, and dropped once containerd
 // has proved that it runs with the last.
-type journal struct {
+type unfinishedRun struct {
 	Changes []plan.Change `json:"changes"`
 	// Mixed is set once a Before may hold an unfinished run's text among the
 	// user's later edits, so that putting it back is not enough.
@@ -100,7 +100,7 @@ func (r *record) save() error {
 	if old, _ := host.Read(recordPath, maxRecord); plan.Same(old, &text) {
 		return nil
 	}
-	// Private, because the journal quotes containerd's config.
+	// Private, because an unfinished run quotes containerd's config.
 	if err := host.Write(recordPath, text, 0o600, nil); err != nil {
 		return fmt.Errorf("saving the install record: %w", err)
 	}
@@ -125,37 +125,37 @@ func (r *record) remove() error {
 	return err
 }
 
-func (j *journal) index(path string) int {
-	return slices.IndexFunc(j.Changes, func(c plan.Change) bool { return c.Path == path })
+func (u *unfinishedRun) index(path string) int {
+	return slices.IndexFunc(u.Changes, func(c plan.Change) bool { return c.Path == path })
 }
 
 // isCopy reports whether a file that names our shim after the restore did not
 // before. Someone has then copied an unfinished run's handler there.
-func (j *journal) isCopy(path string) bool { return !slices.Contains(j.Naming, path) }
+func (u *unfinishedRun) isCopy(path string) bool { return !slices.Contains(u.Naming, path) }
 
 // add joins a run's changes to those of an unfinished one. For a file that both
 // change it keeps the text from before the first: that is the last one that
 // containerd is known to start with.
-func (j *journal) add(changes []plan.Change) {
+func (u *unfinishedRun) add(changes []plan.Change) {
 	for _, c := range changes {
-		switch i := j.index(c.Path); {
+		switch i := u.index(c.Path); {
 		case i < 0:
-			j.Changes = append(j.Changes, c)
-		case plan.Same(j.Changes[i].After, c.Before) || c.Path == settings.DefaultPath:
-			j.Changes[i].After = c.After
+			u.Changes = append(u.Changes, c)
+		case plan.Same(u.Changes[i].After, c.Before) || c.Path == settings.DefaultPath:
+			u.Changes[i].After = c.After
 		default:
-			j.Mixed = j.Mixed || !plan.Same(j.Changes[i].Before, c.Before)
-			j.Changes[i] = c
+			u.Mixed = u.Mixed || !plan.Same(u.Changes[i].Before, c.Before)
+			u.Changes[i] = c
 		}
 	}
 }
 
-// close removes what a killed run may have left beside the journal's files.
-func (j *journal) close() {
-	if j == nil {
+// close removes what a killed run may have left beside the files that it changed.
+func (u *unfinishedRun) close() {
+	if u == nil {
 		return
 	}
-	for _, c := range j.Changes {
+	for _, c := range u.Changes {
 		host.Discard(c.Path)
 	}
 }

@@ -33,7 +33,7 @@ func TestRecordOfFormat1OpensWhole(t *testing.T) {
 		Config:  "/etc/containerd/config.toml",
 		Unit:    "containerd.service",
 		Dirs:    []string{"/opt/reapshim"},
-		Pending: &journal{
+		Pending: &unfinishedRun{
 			Changes:  []plan.Change{{Path: "/a", After: new("new")}, {Path: "/b", Before: new("old")}},
 			Mixed:    true,
 			Naming:   []string{"/c"},

@@ -12,13 +12,13 @@ import (
 // restoreConfig puts back the old text of each of containerd's files that still
 // has our new one. From a file that has been edited since, it takes only what is
 // ours.
-func (s *site) restoreConfig() error {
-	journal := s.record.Pending
-	changes := slices.DeleteFunc(slices.Clone(journal.Changes), func(c plan.Change) bool { return c.Path == settings.DefaultPath })
+func (in *installer) restoreConfig() error {
+	run := in.record.Pending
+	changes := slices.DeleteFunc(slices.Clone(run.Changes), func(c plan.Change) bool { return c.Path == settings.DefaultPath })
 	if len(changes) == 0 {
 		return nil
 	}
-	edited := journal.Mixed
+	edited := run.Mixed
 	for _, c := range slices.Backward(changes) {
 		now, err := host.Read(c.Path, host.MaxText)
 		switch {
@@ -26,39 +26,39 @@ func (s *site) restoreConfig() error {
 			return fmt.Errorf("reading a config to restore it: %w", err)
 		case plan.Same(now, c.Before):
 		case plan.Same(now, c.After):
-			if err := s.write([]plan.Change{{Path: c.Path, Before: now, After: c.Before}}); err != nil {
+			if err := in.write([]plan.Change{{Path: c.Path, Before: now, After: c.Before}}); err != nil {
 				return err
 			}
 		default:
 			edited = true
 		}
 	}
-	node, err := host.ReadNode(journal.Release, s.record.Config)
+	node, err := host.ReadNode(run.Release, in.record.Config)
 	switch {
-	case !edited && !slices.ContainsFunc(node.Naming(s.record.Goal.Paths()...), journal.isCopy):
+	case !edited && !slices.ContainsFunc(node.Naming(in.record.Goal.Paths()...), run.isCopy):
 		return nil
 	case err != nil:
 		return err
 	}
-	return s.planBack(node)
+	return in.planBack(node)
 }
 
 // planBack edits the files towards the last goal that was reached, or as near
 // to it as the user's edits allow.
-func (s *site) planBack(node plan.Node) error {
-	goal := s.record.Goal
+func (in *installer) planBack(node plan.Node) error {
+	goal := in.record.Goal
 	changes, err := plan.Make(node, goal)
 	if refusal := err; refusal != nil && goal.Default {
 		goal.Default = false
 		if changes, err = plan.Make(node, goal); err == nil {
-			s.drop("--default", refusal)
+			in.drop("--default", refusal)
 		}
 	}
 	if err == nil {
-		err = s.write(changes)
+		err = in.write(changes)
 	}
 	if err == nil {
-		s.record.Goal = goal
+		in.record.Goal = goal
 	}
 	return err
 }
@@ -66,15 +66,15 @@ func (s *site) planBack(node plan.Node) error {
 // restoreReportOnly puts our line in the node config back as it was, and keeps
 // whatever else has been written there since. It takes the line out only if
 // containerd's files are restored, as it may be what keeps pods unchanged.
-func (s *site) restoreReportOnly(configRestored bool) error {
-	journal := s.record.Pending
-	i := journal.index(settings.DefaultPath)
+func (in *installer) restoreReportOnly(configRestored bool) error {
+	run := in.record.Pending
+	i := run.index(settings.DefaultPath)
 	// With no install to go back to, withdraw takes the line out, once our shim
 	// runs no pod.
-	if i < 0 || s.record.Goal.Handler != plan.Active {
+	if i < 0 || in.record.Goal.Handler != plan.Active {
 		return nil
 	}
-	had := plan.HasReportOnly(journal.Changes[i].Before)
+	had := plan.HasReportOnly(run.Changes[i].Before)
 	now, err := host.Read(settings.DefaultPath, host.MaxText)
 	if err != nil || plan.HasReportOnly(now) == had || !had && !configRestored {
 		return err
@@ -82,14 +82,14 @@ func (s *site) restoreReportOnly(configRestored bool) error {
 	changes, err := reportOnlyChange(had)
 	if err != nil {
 		// The user's later text stands, and containerd does not depend on it.
-		s.drop("--report-only", err)
+		in.drop("--report-only", err)
 		return nil
 	}
-	return s.write(changes)
+	return in.write(changes)
 }
 
 // drop notes a flag of the earlier install that the rollback must go without.
-func (s *site) drop(flag string, why error) {
-	s.say("Note: %s was not put back: %s", flag, firstLine(why))
-	s.dropped = append(s.dropped, flag)
+func (in *installer) drop(flag string, why error) {
+	in.say("Note: %s was not put back: %s", flag, firstLine(why))
+	in.dropped = append(in.dropped, flag)
 }

@@ -54,7 +54,7 @@ func newResult() *result {
 	return &result{Files: []fileDiff{}, StockPods: []stockPod{}, Uncovered: []string{}, Remaining: []string{}}
 }
 
-func (r *result) add(s *site, st steps) {
+func (r *result) add(in *installer, st steps) {
 	r.addChanges(slices.Concat(st.config, st.reportOnly))
 	if r.shimPaths = slices.Clone(st.shimPaths); st.link {
 		r.shimPaths = append(r.shimPaths, st.goal.DefaultShim())
@@ -63,7 +63,7 @@ func (r *result) add(s *site, st steps) {
 		r.Changed, r.Shim = true, "install"
 	}
 	if st.restart && st.cannotRestart == nil {
-		r.Changed, r.Restart, r.Unit = true, true, string(s.record.Unit)
+		r.Changed, r.Restart, r.Unit = true, true, string(in.record.Unit)
 	}
 }
 
@@ -105,16 +105,16 @@ func (r *result) addWarnings(findings []finding) {
 }
 
 // describePods lists what an install does not reach.
-func (r *result) describePods(s *site) error {
-	handlers := s.live.Handlers
-	for _, name := range s.foreignHandlers() {
+func (r *result) describePods(in *installer) error {
+	handlers := in.containerd.Handlers
+	for _, name := range in.foreignHandlers() {
 		// k3s defines the runhcs handler on Linux too, where it cannot run.
 		if name != "runc" && !strings.HasPrefix(name, "runhcs") && !r.goal.Owns(handlers.ByName[name].Path) {
 			r.Uncovered = append(r.Uncovered, name)
 		}
 	}
-	shims, err := host.Shims(s.live.State)
-	for _, p := range s.live.Pods {
+	shims, err := host.Shims(in.containerd.State)
+	for _, p := range in.containerd.Pods {
 		if p.Ready && !r.goal.Owns(shims[p.ID]) && !slices.Contains(r.Uncovered, cmp.Or(p.Handler, handlers.Default)) {
 			r.StockPods = append(r.StockPods, stockPod{p.Namespace, p.Name, p.ID, p.Static})
 		}
@@ -148,7 +148,7 @@ func count(n int, noun string) string {
 }
 
 // preview says what --dry-run left undone.
-func (r *result) preview(s *site) string {
+func (r *result) preview(in *installer) string {
 	var out strings.Builder
 	for _, f := range r.Files {
 		out.WriteString(f.Diff + "\n")
@@ -156,44 +156,44 @@ func (r *result) preview(s *site) string {
 	for _, path := range r.shimPaths {
 		fmt.Fprintf(&out, "Would %s %s\n", r.Shim, path)
 	}
-	if r.Restart && !s.noRestart {
+	if r.Restart && !in.noRestart {
 		fmt.Fprintf(&out, "Would restart %s\n", r.Unit)
 	}
 	return out.String()
 }
 
 // outcome is the start of what both commands print.
-func (r *result) outcome(s *site, done string) string {
+func (r *result) outcome(in *installer, done string) string {
 	switch {
 	case !r.Changed:
 		return "Nothing to change.\n"
-	case s.dryRun:
-		return r.preview(s)
-	case r.Restart && s.noRestart:
+	case in.dryRun:
+		return r.preview(in)
+	case r.Restart && in.noRestart:
 		return "Restart containerd (on k3s and rke2, their service), then run this again to check the result.\n"
 	}
 	return done
 }
 
-func (r *result) afterUninstall(s *site) string {
+func (r *result) afterUninstall(in *installer) string {
 	if len(r.Remaining) == 0 {
-		return r.outcome(s, "reapshim is uninstalled.\n")
+		return r.outcome(in, "reapshim is uninstalled.\n")
 	}
-	return r.outcome(s, "New pods get the stock shim.\n") +
+	return r.outcome(in, "New pods get the stock shim.\n") +
 		"\nStill needed, and so kept:\n  " + strings.Join(r.Remaining, "\n  ") +
 		"\nOnce those pods have been recreated without runtimeClassName: reap, run `reapctl uninstall` again.\n"
 }
 
-func (r *result) afterInstall(s *site) string {
+func (r *result) afterInstall(in *installer) string {
 	var out strings.Builder
 	reach := "Pods with runtimeClassName: reap get it; --default would add those with no RuntimeClass."
 	if r.goal.UsesLink() {
 		reach = "Pods with no RuntimeClass keep their own PID 1, and have their zombies collected. Those with runtimeClassName: reap get the init too."
-	} else if s.makeDefault {
+	} else if in.makeDefault {
 		reach = "Pods with no RuntimeClass get it with its init, as do those with runtimeClassName: reap."
 	}
-	out.WriteString(r.outcome(s, "reapshim is installed. "+reach+"\n"))
-	if !s.dryRun {
+	out.WriteString(r.outcome(in, "reapshim is installed. "+reach+"\n"))
+	if !in.dryRun {
 		if note := settingsNote(); note != "" {
 			out.WriteString(note + "\n")
 		}
@@ -216,18 +216,18 @@ func (r *result) afterInstall(s *site) string {
 		}
 		out.WriteString("\n")
 	}
-	if s.makeDefault {
+	if in.makeDefault {
 		out.WriteString("To recreate them: kubectl rollout restart, or kubectl delete pod.\n")
 	} else {
 		out.WriteString("To move one: set runtimeClassName: reap in its pod template.\n")
 	}
 	if slices.ContainsFunc(r.StockPods, func(p stockPod) bool { return p.Static }) {
-		if !s.makeDefault {
+		if !in.makeDefault {
 			out.WriteString("Only --default reaches static pods whose manifest is not yours to edit.\n")
 		}
 		fmt.Fprintf(&out, "kubectl does not recreate a static pod. Stop its sandbox, and the kubelet starts a new one:\n"+
 			"  crictl --runtime-endpoint unix://%s stopp SANDBOX\n"+
-			"etcd and the API server need not move: reapshim leaves them alone by default.\n", s.record.Address)
+			"etcd and the API server need not move: reapshim leaves them alone by default.\n", in.record.Address)
 	}
 	return out.String()
 }

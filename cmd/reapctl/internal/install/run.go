@@ -11,42 +11,42 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
 )
 
-// connect is look, for a run that may have to bring containerd back first.
-func (s *site) connect(ctx context.Context) error {
-	err := s.look(ctx)
-	if err != nil && s.record.Pending != nil && s.record.Unit != "" && !s.dryRun && !s.noRestart {
-		return s.revive(ctx)
+// connect is askContainerd, for a run that may have to bring containerd back first.
+func (in *installer) connect(ctx context.Context) error {
+	err := in.askContainerd(ctx)
+	if err != nil && in.record.Pending != nil && in.record.Unit != "" && !in.dryRun && !in.noRestart {
+		return in.revive(ctx)
 	}
 	return err
 }
 
-func (s *site) install(ctx context.Context, result *result) error {
-	err := s.connect(ctx)
+func (in *installer) install(ctx context.Context, result *result) error {
+	err := in.connect(ctx)
 	if err == nil {
-		result.goal = s.installation()
-		err = s.converge(ctx, result.goal, result)
+		result.goal = in.installation()
+		err = in.converge(ctx, result.goal, result)
 	}
-	if undone, ok := errors.AsType[rolledBack](err); ok && s.record.Goal.Handler != plan.Active {
+	if undone, ok := errors.AsType[rolledBack](err); ok && in.record.Goal.Handler != plan.Active {
 		// Pods may have started with the handler in the moments that it was there.
-		err := s.withdraw(ctx, newResult())
-		undone.needsRestart = undone.needsRestart && !s.restarted
+		err := in.withdraw(ctx, newResult())
+		undone.needsRestart = undone.needsRestart && !in.restarted
 		return errors.Join(undone, err)
 	}
 	if err != nil {
 		return err
 	}
-	result.addWarnings(append(s.checkInit(result.goal), s.checkRunningShims()...))
-	return result.describePods(s)
+	result.addWarnings(append(in.checkInit(result.goal), in.checkRunningShims()...))
+	return result.describePods(in)
 }
 
 // installation is the goal of install.
-func (s *site) installation() plan.Goal {
-	goal := at(s.record.Goal, s.target())
-	goal.Handler, goal.Default = plan.Active, s.makeDefault
+func (in *installer) installation() plan.Goal {
+	goal := at(in.record.Goal, in.target())
+	goal.Handler, goal.Default = plan.Active, in.makeDefault
 	switch {
-	case !s.makeDefault || !s.initGiven && s.inheritsInit():
+	case !in.makeDefault || !in.initGiven && in.inheritsInit():
 		goal.Init = plan.InitInherited
-	case s.init:
+	case in.init:
 		goal.Init = plan.InitAll
 	default:
 		goal.Init = plan.InitOnRequest
@@ -56,13 +56,13 @@ func (s *site) installation() plan.Goal {
 
 // inheritsInit reports whether every pod gets the init because the node was set
 // up before --init existed. Its pods may have come to rely on that.
-func (s *site) inheritsInit() bool {
-	last := s.record.Goal
+func (in *installer) inheritsInit() bool {
+	last := in.record.Goal
 	if last.Default {
 		return last.Init == plan.InitInherited
 	}
 	// Such a run may not have finished. decide reports files that cannot be read.
-	node, err := s.readNode()
+	node, err := in.readNode()
 	if err != nil {
 		return false
 	}
@@ -70,32 +70,32 @@ func (s *site) inheritsInit() bool {
 	return slices.Contains(last.Binaries(), handlers.DefaultPath())
 }
 
-func (s *site) uninstall(ctx context.Context, result *result) error {
-	err := s.connect(ctx)
+func (in *installer) uninstall(ctx context.Context, result *result) error {
+	err := in.connect(ctx)
 	if _, ok := errors.AsType[rolledBack](err); err != nil && !ok {
 		return err
 	}
-	return s.withdraw(ctx, result)
+	return in.withdraw(ctx, result)
 }
 
 // withdraw removes all that no pod needs.
-func (s *site) withdraw(ctx context.Context, result *result) error {
-	goal := s.removal()
-	if err := s.converge(ctx, goal, result); err != nil {
+func (in *installer) withdraw(ctx context.Context, result *result) error {
+	goal := in.removal()
+	if err := in.converge(ctx, goal, result); err != nil {
 		return err
 	}
-	// A pod may have taken the handler between our look and the restart.
-	if again := s.removal(); goal.Handler == plan.Absent && again != goal {
+	// A pod may have taken the handler between our question and the restart.
+	if again := in.removal(); goal.Handler == plan.Absent && again != goal {
 		goal = again
-		if err := s.converge(ctx, goal, result); err != nil {
+		if err := in.converge(ctx, goal, result); err != nil {
 			return err
 		}
 	}
 
 	if goal.Handler == plan.Retired {
-		result.keep("the handler reap, now with the stock shim, for %s", podNames(s.podsNamingUs()))
+		result.keep("the handler reap, now with the stock shim, for %s", podNames(in.podsNamingUs()))
 	}
-	users, err := s.shimUsers()
+	users, err := in.shimUsers()
 	switch {
 	case err != nil:
 		return err
@@ -105,14 +105,14 @@ func (s *site) withdraw(ctx context.Context, result *result) error {
 			result.keep("%s, for %s that it started", path, count(users[path], "running container"))
 		}
 		return nil
-	case s.noRestart && result.Restart:
-		result.keep("%s, until containerd has been restarted", s.shimPath())
+	case in.noRestart && result.Restart:
+		result.keep("%s, until containerd has been restarted", in.shimPath())
 		return nil
 	}
-	return s.removeShim(goal, result)
+	return in.removeShim(goal, result)
 }
 
-func (s *site) removeShim(goal plan.Goal, result *result) error {
+func (in *installer) removeShim(goal plan.Goal, result *result) error {
 	changes, err := reportOnlyChange(false)
 	if err != nil {
 		return err
@@ -123,26 +123,26 @@ func (s *site) removeShim(goal plan.Goal, result *result) error {
 		if installed {
 			result.Changed, result.Shim, result.shimPaths = true, "remove", append(result.shimPaths, path)
 		}
-		if s.dryRun {
+		if in.dryRun {
 			continue
 		}
 		if err := host.Remove(path); err != nil {
 			return fmt.Errorf("removing the shim: %w", err)
 		}
 		if installed {
-			s.say("Removed %s", path)
+			in.say("Removed %s", path)
 		}
 	}
-	if s.dryRun {
+	if in.dryRun {
 		return nil
 	}
-	if err := s.write(changes); err != nil || goal.Handler != plan.Absent {
+	if err := in.write(changes); err != nil || goal.Handler != plan.Absent {
 		return err
 	}
-	return s.record.remove()
+	return in.record.remove()
 }
 
 // say reports progress. It goes on if nobody is left to read it.
-func (s *site) say(format string, args ...any) {
-	_, _ = fmt.Fprintf(s.progress, format+"\n", args...)
+func (in *installer) say(format string, args ...any) {
+	_, _ = fmt.Fprintf(in.progress, format+"\n", args...)
 }

@@ -12,12 +12,12 @@ import (
 
 // checkRunningShims names the pods on k3s or rke2 whose shim keeps a fault that
 // no install can cure, because a running shim keeps its path and its PATH.
-func (s *site) checkRunningShims() []finding {
-	dataDir := s.dataDir()
+func (in *installer) checkRunningShims() []finding {
+	dataDir := in.dataDir()
 	if dataDir == "" {
 		return nil
 	}
-	shims, err := host.RunningShims(s.live.State)
+	shims, err := host.RunningShims(in.containerd.State)
 	if err != nil {
 		return []finding{warning("pods", err.Error(), "Run this on the node, as root.")}
 	}

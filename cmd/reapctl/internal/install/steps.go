@@ -32,9 +32,9 @@ type steps struct {
 }
 
 // decide changes nothing on the node.
-func (s *site) decide(ctx context.Context, goal plan.Goal) (st steps, err error) {
+func (in *installer) decide(ctx context.Context, goal plan.Goal) (st steps, err error) {
 	st.goal = goal
-	node, err := s.readNode()
+	node, err := in.readNode()
 	if err != nil {
 		return st, err
 	}
@@ -42,12 +42,12 @@ func (s *site) decide(ctx context.Context, goal plan.Goal) (st steps, err error)
 		return st, err
 	}
 	st.naming = node.Naming(goal.Paths()...)
-	st.restart = len(st.config) > 0 || s.live.Handlers.Check(goal) != nil
-	if st.restart && !s.noRestart {
-		if st.cannotRestart = s.findUnit(ctx, node); st.cannotRestart != nil && !s.dryRun {
+	st.restart = len(st.config) > 0 || in.containerd.Handlers.Check(goal) != nil
+	if st.restart && !in.noRestart {
+		if st.cannotRestart = in.findUnit(ctx, node); st.cannotRestart != nil && !in.dryRun {
 			return st, st.cannotRestart
 		}
-		s.warnOfEdits(node)
+		in.warnOfEdits(node)
 	}
 	if goal.Handler != plan.Active {
 		return st, nil
@@ -55,13 +55,13 @@ func (s *site) decide(ctx context.Context, goal plan.Goal) (st steps, err error)
 
 	if onDisk, err := node.Handlers(); err != nil {
 		return st, err
-	} else if err := plan.Agree(onDisk, s.live.Handlers); err != nil && st.restart {
+	} else if err := plan.Agree(onDisk, in.containerd.Handlers); err != nil && st.restart {
 		return st, fmt.Errorf("%w: restart containerd to apply the edits in %s first, or name the right file with --config", err, node.Config)
 	}
-	if st.reportOnly, err = reportOnlyChange(s.reportOnly); err != nil {
+	if st.reportOnly, err = reportOnlyChange(in.reportOnly); err != nil {
 		return st, err
 	}
-	if st.shim, err = s.readShim(); err != nil {
+	if st.shim, err = in.readShim(); err != nil {
 		return st, err
 	}
 	if goal.UsesLink() {
@@ -73,14 +73,14 @@ func (s *site) decide(ctx context.Context, goal plan.Goal) (st steps, err error)
 }
 
 // warnOfEdits names the files that containerd has not yet been started with.
-func (s *site) warnOfEdits(node plan.Node) {
-	socket, err := os.Stat(s.record.Address)
-	if err != nil || s.record.Pending != nil {
+func (in *installer) warnOfEdits(node plan.Node) {
+	socket, err := os.Stat(in.record.Address)
+	if err != nil || in.record.Pending != nil {
 		return
 	}
 	for _, path := range slices.Sorted(maps.Keys(node.Files)) {
 		if file, err := os.Stat(path); err == nil && file.ModTime().After(socket.ModTime()) {
-			s.say("Note: %s was edited after containerd started. The restart applies those edits too, and a rollback keeps them", path)
+			in.say("Note: %s was edited after containerd started. The restart applies those edits too, and a rollback keeps them", path)
 		}
 	}
 }
@@ -101,8 +101,8 @@ func reportOnlyChange(on bool) ([]plan.Change, error) {
 }
 
 // readShim returns the binary to install.
-func (s *site) readShim() (_ string, err error) {
-	source := s.shim
+func (in *installer) readShim() (_ string, err error) {
+	source := in.shim
 	if source == "" {
 		if source, err = host.FindShim(); err != nil {
 			return "", err
@@ -140,7 +140,7 @@ func outdated(ctx context.Context, goal plan.Goal, binary string) (paths []strin
 
 // putShims replaces each binary by rename: running shims keep the old one, and
 // containerd finds a whole one at that path at every moment.
-func (s *site) putShims(ctx context.Context, st steps) error {
+func (in *installer) putShims(ctx context.Context, st steps) error {
 	for _, path := range st.shimPaths {
 		err := host.Write(path, st.shim, 0o755, func(candidate string) error {
 			// Not the mode of the old one, which may be why it is replaced.
@@ -150,24 +150,24 @@ func (s *site) putShims(ctx context.Context, st steps) error {
 			if _, err := host.ShimVersion(ctx, candidate); err != nil {
 				return err
 			}
-			return cri.StartShim(ctx, s.record.Address, candidate)
+			return cri.StartShim(ctx, in.record.Address, candidate)
 		})
 		if err != nil {
 			return fmt.Errorf("installing %s: %w", path, err)
 		}
-		s.say("Installed %s", path)
+		in.say("Installed %s", path)
 	}
 	if st.link {
 		if err := host.Link(st.goal.DefaultShim(), shimname.Binary); err != nil {
 			return fmt.Errorf("linking the default handler's name to the shim: %w", err)
 		}
-		s.say("Installed %s", st.goal.DefaultShim())
+		in.say("Installed %s", st.goal.DefaultShim())
 	}
 	return nil
 }
 
 // write makes changes, unless someone has changed a file since it was read.
-func (s *site) write(changes []plan.Change) error {
+func (in *installer) write(changes []plan.Change) error {
 	for _, c := range changes {
 		now, err := host.Read(c.Path, host.MaxText)
 		if err != nil {
@@ -186,7 +186,7 @@ func (s *site) write(changes []plan.Change) error {
 			// No context lines: errors reach pod logs, and a neighbouring line may hold a registry password.
 			return fmt.Errorf("changing %s: %w\n\nIf that file is managed elsewhere, make this change there:\n\n%s", c.Path, err, diff(c, 0))
 		}
-		s.say("%s %s", verb, c.Path)
+		in.say("%s %s", verb, c.Path)
 	}
 	return nil
 }

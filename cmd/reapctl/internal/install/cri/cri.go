@@ -34,7 +34,7 @@ const (
 // ErrNoCRI means that containerd runs, but its CRI plugin does not.
 var ErrNoCRI = errors.New("containerd runs without its CRI plugin: it is in disabled_plugins, or failed to load (see `ctr plugins ls`)")
 
-// Daemon is one look at a running containerd.
+// Daemon is what a running containerd says of itself.
 type Daemon struct {
 	PID      int // 0 if it is in a PID namespace that we cannot see
 	Version  string
@@ -55,7 +55,7 @@ type Pod struct {
 	Ready, Static       bool
 }
 
-// Ask looks at the containerd at address.
+// Ask queries the containerd at address.
 func Ask(ctx context.Context, address string) (*Daemon, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()

@@ -18,19 +18,19 @@ import (
 
 const defaultConfig = "/etc/containerd/config.toml"
 
-// A site is the node as one run finds it.
-type site struct {
+// An installer holds one run's flags, and what the run knows of the node.
+type installer struct {
 	options
-	record *record
-	live   *cri.Daemon // the latest look
+	record     *record
+	containerd *cri.Daemon // its latest answer
 	// restarted says that containerd may have read files of this run.
 	restarted bool
 	// dropped lists the flags that a rollback could not put back.
 	dropped []string
 }
 
-// openSite settles which containerd is meant and where the shim goes.
-func openSite(o options) (*site, error) {
+// newInstaller settles which containerd is meant and where the shim goes.
+func newInstaller(o options) (*installer, error) {
 	r, err := loadRecord()
 	if err != nil {
 		return nil, err
@@ -50,41 +50,41 @@ func openSite(o options) (*site, error) {
 	}
 	r.Goal.Shim = cmp.Or(r.Goal.Shim, shim)
 	r.BinDirGiven = r.BinDirGiven || o.binDir != ""
-	return &site{options: o, record: r}, nil
+	return &installer{options: o, record: r}, nil
 }
 
-func (s *site) shimPath() string { return s.record.Goal.Shim }
+func (in *installer) shimPath() string { return in.record.Goal.Shim }
 
-// look takes the first look at containerd.
-func (s *site) look(ctx context.Context) error {
-	live, err := cri.Ask(ctx, s.record.Address)
+// askContainerd learns what containerd has loaded at the start of a run.
+func (in *installer) askContainerd(ctx context.Context) error {
+	answer, err := cri.Ask(ctx, in.record.Address)
 	if err != nil {
 		return err
 	}
-	s.live = live
-	if s.record.Version != 0 {
+	in.containerd = answer
+	if in.record.Version != 0 {
 		return nil
 	}
 	// With the record lost, a rollback must still return to what was installed.
-	running := s.inUse()
-	if target := s.target(); running.Handler == plan.Absent || running.Shim != s.shimPath() {
-		if s.record.Goal = at(s.record.Goal, target); !exists(s.record.Goal.OtherShim) {
-			s.record.Goal.OtherShim = ""
+	running := in.inUse()
+	if target := in.target(); running.Handler == plan.Absent || running.Shim != in.shimPath() {
+		if in.record.Goal = at(in.record.Goal, target); !exists(in.record.Goal.OtherShim) {
+			in.record.Goal.OtherShim = ""
 		}
 	}
-	if running.Handler == plan.Active && running.Shim == s.shimPath() {
-		running.OtherShim = s.record.Goal.OtherShim
-		s.record.Goal = running
+	if running.Handler == plan.Active && running.Shim == in.shimPath() {
+		running.OtherShim = in.record.Goal.OtherShim
+		in.record.Goal = running
 	}
 	return nil
 }
 
 // inUse is the goal that the node was given: by install, or else by hand.
-func (s *site) inUse() plan.Goal {
-	handlers := s.live.Handlers
+func (in *installer) inUse() plan.Goal {
+	handlers := in.containerd.Handlers
 	shim := handlers.ByName[plan.HandlerName].Path
-	if s.record.Goal.Handler != plan.Absent || filepath.Base(shim) != shimname.Binary {
-		return s.record.Goal
+	if in.record.Goal.Handler != plan.Absent || filepath.Base(shim) != shimname.Binary {
+		return in.record.Goal
 	}
 	goal := plan.Goal{Handler: plan.Active, Shim: shim}
 	goal.Default = goal.Owns(handlers.DefaultPath())
@@ -95,61 +95,61 @@ func (s *site) inUse() plan.Goal {
 }
 
 // configPath returns containerd's config file, or "" if nothing points to one.
-func (s *site) configPath() string {
-	return cmp.Or(s.config, host.ConfigOf(s.live.PID, s.live.Root), s.record.Config)
+func (in *installer) configPath() string {
+	return cmp.Or(in.config, host.ConfigOf(in.containerd.PID, in.containerd.Root), in.record.Config)
 }
 
-// readNode reads the files of the containerd that look has found.
-func (s *site) readNode() (node plan.Node, err error) {
-	r := s.record
+// readNode reads the files of the containerd that has answered.
+func (in *installer) readNode() (node plan.Node, err error) {
+	r := in.record
 	for _, name := range []string{"k0s", "microk8s"} {
 		if strings.Contains(r.Address, "/"+name+"/") {
 			return node, fmt.Errorf("%s manages containerd's config in a way of its own: install by hand, as docs/install.md shows", name)
 		}
 	}
-	r.Config = s.configPath()
+	r.Config = in.configPath()
 	if r.Config == "" && strings.Contains(r.Address, "/k3s/") {
 		return node, errors.New("cannot find the data directory of k3s or rke2: give --config DATA-DIR/" + plan.RenderedConfig)
 	}
 	r.Config = cmp.Or(r.Config, defaultConfig)
-	return host.ReadNode(s.live.Release, r.Config)
+	return host.ReadNode(in.containerd.Release, r.Config)
 }
 
 // findUnit settles which unit to restart, and checks that pods outlive that.
-func (s *site) findUnit(ctx context.Context, node plan.Node) error {
-	unit := host.Unit(s.unit)
+func (in *installer) findUnit(ctx context.Context, node plan.Node) error {
+	unit := host.Unit(in.unit)
 	if unit == "" {
 		var err error
-		if unit, err = host.FindUnit(ctx, s.live.PID, node.Rendered()); err != nil && s.record.Unit == "" {
+		if unit, err = host.FindUnit(ctx, in.containerd.PID, node.Rendered()); err != nil && in.record.Unit == "" {
 			return err
 		}
 	}
-	s.record.Unit = cmp.Or(unit, s.record.Unit)
-	return s.record.Unit.CheckRestart(ctx)
+	in.record.Unit = cmp.Or(unit, in.record.Unit)
+	return in.record.Unit.CheckRestart(ctx)
 }
 
 // removal is the goal of uninstall. A stopped sandbox counts too: the kubelet
 // needs its handler to tear it down.
-func (s *site) removal() plan.Goal {
-	goal := plan.Goal{Handler: plan.Absent, Shim: s.shimPath(), OtherShim: s.record.Goal.OtherShim}
-	reap, present := s.live.Handlers.ByName[plan.HandlerName]
+func (in *installer) removal() plan.Goal {
+	goal := plan.Goal{Handler: plan.Absent, Shim: in.shimPath(), OtherShim: in.record.Goal.OtherShim}
+	reap, present := in.containerd.Handlers.ByName[plan.HandlerName]
 	foreign := present && !reap.Ours(goal)
-	if len(s.podsNamingUs()) > 0 && !foreign {
+	if len(in.podsNamingUs()) > 0 && !foreign {
 		goal.Handler = plan.Retired
 	}
 	return goal
 }
 
-func (s *site) podsNamingUs() []cri.Pod {
-	return slices.DeleteFunc(slices.Clone(s.live.Pods), func(p cri.Pod) bool { return p.Handler != plan.HandlerName })
+func (in *installer) podsNamingUs() []cri.Pod {
+	return slices.DeleteFunc(slices.Clone(in.containerd.Pods), func(p cri.Pod) bool { return p.Handler != plan.HandlerName })
 }
 
 // shimUsers counts, by path, the containers that our shims started.
-func (s *site) shimUsers() (map[string]int, error) {
-	shims, err := host.Shims(s.live.State)
+func (in *installer) shimUsers() (map[string]int, error) {
+	shims, err := host.Shims(in.containerd.State)
 	users := map[string]int{}
 	for _, path := range shims {
-		if s.record.Goal.Owns(path) {
+		if in.record.Goal.Owns(path) {
 			users[path]++
 		}
 	}
