@@ -55,6 +55,12 @@ func TestDefaultLeavesPID1AloneUnlessToldOtherwise(t *testing.T) {
 func TestANodeOfTheFirstReleaseKeepsItsInit(t *testing.T) {
 	m := bootPlain(t, "2.4", plainFile("3"))
 	m.installAsFirstRelease()
+	m.run("install", "--default")
+	before := m.files()
+	rejectOnce(m)
+	m.fails([]string{"install", "--default", "--init=false"}, "was rolled back")
+	m.wantFiles(before)
+
 	for _, record := range []string{"kept", "lost"} {
 		if record == "lost" {
 			node.Must(t, os.Remove(recordPath))
@@ -66,11 +72,6 @@ func TestANodeOfTheFirstReleaseKeepsItsInit(t *testing.T) {
 			t.Errorf("with the record %s, containerd was restarted", record)
 		}
 	}
-
-	before := m.files()
-	rejectOnce(m)
-	m.fails([]string{"install", "--default", "--init=false"}, "was rolled back")
-	m.wantFiles(before)
 
 	m.run("install", "--default", "--init=false")
 	m.unchanged(func() { m.run("install", "--default") })

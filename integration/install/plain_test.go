@@ -207,8 +207,8 @@ func TestRefusalsChangeNothing(t *testing.T) {
 
 	m.change(func() { m.KillMode = "control-group" })
 	refused(good, nil, "would kill every pod")
-	node.WriteFile(t, recordPath, `{"version": 2, "goal": "new"}`)
-	refused(good, nil, "has format 2")
+	node.WriteFile(t, recordPath, `{"version": 3, "goal": "new"}`)
+	refused(good, nil, "has format 3")
 }
 
 func TestNoRestartLeavesTheCheckToTheNextRun(t *testing.T) {
