@@ -38,12 +38,17 @@ func TestDefaultLeavesPID1AloneUnlessToldOtherwise(t *testing.T) {
 	// containerd drops a container at its start if the path of its shim is gone.
 	m.reboot()
 	wantInit(t, c, false)
-	wantText(t, read(t, recordPath), `"version": 2`)
+	m.unchanged(func() {
+		out, _ := m.runFirstRelease("uninstall")
+		wantText(t, out, "use the newer reapctl")
+	})
 	c.Pod.Remove(t)
 	if out := m.run("install", "--default", "--init"); strings.Contains(out, "Warning") {
 		t.Error("a choice that was made gets a warning")
 	}
-	wantText(t, read(t, recordPath), `"version": 1`)
+	if out, err := m.runFirstRelease("doctor"); err != nil {
+		t.Errorf("release 3bdb0da cannot take the node back: %s", out)
+	}
 
 	m.run("install", "--default")
 	m.wantDefaultInit(false)

@@ -3,12 +3,14 @@ package install
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	released "github.com/reapshim/reapshim/integration/internal/release"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
@@ -22,19 +24,21 @@ func (m *machine) killallFinds(c *node.PodContainer) bool {
 	return pattern.MatchString(read(m.t, procfs.Path(first.PPID, "cmdline")))
 }
 
-// installAsFirstRelease leaves the files and the record that release 3bdb0da
-// did: the shim is in /opt, and as the default it gives every pod the init.
+// runFirstRelease runs the reapctl of release 3bdb0da, which puts the shim in
+// /opt, and as the default gives every pod the init.
+func (m *machine) runFirstRelease(args ...string) (string, error) {
+	old, _ := released.Release("3bdb0da").Versions(m.t)
+	cmd := exec.Command(old.Reapctl, args...)
+	cmd.Env = []string{"PATH=" + standInDir}
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
 func (m *machine) installAsFirstRelease() {
 	m.t.Helper()
-	m.run("install", "--bin-dir", filepath.Dir(installedShim), "--default", "--init")
-	config := plainConfig
-	if m.embedded() {
-		config = m.Dir() + "/config.toml"
+	if out, err := m.runFirstRelease("install", "--default"); err != nil {
+		m.t.Fatalf("%v: %s", err, out)
 	}
-	dirs := regexp.MustCompile(`(?s)"dirs": \[.*?\]`).FindString(read(m.t, recordPath))
-	node.WriteFile(m.t, recordPath, fmt.Sprintf(`{"version": 1, "goal": {"handler": "active", "default": true, "shim": %q},
-		"address": %q, "config": %q, "unit": "%s.service", %s}`,
-		installedShim, m.state()+"/containerd.sock", config, m.Unit, dirs))
 }
 
 func TestAnInstallMovesToWhereKillallFindsIt(t *testing.T) {
@@ -46,7 +50,7 @@ func TestAnInstallMovesToWhereKillallFindsIt(t *testing.T) {
 	if m.killallFinds(old) {
 		t.Fatal("the killall script finds a shim in /opt")
 	}
-	wantText(t, m.run("doctor"), "warning  binary", "which moves it", "warning  pods", "default/old")
+	wantText(t, m.run("doctor"), "warning  binary", "which moves it", "warning  pods", "loses its runc", "default/old")
 
 	rejectOnce(m)
 	m.fails([]string{"install", "--default"}, "was rolled back")
@@ -68,6 +72,11 @@ func TestAnInstallMovesToWhereKillallFindsIt(t *testing.T) {
 	m.unchanged(func() { m.run("install", "--default") })
 	wantInit(t, moved, true)
 	moved.Pod.Remove(t)
+
+	// The old shim has lost its runc, and gets it back as doctor says.
+	m.fails([]string{"doctor"}, "failed   pods", "default/old", "ln -s "+m.DataDir+"/bin/runc "+localBin+"/runc")
+	node.Must(t, os.Symlink(m.DataDir+"/bin/runc", localBin+"/runc"))
+	t.Cleanup(func() { _ = os.Remove(localBin + "/runc") })
 
 	wantText(t, m.run("uninstall"), installedShim+", for ")
 	m.reboot()

@@ -27,12 +27,16 @@ func runJSON(m *machine, programs released.Programs, args ...string) string {
 
 func TestInstallerSaysAndStoresAllThatEachReleaseDid(t *testing.T) {
 	released.Each(t, func(t *testing.T, r released.Release) {
-		_, today := r.Versions(t)
+		old, today := r.Versions(t)
+		install := []string{"install"}
+		if today != old {
+			install = append(install, "--init") // what --default alone meant
+		}
 		m := bootPlain(t, "2.4", plainFile("3")+"[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.other]\n  runtime_type = 'io.containerd.other.v1'\n")
 		m.daemon.RunPod(t, node.PodSpec{Shim: node.Stock, Name: "old"})
-		r.Check(t, "install-no-restart.json", runJSON(m, today, "install", "--no-restart"))
+		r.Check(t, "install-no-restart.json", runJSON(m, today, append(install, "--no-restart")...))
 		r.Check(t, "record-unfinished.json", read(t, recordPath))
-		r.Check(t, "install.json", runJSON(m, today, "install"))
+		r.Check(t, "install.json", runJSON(m, today, install...))
 		r.Check(t, "record.json", read(t, recordPath))
 		r.Check(t, "config.toml", read(t, node.ConfigPath))
 		r.Check(t, "doctor.json", runJSON(m, today, "doctor"))

@@ -22,7 +22,7 @@ const (
 	plainConfig = "/etc/containerd/config.toml"
 	daemonLog   = "/var/log/containerd.log"
 	// localBin stands for the system's own part of PATH, which has no runc.
-	localBin = "/usr/local/sbin"
+	localBin = "/usr/local/bin"
 )
 
 // A release describes what the node's unit runs.
