@@ -17,6 +17,15 @@ linters:
             - pkg: github.com/containerd
             - pkg: github.com/reapshim/reapshim/shim
             - pkg: github.com/reapshim/reapshim/cmd
+        # Imports point one way: cmd, shim, runtime, internal.
+        internal:
+          files: ["**/internal/model/*.go", "**/internal/clock/*.go", "**/internal/version/*.go"]
+          deny:
+            - pkg: github.com/reapshim/reapshim
+        shim:
+          files: ["**/shim/**", "!$test"]
+          deny:
+            - pkg: github.com/reapshim/reapshim/cmd
         # The shim runs once per pod, so it stays small.
         lean:
           files: ["**/runtime/**", "**/shim/*.go", "**/shim/internal/**", "!$test"]

@@ -7,13 +7,13 @@ import (
 
 	"github.com/containerd/log"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/inject"
 	"github.com/reapshim/reapshim/runtime/pid1"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/runtime/settings"
 	"github.com/reapshim/reapshim/runtime/watch"
-	"github.com/reapshim/reapshim/shim/internal/exits"
 )
 
 // followInit reads the init's two pipes for as long as it runs.
@@ -56,10 +56,10 @@ func (s *service) followInit(c *container, state *containerState) {
 		if err == nil {
 			err = process.FollowReports(ctx, func(orphan pid1.Orphan) {
 				if orphan.Unlisted > 0 {
-					s.hub.AddUnlisted(c.id, exits.ByInit, orphan.Unlisted)
+					s.hub.AddUnlisted(c.id, model.ByInit, orphan.Unlisted)
 				}
 				if orphan.PID != 0 {
-					s.hub.Add(exits.Record{ContainerID: c.id, PID: orphan.PID, Name: orphan.Name, Status: orphan.WaitStatus, By: exits.ByInit})
+					s.hub.Add(model.Exit{ContainerID: c.id, InnerPID: orphan.PID, Name: orphan.Name, Status: orphan.WaitStatus, By: model.ByInit})
 				}
 			})
 		}
@@ -74,14 +74,9 @@ func (s *service) startWatcher(c *container, state *containerState) {
 	}
 	watcher, err := watch.Start(watch.Config{
 		PID: state.pid, StartTime: state.startTime, ID: c.id, CgroupsPath: c.cgroupsPath, Init: state.decision.Injected,
-		Settings: c.settings,
-		Spawn:    s.children.spawn,
-		Collected: func(e watch.Exit) {
-			s.hub.Add(exits.Record{
-				ContainerID: c.id, PID: e.InnerPID, Name: e.Name, Status: e.Status, Time: e.Time,
-				Parent: e.ParentName, By: exits.ByCollector,
-			})
-		},
+		Settings:  c.settings,
+		Spawn:     s.children.spawn,
+		Collected: s.hub.Add,
 		Log: func(message string, fields map[string]string) {
 			all := make(log.Fields, len(fields))
 			for key, value := range fields {

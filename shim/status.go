@@ -9,9 +9,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/reapshim/reapshim/internal/report"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/internal/version"
 	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/text"
@@ -42,7 +41,7 @@ func guarded(name string, handle func() error) (err error) {
 func (s statusService) find(id string) (*container, error) {
 	c := s.containers.get(id)
 	if c == nil {
-		return nil, status.Errorf(codes.NotFound, "the shim has no container %q", text.Clean(id, report.MaxSentence))
+		return nil, status.Errorf(codes.NotFound, "the shim has no container %q", text.Clean(id, model.MaxSentence))
 	}
 	return c, nil
 }
@@ -85,12 +84,14 @@ func (s statusService) describe(ctx context.Context, c *container) *api.Containe
 			Grace:      durationpb.New(c.settings.Grace),
 			MaxZombies: uint32(c.settings.MaxZombies),
 		},
-		ConfigError:  sentence(c.configError),
-		ReapedByInit: tally.Init,
-		ReapedByShim: tally.Shim,
-		Collected:    tally.Collector,
-		RecentExits:  exitsOf(tally.Recent),
-		CensusError:  sentence(state.watchError),
+		ConfigError:       sentence(c.configError),
+		ReapedByInit:      tally.ReapedByInit,
+		ReapedByShim:      tally.ReapedByShim,
+		Collected:         tally.Collected,
+		CollectedFailures: tally.CollectedFailures,
+		CollectedOn:       countsOf(tally.CollectedOn),
+		RecentExits:       exitsOf(tally.Recent),
+		CensusError:       sentence(state.watchError),
 	}
 	if tally.LastCollected.By != "" {
 		out.LastCollected = exitOf(tally.LastCollected)
@@ -99,7 +100,7 @@ func (s statusService) describe(ctx context.Context, c *container) *api.Containe
 		return out
 	}
 	if found, err := state.watcher.Report(ctx); err == nil {
-		out.Census = report.Census(found.Snapshot, found.Findings)
+		out.Census = censusOf(found.Summary())
 	} else if !errors.Is(err, watch.ErrStopped) {
 		out.CensusError = sentence(err.Error())
 	}
@@ -128,7 +129,7 @@ func (s statusService) Collect(ctx context.Context, r *api.CollectRequest) (resp
 			return nil
 		}
 		outcomes, err := state.watcher.CollectNow(ctx, r.GetDryRun())
-		if response = report.Collection(outcomes); errors.Is(err, watch.ErrStopped) {
+		if response = collectionOf(watch.Summarise(outcomes)); errors.Is(err, watch.ErrStopped) {
 			return nil
 		}
 		return err
@@ -165,20 +166,5 @@ func (s statusService) Exits(ctx context.Context, r *api.ExitsRequest, stream ap
 	})
 }
 
-func exitsOf(records []exits.Record) []*api.Exit {
-	out := make([]*api.Exit, len(records))
-	for i, r := range records {
-		out[i] = exitOf(r)
-	}
-	return out
-}
-
-func exitOf(r exits.Record) *api.Exit {
-	return &api.Exit{
-		ContainerId: r.ContainerID, By: string(r.By), Pid: uint32(r.PID), Name: r.Name, Parent: r.Parent,
-		Status: uint32(r.ExitStatus()), Signal: uint32(r.Signal()), Time: timestamppb.New(r.Time),
-	}
-}
-
 // sentence also makes s valid UTF-8, without which protobuf refuses the answer.
-func sentence(s string) string { return text.Clean(s, report.MaxSentence) }
+func sentence(s string) string { return text.Clean(s, model.MaxSentence) }

@@ -8,8 +8,8 @@ import (
 	"github.com/containerd/containerd/v2/pkg/sys/reaper"
 	runc "github.com/containerd/go-runc"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/guard"
-	"github.com/reapshim/reapshim/shim/internal/exits"
 )
 
 // maxUnsorted bounds the exits that wait for a start to finish.
@@ -169,6 +169,6 @@ func (s *service) reportAdopted(exit runc.Exit) {
 		}
 	}
 	if owner != "" {
-		s.hub.Add(exits.Record{ContainerID: owner, PID: exit.Pid, Status: exit.Status << 8, Time: exit.Timestamp, By: exits.ByShim})
+		s.hub.Add(model.Exit{ContainerID: owner, InnerPID: exit.Pid, Status: exit.Status << 8, Time: exit.Timestamp, By: model.ByShim})
 	}
 }

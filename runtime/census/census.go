@@ -6,7 +6,7 @@
 // from the host's /proc and cgroup mounts, nothing from the container's.
 //
 // There are three ways to look, each dearer than the last: Usage reads four
-// small files, Count reads the cgroup's list of threads, and Take reads /proc.
+// small files, Count reads the cgroup's list of threads, and Scan reads /proc.
 package census
 
 import (
@@ -21,9 +21,17 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// failureMemory is how old a reading of the failed forks may be for a rise
-// since then to count as having happened now.
-const failureMemory = time.Minute
+// Scope says which processes a census covers.
+type Scope int
+
+const (
+	// WholeContainer is a container, whose first process is PID.
+	WholeContainer Scope = iota
+	// WholeCgroup is a cgroup such as a systemd unit's, with PID in it.
+	WholeCgroup
+	// OneProcess is PID alone. The limits are those of its cgroup.
+	OneProcess
+)
 
 // Container says which container to look at.
 type Container struct {
@@ -38,12 +46,12 @@ type Container struct {
 	ID          string
 	// Init says that the first process is our init. It reaps at once, so a
 	// zombie of its own is listed only after it has lasted for a second.
-	Init bool
+	Init  bool
+	Scope Scope
 }
 
-// Census follows one container. It holds no descriptors. What it knows about
-// ages and habits it learns by comparing one snapshot with the next. It is not
-// safe for concurrent use.
+// Census follows one container. It holds no descriptors. It reports what is
+// there, and remembers only since when. It is not safe for concurrent use.
 type Census struct {
 	container  Container
 	first      model.Process
@@ -52,9 +60,11 @@ type Census struct {
 	namespace  namespace
 	maxZombies int
 
-	piles        map[int]*pile // by the parent's pid
-	last         time.Duration // when the limits below were read
-	limit, above Limit
+	piles           map[int]*pile // by the parent's pid
+	limit, podLimit Limit         // as last read
+	counted         time.Duration // when their counts of failed forks last held
+
+	habits map[model.Process]*habits // only for Take and Update
 }
 
 // Open finds the container's cgroup and PID namespace. If the first process has
@@ -68,11 +78,14 @@ func Open(container Container) (*Census, error) {
 		return nil, fmt.Errorf("find the container's first process: %w", err)
 	}
 	first.StartTime = cmp.Or(container.StartTime, first.StartTime)
-	c := &Census{container: container, first: first, maxZombies: maxZombies, last: Now()}
+	c := &Census{container: container, first: first, maxZombies: maxZombies, counted: Now(), habits: map[model.Process]*habits{}}
 	if c.namespace, err = namespaceOf(container.PID); err != nil {
 		return nil, fmt.Errorf("find the container's PID namespace: %w", err)
 	}
-	c.cgroup, err = locate(container)
+	c.cgroup, err = locate(container, "pids")
+	if container.Scope == OneProcess {
+		err = nil // it may be in the root cgroup, which has no limit
+	}
 	// Those were read by pid. They are the container's only if it has the pid still.
 	if _, gone := procfs.StatOf(first); gone != nil || err != nil {
 		return nil, fmt.Errorf("find the container's cgroup: %w", cmp.Or(gone, err))
@@ -86,43 +99,23 @@ func Open(container Container) (*Census, error) {
 // Running reports whether the container's first process is still alive.
 func (c *Census) Running() bool { return procfs.Alive(c.first) }
 
-// Usage returns how full the container's and the pod's pids cgroups are. Where
-// the pids controller is not enabled, or there is no pod, that usage is zero.
-func (c *Census) Usage() (container, pod Usage, err error) {
-	if container, err = c.cgroup.usage(); err != nil && !vanished(err) {
-		return Usage{}, Usage{}, err
+// CgroupDir returns the container's topmost cgroup in the hierarchy that has a
+// controller, such as "perf_event".
+func (c *Census) CgroupDir(controller string) (string, error) {
+	g, err := locate(c.container, controller)
+	if _, gone := procfs.StatOf(c.first); gone != nil || err != nil {
+		return "", fmt.Errorf("find the container's %s cgroup: %w", controller, cmp.Or(gone, err))
 	}
-	if c.pod.dir != "" {
-		if pod, err = c.pod.usage(); err != nil && !vanished(err) {
-			return Usage{}, Usage{}, err
-		}
-	}
-	return container, pod, nil
+	return g.dir, nil
 }
 
-// Count estimates the number of dead processes that the container started, from
-// the number of pids that Usage has just found in use, and says what that cost.
-// It is for noticing change: a process that starts or ends meanwhile puts it
-// off by one.
-func (c *Census) Count(used int) (dead int, cost time.Duration, err error) {
-	dirs, _, err := c.cgroup.subtree()
-	if err != nil {
-		return 0, 0, err
-	}
-	live, err := c.cgroup.liveThreads(dirs)
-	return max(0, used-live), time.Duration(2*len(dirs))*fileCost + time.Duration(live)*threadCost, err
-}
-
-// Take looks at every process of the container. If the container's cgroup is
-// no more, the error satisfies procfs.Gone.
-func (c *Census) Take() (Snapshot, error) { return c.take(true) }
-
-// Update is Take, but stops early if the parents that are already known hold
-// as many zombies as the cgroup counts. It may so overlook a few for a while,
-// but one leaker among thousands of processes costs no more than it does alone.
-func (c *Census) Update() (Snapshot, error) { return c.take(false) }
-
-func (c *Census) take(thorough bool) (Snapshot, error) {
+// Scan finds the container's zombies. If the container's cgroup is no more, the
+// error satisfies procfs.Gone.
+//
+// Unless it is thorough, it stops early if the parents that are already known
+// hold as many zombies as the cgroup counts. It may so overlook a few for a
+// while, but one leaker among thousands of processes costs no more than alone.
+func (c *Census) Scan(thorough bool) (Snapshot, error) {
 	w, err := c.newWalk()
 	if err != nil {
 		return Snapshot{}, err
@@ -132,12 +125,12 @@ func (c *Census) take(thorough bool) (Snapshot, error) {
 	if err != nil {
 		return Snapshot{}, err
 	}
-	if snapshot.Container, err = c.detail(w, c.cgroup, container, c.limit); err != nil {
-		return Snapshot{}, err
+	if snapshot.Container, err = w.readLimit(c.cgroup, container, c.limit); err != nil {
+		return Snapshot{}, fmt.Errorf("count the container's threads: %w", err)
 	}
 	if pod.Max > 0 {
-		if snapshot.Pod, err = c.detail(w, c.pod, pod, c.above); err != nil {
-			return Snapshot{}, err
+		if snapshot.Pod, err = w.readLimit(c.pod, pod, c.podLimit); err != nil {
+			return Snapshot{}, fmt.Errorf("count the pod's threads: %w", err)
 		}
 	}
 
@@ -152,50 +145,14 @@ func (c *Census) take(thorough bool) (Snapshot, error) {
 		}
 	}
 	if w.err != nil {
-		return Snapshot{}, w.err
+		return Snapshot{}, fmt.Errorf("read the container's processes: %w", w.err)
 	}
-	c.piles, c.limit, c.above, c.last = w.piles, snapshot.Container, snapshot.Pod, w.began
+	c.piles, c.limit, c.podLimit, c.counted = w.piles, snapshot.Container, snapshot.Pod, w.began
 
 	snapshot.Now = Now()
-	snapshot.Parents = c.parents(snapshot.Now)
+	snapshot.Parents, snapshot.Departures = c.parents(snapshot.Now), w.departures
 	snapshot.Truncated, snapshot.Cost = w.truncated, w.cost
 	return snapshot, nil
-}
-
-// detail fills in a Limit.
-func (c *Census) detail(w *walk, g cgroup, usage Usage, before Limit) (Limit, error) {
-	dirs, _, err := g.subtree()
-	if err != nil {
-		return Limit{}, err
-	}
-	live, err := g.liveThreads(dirs)
-	if err != nil {
-		return Limit{}, err
-	}
-	w.cost += time.Duration(2+4*len(dirs))*fileCost + time.Duration(live)*threadCost
-	limit := Limit{Usage: usage, Dead: max(0, usage.Used-live), FailedForks: failedForks(dirs), LastFailure: before.LastFailure}
-	if limit.FailedForks > before.FailedForks && w.began-c.last <= failureMemory {
-		limit.LastFailure = w.began
-	}
-	return limit, nil
-}
-
-// Claim tells the census that someone is about to make parent collect these
-// zombies, so that their going is not mistaken for a habit of the parent's.
-func (c *Census) Claim(parent int, zombies []Zombie) {
-	p := c.piles[parent]
-	if p == nil {
-		return
-	}
-	claimed := make(map[int]bool, len(zombies))
-	for _, z := range zombies {
-		claimed[z.PID] = true
-	}
-	for i := range p.Zombies {
-		if claimed[p.Zombies[i].PID] {
-			p.Zombies[i].claimed = true
-		}
-	}
 }
 
 // InnerPID returns the pid by which the container knows a process of its own,

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/internal/fakecontainer"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
@@ -76,7 +77,7 @@ func TestZombiesHaveParentNameAndStatus(t *testing.T) {
 	}
 	for i, status := range []int{0, 7 << 8, 9} {
 		z := parent.Zombies[i]
-		if z.Status != status || z.Name != name || z.Started() < before-tick || z.Died < z.Started() || z.Died > s.Now {
+		if z.Status != status || z.Name != name || z.Started() < before-model.Tick || z.Died < z.Started() || z.Died > s.Now {
 			t.Errorf("zombie %d is %+v, want status %d and times from %v to %v", i, z, status, before, s.Now)
 		}
 	}
@@ -102,7 +103,7 @@ func TestAgesLastAndHabitsAreLearnt(t *testing.T) {
 		t.Fatalf("zombies %+v became %+v", first.Zombies, second.Zombies)
 	}
 
-	time.Sleep(2 * tick)
+	time.Sleep(2 * model.Tick)
 	p.Do(t, "sleepers 1")
 	if parent := expect(t, c, 4).Parents[0]; second.LastStart != second.Zombies[3].Started() || parent.LastStart <= second.LastStart {
 		t.Errorf("the last start went from %v to %v", second.LastStart, parent.LastStart)

@@ -25,7 +25,7 @@ const (
 	threadCost = time.Microsecond // one line in a cgroup's list of threads
 )
 
-// cgroup is a directory in the hierarchy that counts pids.
+// cgroup is a directory in one hierarchy. The zero value is no cgroup.
 type cgroup struct {
 	dir string
 	v1  bool
@@ -33,6 +33,9 @@ type cgroup struct {
 
 // usage reads the pids controller. Without one, the error satisfies procfs.Gone.
 func (g cgroup) usage() (Usage, error) {
+	if g.dir == "" {
+		return Usage{}, nil
+	}
 	limit, err := readNumber(g.dir + "/pids.max")
 	if err != nil {
 		return Usage{}, err
@@ -43,6 +46,9 @@ func (g cgroup) usage() (Usage, error) {
 
 // subtree returns the directories of g and of the cgroups below it.
 func (g cgroup) subtree() (dirs []string, truncated bool, err error) {
+	if g.dir == "" {
+		return nil, false, nil
+	}
 	dirs = []string{g.dir}
 	for i := 0; i < len(dirs); i++ {
 		below, err := subdirectories(dirs[i])

@@ -1,7 +1,6 @@
 package census
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -12,19 +11,19 @@ import (
 
 const cgroupMount = "/sys/fs/cgroup"
 
-// locate returns the container's topmost cgroup, in the hierarchy that counts pids.
-func locate(c Container) (cgroup, error) {
+// locate returns the container's topmost cgroup, in the hierarchy that has a controller.
+func locate(c Container, controller string) (cgroup, error) {
 	membership, err := procfs.ReadFile(procfs.Path(c.PID, "cgroup"))
 	if err != nil {
 		return cgroup{}, err
 	}
-	current, v1, err := pidsCgroup(string(membership))
+	current, v1, err := cgroupPath(string(membership), controller)
 	if err != nil {
 		return cgroup{}, err
 	}
 	mount := cgroupMount
 	if v1 {
-		mount += "/pids"
+		mount += "/" + controller
 	} else if isDir(mount + "/unified") {
 		mount += "/unified"
 	}
@@ -41,22 +40,22 @@ func isDir(name string) bool {
 	return err == nil && info.IsDir()
 }
 
-// pidsCgroup picks the path out of /proc/PID/cgroup: that of "8:pids:/a/b" on
+// cgroupPath picks the path out of /proc/PID/cgroup: that of "8:pids:/a/b" on
 // cgroup v1, or else that of "0::/a/b".
-func pidsCgroup(membership string) (current string, v1 bool, err error) {
+func cgroupPath(membership, controller string) (current string, v1 bool, err error) {
 	for line := range strings.Lines(membership) {
 		_, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":")
 		controllers, name, _ := strings.Cut(rest, ":")
 		switch {
 		case !strings.HasPrefix(name, "/"):
-		case strings.Contains(","+controllers+",", ",pids,"):
+		case strings.Contains(","+controllers+",", ","+controller+","):
 			return name, true, nil
 		case controllers == "":
 			current = name
 		}
 	}
 	if current == "" {
-		return "", false, errors.New("the node has neither cgroup v2 nor the pids controller of cgroup v1")
+		return "", false, fmt.Errorf("the node has neither cgroup v2 nor the %s controller of cgroup v1", controller)
 	}
 	return current, false, nil
 }

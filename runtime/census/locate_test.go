@@ -21,7 +21,7 @@ func TestPidsCgroup(t *testing.T) {
 		"3:memory:/x\n":                         {},
 		"":                                      {},
 	} {
-		got, v1, err := pidsCgroup(membership)
+		got, v1, err := cgroupPath(membership, "pids")
 		if got != want.path || v1 != want.v1 || (err != nil) != (want.path == "") {
 			t.Errorf("%q: got %q, %v, %v; want %+v", membership, got, v1, err, want)
 		}
@@ -73,7 +73,7 @@ func TestIsPod(t *testing.T) {
 // checkCandidates holds for any input: no candidate is the root cgroup, or
 // leads out of the cgroup mount.
 func checkCandidates(t *testing.T, spec, id, membership string) {
-	current, _, err := pidsCgroup(membership)
+	current, _, err := cgroupPath(membership, "pids")
 	if err != nil {
 		return
 	}

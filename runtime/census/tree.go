@@ -22,7 +22,7 @@ type Process struct {
 }
 
 // Tree returns the container's live processes by pid, each followed by its
-// zombies. It costs several times as much as Take, and changes nothing in what
+// zombies. It costs several times as much as Scan, and changes nothing in what
 // the census remembers.
 func (c *Census) Tree() ([]Process, error) {
 	w, err := c.newWalk()

@@ -2,11 +2,13 @@ package census
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -19,6 +21,10 @@ const (
 	maxPiles = 4096
 	// initAllowance is how long our init may take to reap.
 	initAllowance = time.Second
+	// suspectFor is how long a parent is looked at first after its last zombie.
+	suspectFor = time.Minute
+	// forkedNoExec is the kernel's PF_FORKNOEXEC.
+	forkedNoExec = 0x40
 )
 
 // pile is what the census remembers of a parent.
@@ -26,6 +32,7 @@ type pile struct {
 	Parent
 	childFaults uint64
 	seen        time.Duration // when its zombies were last known to be there
+	lastHeld    time.Duration // when it last had any
 }
 
 // walk is one pass over the container's processes.
@@ -34,21 +41,27 @@ type walk struct {
 	began   time.Duration
 	members map[int]bool
 
-	piles     map[int]*pile
-	zombies   int
-	truncated bool
-	cost      time.Duration
-	err       error // the first one that is not a process going away
+	piles      map[int]*pile
+	departures []model.Departure
+	zombies    int
+	truncated  bool
+	cost       time.Duration
+	err        error // the first one that is not a process going away
 }
 
 func (c *Census) newWalk() (*walk, error) {
 	w := &walk{census: c, began: Now(), piles: map[int]*pile{}}
-	dirs, truncated, err := c.cgroup.subtree()
-	if err != nil {
-		return nil, err
+	if c.container.Scope == OneProcess {
+		w.members = map[int]bool{c.first.PID: true}
+		_, err := procfs.StatOf(c.first)
+		return w, err
 	}
-	if w.members, err = processes(dirs); err != nil {
-		return nil, err
+	dirs, truncated, err := c.cgroup.subtree()
+	if err == nil {
+		w.members, err = processes(dirs)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list the container's processes: %w", err)
 	}
 	w.truncated = truncated
 	w.cost = time.Duration(2*len(dirs))*fileCost + time.Duration(len(w.members))*threadCost
@@ -68,7 +81,7 @@ func (w *walk) ok(err error) bool {
 // container's. One that started after the listing has only reused the pid.
 func (w *walk) member(pid int) (procfs.Stat, bool) {
 	stat, err := procfs.ReadStat(pid)
-	ours := w.ok(err) && time.Duration(stat.StartTime)*tick <= w.began && w.census.namespace.contains(pid)
+	ours := w.ok(err) && time.Duration(stat.StartTime)*model.Tick <= w.began && w.census.namespace.contains(pid)
 	return stat, ours
 }
 
@@ -78,7 +91,8 @@ type family struct {
 	// unlisted are the children that the cgroup did not list as alive. They
 	// are zombies, or newer than the listing, or elsewhere.
 	unlisted []int
-	youngest []int // the last child of each thread
+	youngest []int        // the last child of each thread
+	ofMain   map[int]bool // the unlisted children of the main thread
 }
 
 func (w *walk) family(pid int) family {
@@ -86,11 +100,15 @@ func (w *walk) family(pid int) family {
 	if !w.ok(err) {
 		return family{}
 	}
-	f := family{threads: threads}
+	f := family{threads: threads, ofMain: map[int]bool{}}
 	for _, tid := range threads {
 		if children, err := procfs.TaskChildren(pid, tid); w.ok(err) && len(children) > 0 {
 			f.youngest = append(f.youngest, children[len(children)-1])
-			f.unlisted = append(f.unlisted, slices.DeleteFunc(children, func(child int) bool { return w.members[child] })...)
+			children = slices.DeleteFunc(children, func(child int) bool { return w.members[child] })
+			f.unlisted = append(f.unlisted, children...)
+			for i := 0; tid == pid && i < len(children); i++ {
+				f.ofMain[children[i]] = true
+			}
 		}
 	}
 	return f
@@ -118,13 +136,21 @@ func (w *walk) visit(pid int, known *pile) {
 		known = &pile{}
 	}
 	p := &pile{
-		Parent:      Parent{PID: pid, StartTime: stat.StartTime, Name: stat.Name, LastWait: known.LastWait, LongestDelay: known.LongestDelay},
+		Parent: Parent{
+			PID: pid, StartTime: stat.StartTime, Name: stat.Name, Session: stat.Session, Threads: len(f.threads),
+			First: w.census.container.Scope == WholeContainer && w.census.first == model.Process{PID: pid, StartTime: stat.StartTime},
+		},
 		childFaults: stat.ChildFaults,
 		seen:        w.began,
+		lastHeld:    known.lastHeld,
 	}
 	w.keep(p, known, f.unlisted)
 	w.add(p, f.unlisted)
+	for i := range p.Zombies {
+		p.Zombies[i].OfMainThread = f.ofMain[p.Zombies[i].PID]
+	}
 	if len(p.Zombies) > 0 {
+		p.lastHeld = w.began
 		membership, err := procfs.ReadFile(procfs.Path(pid, "cgroup"))
 		if !w.ok(err) {
 			return
@@ -135,11 +161,11 @@ func (w *walk) visit(pid int, known *pile) {
 		}
 		for _, child := range f.youngest {
 			if stat, err := procfs.ReadStat(child); w.ok(err) && stat.PPID == pid {
-				p.LastStart = max(p.LastStart, time.Duration(stat.StartTime)*tick)
+				p.LastStart = max(p.LastStart, time.Duration(stat.StartTime)*model.Tick)
 			}
 		}
 	}
-	if len(p.Zombies) > 0 || p.LongestDelay > 0 {
+	if p.lastHeld > 0 && w.began-p.lastHeld < suspectFor && (len(p.Zombies) > 0 || len(w.piles) < maxPiles/2) {
 		w.piles[pid] = p
 		w.zombies += len(p.Zombies)
 	}
@@ -166,8 +192,8 @@ func (w *walk) keep(p, known *pile, children []int) {
 		}
 		if there {
 			p.Zombies = append(p.Zombies, z)
-		} else if !z.claimed {
-			p.LongestDelay = max(p.LongestDelay, known.seen-z.Died)
+		} else {
+			w.departures = append(w.departures, model.Departure{Zombie: z, Parent: p.Process(), Delay: known.seen - z.Died})
 		}
 	}
 	w.cost += time.Duration(len(children)) * threadCost
@@ -209,7 +235,10 @@ func (w *walk) zombie(pid, parent int) (Zombie, bool) {
 	if !w.ok(err) || !stat.Zombie() || stat.PPID != parent {
 		return Zombie{}, false
 	}
-	return Zombie{PID: pid, StartTime: stat.StartTime, Name: stat.Name, Status: stat.WaitStatus}, true
+	return Zombie{
+		PID: pid, StartTime: stat.StartTime, Name: stat.Name, Status: stat.WaitStatus,
+		Session: stat.Session, NeverExeced: stat.Flags&forkedNoExec != 0,
+	}, true
 }
 
 // waiting reports whether a thread is blocked in wait4 or waitid. Where the

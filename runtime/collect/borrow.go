@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -18,6 +19,8 @@ const (
 	minBatch = 4
 	// waitFlags never block, and take a child whatever its exit signal.
 	waitFlags = unix.WNOHANG | unix.WALL
+	// maxPutOff bounds what is remembered of a parent whose threads come and go.
+	maxPutOff = 1024
 )
 
 // A loan is one stop of one thread, in which it calls wait4 for some of a batch.
@@ -42,7 +45,7 @@ type loan struct {
 	thread    thread
 	batch     []child // what is still to do
 	collected []int
-	learned   *memory // if this loan has added to it
+	learned   *model.Tracing // if this loan has added to it
 
 	began    time.Time
 	stop     stop   // the current one
@@ -81,12 +84,12 @@ func (l *loan) attach() error {
 		return cmp.Or(statusErr, checkUntraced(status), err)
 	}
 	// A traced thread's id is not reused. Once it is known to be the parent's,
-	// which look proves by its path, it stays so.
+	// which readThread proves by its path, it stays so.
 	if err := l.checkParent(); err != nil {
 		return err
 	}
 	for start := time.Now(); ; time.Sleep(50*time.Microsecond + time.Since(start)/8) {
-		now, err := look(l.Parent.PID, l.thread.tid)
+		now, err := readThread(l.Parent.PID, l.thread.tid)
 		if err != nil {
 			return err
 		}
@@ -168,6 +171,9 @@ func (l *loan) checkStop(want stop) error {
 }
 
 func (l *loan) collect() error {
+	if l.IfPidfds && !l.mayUsePidfds() {
+		return errNoPidfds
+	}
 	resumed := l.own.resumed()
 	var ok bool
 	if l.slot, ok = l.findSlot(l.images, resumed); !ok {
@@ -269,8 +275,11 @@ func (l *loan) giveBack() error {
 	}
 	if l.mended && l.thread.effect == postpones {
 		status, _ := procfs.ReadFile(procfs.Path(l.thread.tid, "status"))
+		if l.Memory.PutOff == nil || len(l.Memory.PutOff) >= maxPutOff {
+			l.Memory.PutOff = map[int]model.Postponed{}
+		}
 		// It is about to go back to sleep, which is one more switch.
-		l.Memory.putOff(l.thread.tid, postponed{switches(status) + 1, l.chooser.windowEnd})
+		l.Memory.PutOff[l.thread.tid] = model.Postponed{Switches: switches(status) + 1, WindowEnd: l.chooser.windowEnd}
 		l.learned = &l.Memory
 	}
 	// Detaching sends the thread through the kernel's signal code, which

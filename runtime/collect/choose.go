@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -21,8 +22,8 @@ const (
 	shortTimeout = 2 * time.Second
 	// lastResort is how long it looks before it puts off a longer one.
 	lastResort = 50 * time.Millisecond
-	// maxSurvey is how many threads it looks at in one round.
-	maxSurvey = 128
+	// maxCandidates is how many threads it looks at in one round.
+	maxCandidates = 128
 )
 
 // thread is one of the parent's, as last seen.
@@ -48,7 +49,7 @@ type watched struct {
 // chooser finds a thread that can be stopped without anyone noticing.
 type chooser struct {
 	pid     int
-	memory  *memory
+	memory  *model.Tracing
 	watched map[int]*watched
 
 	current   thread    // the last choice
@@ -56,7 +57,7 @@ type chooser struct {
 	rejection *skip     // why a thread was last found unfit
 }
 
-func look(pid, tid int) (thread, error) {
+func readThread(pid, tid int) (thread, error) {
 	s, err := procfs.ReadSyscall(pid, tid)
 	if err != nil {
 		return thread{}, err
@@ -76,7 +77,7 @@ func (c *chooser) choose() (thread, error) {
 	for start := time.Now(); !cancelled(); {
 		round := time.Now()
 		waited := round.Sub(start)
-		threads, err := c.survey(waited)
+		threads, err := c.candidates(waited)
 		if err != nil {
 			return thread{}, err
 		}
@@ -125,9 +126,9 @@ func (c *chooser) giveUp(threads []thread) error {
 	}
 }
 
-// survey returns threads, the best first. It stays with the last choice while
+// candidates returns threads, the best first. It stays with the last choice while
 // that may still be on its way back to sleep.
-func (c *chooser) survey(waited time.Duration) ([]thread, error) {
+func (c *chooser) candidates(waited time.Duration) ([]thread, error) {
 	tids := []int{c.current.tid}
 	if c.current.tid == 0 || waited > lastResort/2 {
 		var err error
@@ -137,8 +138,8 @@ func (c *chooser) survey(waited time.Duration) ([]thread, error) {
 		rand.Shuffle(len(tids), func(i, j int) { tids[i], tids[j] = tids[j], tids[i] })
 	}
 	var threads []thread
-	for _, tid := range tids[:min(len(tids), maxSurvey)] {
-		t, err := look(c.pid, tid)
+	for _, tid := range tids[:min(len(tids), maxCandidates)] {
+		t, err := readThread(c.pid, tid)
 		if procfs.Gone(err) {
 			continue
 		}

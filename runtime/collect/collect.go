@@ -2,7 +2,7 @@
 // neglects. The work is done with ptrace, in a short-lived helper process that
 // may be killed at any instruction without harm to the parent.
 //
-// Run (this file) starts the helper. The helper (helper.go) chooses a thread
+// Helper (this file) starts that process. The helper (helper.go) chooses a thread
 // (choose.go) and borrows it for a millisecond at a time (borrow.go).
 package collect
 
@@ -23,12 +23,12 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// HelperArg is the first argument of the helper process. A program that calls
-// Run must call HelperMain when it is started with it.
+// HelperArg is the first argument of the helper process. A program that
+// collects must call HelperMain when it is started with it.
 const HelperArg = "collect-helper"
 
 const (
-	// runLimit is when Run asks the helper to finish, if its context has not.
+	// runLimit is when a helper is asked to finish, if no context has ended first.
 	runLimit = 20 * time.Second
 	// exitGrace is how long a helper gets to finish, and then to die. Killing
 	// it is safe, but only a helper that finishes is wholly invisible.
@@ -47,69 +47,83 @@ type Request struct {
 	Children []Process
 }
 
-// Result says what became of a Request. A child that had gone already is
-// neither collected nor a Reason.
-type Result struct {
-	Collected []int  // pids, as in the Request
-	Reason    Reason // empty if none of the children is left
-	Detail    string // a sentence for the operator
-	Retry     bool   // a better moment may come
-}
-
 // Spawner starts a command. Its wait function returns once the process has
 // ended. The command's standard streams are files, so nothing needs copying.
 type Spawner func(*exec.Cmd) (wait func() error, err error)
 
-// order is the helper's input. It then watches its standard input, and takes
-// the end of it as the request to finish.
+// order is the helper's input. It watches its standard input while it works, and
+// takes the end of it as the request to finish.
 type order struct {
 	Request
-	Memory memory
+	Memory model.Tracing
+	// IfPidfds says to collect nothing from a parent that may not use pidfds.
+	IfPidfds bool
 }
 
 // report is one line of the helper's output. It reports as it goes, so that
 // little is lost if it is killed.
 type report struct {
-	Trying    []int   `json:",omitempty"` // zombies now, and next in turn
-	Thread    int     `json:",omitempty"` // the one that is to collect them
-	Collected []int   `json:",omitempty"` // the outcome of the last Trying
-	Memory    *memory `json:",omitempty"`
-	Done      bool    `json:",omitempty"`
-	Skip      *skip   `json:",omitempty"`
+	Trying    []int          `json:",omitempty"` // zombies now, and next in turn
+	Thread    int            `json:",omitempty"` // the one that is to collect them
+	Collected []int          `json:",omitempty"` // the outcome of the last Trying
+	Memory    *model.Tracing `json:",omitempty"`
+	Done      bool           `json:",omitempty"`
+	Skip      *skip          `json:",omitempty"`
 }
 
-// Run collects the children of req. It returns within two seconds of the end
-// of ctx, whatever the parent does. An error means that no helper was started;
-// all else is in the Result, which may be a partial one.
-func Run(ctx context.Context, spawn Spawner, req Request) (Result, error) {
-	if len(req.Children) == 0 {
-		return Result{}, nil
+// Helper collects from one parent after another. It starts its process when one
+// is needed and keeps it until Close, because a start costs more than a visit.
+// It is not safe for concurrent use.
+type Helper struct {
+	Spawn   Spawner
+	process *helperProcess
+}
+
+// Collect makes parent wait for the zombies of take, in that order, and returns
+// the pids of those that it collected. It reads and updates memory. It returns
+// within two seconds of the end of ctx, whatever the parent does.
+//
+// A zombie that had gone already is no error. The error is a *model.Skip unless
+// no helper could be started.
+func (h *Helper) Collect(ctx context.Context, parent model.Parent, take []model.Zombie, memory *model.Tracing) ([]int, error) {
+	if len(take) == 0 {
+		return nil, nil
 	}
-	known := memories.of(req.Parent)
-	if known.Barred != nil {
-		return known.Barred.result(nil), nil
+	if memory.Barred != nil {
+		return nil, memory.Barred
 	}
 	if err := ctx.Err(); err != nil {
-		return Result{}, err
+		return nil, err
 	}
-	h, err := startHelper(spawn)
-	if err != nil {
-		return Result{}, fmt.Errorf("start the collection helper: %w", err)
+	if h.process == nil {
+		var err error
+		if h.process, err = startHelper(h.Spawn); err != nil {
+			return nil, fmt.Errorf("start the collection helper: %w", err)
+		}
 	}
+	o := order{Request: Request{Parent: parent.Process(), Cgroup: parent.Cgroup}, Memory: *memory}
+	for _, z := range take {
+		o.Children = append(o.Children, z.Process())
+		o.IfPidfds = o.IfPidfds || z.Evidence == model.NoPidfd
+	}
+	return h.carryOut(ctx, o, memory)
+}
+
+func (h *Helper) carryOut(ctx context.Context, o order, memory *model.Tracing) (collected []int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, runLimit)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { //nolint:gocritic // it runs no code of ours
-		_ = h.input.Close()
-		_ = h.output.SetReadDeadline(time.Now().Add(exitGrace))
-	})()
+	process := h.process
+	undisturbed := context.AfterFunc(ctx, func() {
+		_ = process.input.Close()
+		_ = process.output.SetReadDeadline(time.Now().Add(exitGrace))
+	})
 
 	// A failed write shows as a helper that ends without its last report.
-	_ = json.NewEncoder(h.input).Encode(order{req, known})
-	var collected []int
+	_ = json.NewEncoder(process.input).Encode(o)
 	var last, unsure report
-	for lines := json.NewDecoder(h.output); !last.Done; {
+	for !last.Done {
 		last = report{}
-		if lines.Decode(&last) != nil {
+		if process.reports.Decode(&last) != nil {
 			break
 		}
 		collected = append(collected, last.Collected...)
@@ -117,21 +131,34 @@ func Run(ctx context.Context, spawn Spawner, req Request) (Result, error) {
 			unsure = last
 		}
 		if last.Memory != nil {
-			memories.keep(req.Parent, *last.Memory)
+			*memory = *last.Memory
 		}
 	}
-	exit := h.end(last.Done)
+	var exit error
+	if !undisturbed() || !last.Done || last.Skip != nil && last.Skip.Reason == Unresponsive {
+		exit, h.process = process.end(last.Done), nil
+	}
 	if len(unsure.Trying) > 0 {
-		awaitReturn(ctx, req.Parent.PID, unsure.Thread)
+		awaitReturn(ctx, o.Parent.PID, unsure.Thread)
 		collected = append(collected, vanished(unsure.Trying)...)
 	}
 	switch {
+	case last.Done && last.Skip == nil:
+		return collected, nil
 	case last.Done:
-		return last.Skip.result(collected), nil
+		return collected, skipf(last.Skip.Reason, "%s", last.Skip.Detail)
 	case ctx.Err() != nil:
-		return errInterrupted.result(collected), nil
+		return collected, errInterrupted
 	default:
-		return skipf(HelperFailed, "the helper ended before it was done: %v", exit).result(collected), nil
+		return collected, skipf(HelperFailed, "the helper ended before it was done: %v", exit)
+	}
+}
+
+// Close ends the helper's process, if there is one.
+func (h *Helper) Close() {
+	if h.process != nil {
+		_ = h.process.end(true) // it has nothing in hand
+		h.process = nil
 	}
 }
 
@@ -174,6 +201,7 @@ func pidIsFree(pid int) bool {
 type helperProcess struct {
 	process       Process
 	input, output *os.File
+	reports       *json.Decoder
 	exited        chan error
 }
 
@@ -199,7 +227,7 @@ func startHelper(spawn Spawner) (*helperProcess, error) {
 	}
 	// If the helper has gone already, this is no process, and gets no signal.
 	process, _ := procfs.Identify(cmd.Process.Pid)
-	h := &helperProcess{process, input, output, make(chan error, 1)}
+	h := &helperProcess{process, input, output, json.NewDecoder(output), make(chan error, 1)}
 	guard.Go("collect-wait", func() { h.exited <- wait() })
 	return h, nil
 }

@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -29,36 +29,37 @@ type job struct {
 	images   []image
 	chooser  chooser
 	leftover error // why some child was passed over
-
-	outputMu sync.Mutex
-	output   *json.Encoder
+	lock     *os.File
 }
 
-// HelperMain is the helper process. It does not return.
+// HelperMain is the helper process. It carries out one order after the other
+// until its input ends, and does not return.
 func HelperMain() {
-	j := &job{output: json.NewEncoder(os.Stdout)}
-	if err := json.NewDecoder(os.Stdin).Decode(&j.order); err != nil {
-		fmt.Fprintf(os.Stderr, "%s is for the shim's own use: %v\n", HelperArg, err)
-		os.Exit(2)
+	for orders := json.NewDecoder(os.Stdin); ; {
+		var j job
+		if err := orders.Decode(&j.order); errors.Is(err, io.EOF) {
+			os.Exit(0)
+		} else if err != nil {
+			fmt.Fprintf(os.Stderr, "%s is for reapshim's own use: %v\n", HelperArg, err)
+			os.Exit(2)
+		}
+		stalled := time.AfterFunc(stallLimit, func() {
+			send(report{Done: true, Skip: skipf(Unresponsive, "the parent did not respond within %v", stallLimit)})
+			os.Exit(0)
+		})
+		why := explain(j.run(func() { stalled.Reset(stallLimit) }), j.Parent)
+		if !stalled.Stop() {
+			select {} // the timer has the last word
+		}
+		_ = j.lock.Close()
+		send(report{Done: true, Skip: why})
 	}
-	stalled := time.AfterFunc(stallLimit, func() {
-		j.exit(skipf(Unresponsive, "the parent did not respond within %v", stallLimit))
-	})
-	j.exit(explain(j.run(func() { stalled.Reset(stallLimit) }), j.Parent))
 }
 
-func (j *job) report(r report) {
-	j.outputMu.Lock()
-	defer j.outputMu.Unlock()
-	_ = j.output.Encode(r) // without a reader, cancelled ends the job
-}
+// send writes one line. Without a reader, cancelled ends the job.
+func send(r report) { _ = json.NewEncoder(os.Stdout).Encode(r) }
 
-func (j *job) exit(why *skip) {
-	j.report(report{Done: true, Skip: why})
-	os.Exit(0)
-}
-
-// cancelled reports whether Run has closed our input, or has died.
+// cancelled reports whether the caller has closed our input, or has died.
 func cancelled() bool {
 	input := []unix.PollFd{{Fd: 0}}
 	n, _ := unix.Poll(input, 0)
@@ -84,10 +85,10 @@ func (j *job) run(progress func()) error {
 			return err
 		}
 		progress()
-		j.report(report{Trying: hostPIDs(batch), Thread: thread.tid})
+		send(report{Trying: hostPIDs(batch), Thread: thread.tid})
 		l := loan{job: j, thread: thread, batch: batch}
 		err = onDisposableThread(l.run)
-		j.report(report{Collected: l.collected, Memory: l.learned})
+		send(report{Collected: l.collected, Memory: l.learned})
 		if len(l.batch) < len(batch) {
 			misses = 0
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -35,7 +36,7 @@ func (r *Request) checkParent() error {
 	}
 	cgroup, err := procfs.ReadFile(procfs.Path(r.Parent.PID, "cgroup"))
 	if err == nil && string(bytes.TrimSpace(cgroup)) != strings.TrimSpace(r.Cgroup) {
-		return &skip{Changed, "the parent is no longer in the cgroup where it was found"}
+		return skipf(Changed, "the parent is no longer in the cgroup where it was found")
 	}
 	return err
 }
@@ -46,16 +47,18 @@ func (j *job) prepare() error {
 		return err
 	}
 	// Two helpers on two threads could choose the same place for their stubs.
-	// The lock lasts until we exit.
-	lock, err := unix.Open(procfs.Path(j.Parent.PID, "mem"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	// The lock lasts until the job ends, and binds the helpers of every shim
+	// and of reapctl.
+	var err error
+	j.lock, err = os.Open(procfs.Path(j.Parent.PID, "mem"))
 	if errors.Is(err, unix.ESRCH) { // the main thread has exited, and has no memory
-		lock, err = unix.Open(procfs.Path(j.Parent.PID, "stat"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		j.lock, err = os.Open(procfs.Path(j.Parent.PID, "stat"))
 	}
 	if err != nil {
 		return fmt.Errorf("open its memory: %w", err)
 	}
-	if errors.Is(unix.Flock(lock, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
-		return &skip{Traced, "another helper is still at work on the parent"}
+	if errors.Is(unix.Flock(int(j.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		return skipf(Traced, "another helper is still at work on the parent")
 	}
 	status, err := procfs.ReadStatus(j.Parent.PID)
 	if err != nil {
@@ -82,7 +85,7 @@ func checkThread(status procfs.Status) error {
 	case status.State == 'T':
 		return errStopped
 	case status.Seccomp == unix.SECCOMP_MODE_STRICT:
-		return &skip{Seccomp, "the parent is in seccomp's strict mode, where wait4 would kill it"}
+		return skipf(Seccomp, "the parent is in seccomp's strict mode, where wait4 would kill it")
 	case strings.Contains(status.ThreadFeatures, "shstk"):
 		return errShadowStack
 	}
@@ -102,7 +105,7 @@ func checkNotFrozen(cgroups string) error {
 		v1 := strings.Contains(controllers, "freezer") && holds("/"+controllers+dir+"/freezer.state", "FR") // FREEZING too
 		v2 := controllers == "" && (holds(dir+"/cgroup.events", "frozen 1") || holds("/unified"+dir+"/cgroup.events", "frozen 1"))
 		if v1 || v2 {
-			return &skip{Frozen, "the parent's cgroup is frozen"}
+			return skipf(Frozen, "the parent's cgroup is frozen")
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"syscall"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,9 @@ func TestCollectsExactlyTheChosenChildren(t *testing.T) {
 		"epoll threads=300", "write threads=1", "futex main-exits", "futex no-dump",
 	}, func(t *testing.T, traits string) {
 		p := startC(t, 70, traits)
+		if strings.Contains(traits, "main-exits") { // on cgroup v1 that changes its /proc/PID/cgroup
+			p.eventually("the main thread exits", func() bool { return must(procfs.ReadStat(p.pid)).State == 'Z' })
+		}
 		p.collect(p.dead[5:65])
 		if left, want := p.zombies(), slices.Concat(p.dead[:5], p.dead[65:]); !slices.Equal(left, want) {
 			t.Errorf("left %v, want %v", left, want)

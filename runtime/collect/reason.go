@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 // Reason is a stable code that says why not every child was collected.
-type Reason string
+type Reason = model.SkipReason
 
 // The reasons. docs/ptrace.md says what an operator can do about each.
 const (
@@ -29,9 +30,11 @@ const (
 	Interrupted     Reason = "interrupted"
 	Unresponsive    Reason = "unresponsive"
 	HelperFailed    Reason = "helper-failed"
+	NoPidfds        Reason = "no-pidfds"
 )
 
-func (r Reason) passes() bool {
+// transient reports whether a better moment may come.
+func transient(r Reason) bool {
 	switch r {
 	case Gone, ForeignABI, ShadowStack, Seccomp, SyscallDispatch, Forbidden, NoRoom:
 		return false
@@ -40,40 +43,28 @@ func (r Reason) passes() bool {
 	}
 }
 
-// skip is an error that the operator gets to read. It holds no text that the
-// workload chose.
-type skip struct {
-	Reason Reason
-	Detail string
-}
-
-func (s *skip) Error() string { return s.Detail }
+// skip is an error that the operator gets to read.
+type skip = model.Skip
 
 func skipf(reason Reason, format string, args ...any) *skip {
-	return &skip{reason, fmt.Sprintf(format, args...)}
-}
-
-func (s *skip) result(collected []int) Result {
-	if s == nil {
-		return Result{Collected: collected}
-	}
-	return Result{collected, s.Reason, s.Detail, s.Reason.passes()}
+	return &skip{Reason: reason, Detail: fmt.Sprintf(format, args...), Retry: transient(reason)}
 }
 
 var (
-	errGone        = &skip{Gone, "the parent has exited"}
-	errStopped     = &skip{Stopped, "the parent is stopped by a signal"}
-	errForeignABI  = &skip{ForeignABI, "the parent runs 32-bit code"}
-	errShadowStack = &skip{ShadowStack, "the parent uses a shadow stack"}
-	errDispatch    = &skip{SyscallDispatch, "the parent intercepts its own system calls (syscall user dispatch)"}
-	errNoRoom      = &skip{NoRoom, "the parent's code has no spare bytes for the instructions that make collection safe"}
-	errSignalled   = &skip{NoSafeMoment, "the parent gets signals too often"}
-	errInterrupted = &skip{Interrupted, "the collection was cancelled or ran out of time"}
+	errGone        = skipf(Gone, "the parent has exited")
+	errStopped     = skipf(Stopped, "the parent is stopped by a signal")
+	errForeignABI  = skipf(ForeignABI, "the parent runs 32-bit code")
+	errShadowStack = skipf(ShadowStack, "the parent uses a shadow stack")
+	errDispatch    = skipf(SyscallDispatch, "the parent intercepts its own system calls (syscall user dispatch)")
+	errNoRoom      = skipf(NoRoom, "the parent's code has no spare bytes for the instructions that make collection safe")
+	errSignalled   = skipf(NoSafeMoment, "the parent gets signals too often")
+	errInterrupted = skipf(Interrupted, "the collection was cancelled or ran out of time")
+	errNoPidfds    = skipf(NoPidfds, "the parent's seccomp filter refuses pidfds, so their absence is no evidence")
 )
 
 // notNow is a moment that turned out to be a bad one. The helper looks for
 // another before it gives up.
-func notNow(why string) *skip { return &skip{NoSafeMoment, why} }
+func notNow(why string) *skip { return skipf(NoSafeMoment, "%s", why) }
 
 // explain turns any error of the helper's into a skip.
 func explain(err error, parent Process) *skip {
@@ -86,10 +77,10 @@ func explain(err error, parent Process) *skip {
 	case errors.As(err, &s):
 		return s
 	case procfs.Gone(err):
-		return &skip{Changed, "a thread of the parent exited or called exec meanwhile"}
+		return skipf(Changed, "a thread of the parent exited or called exec meanwhile")
 	case errors.Is(err, fs.ErrPermission):
 		return skipf(Forbidden, "this node does not let the shim trace the parent (%v)", err)
 	default:
-		return &skip{HelperFailed, err.Error()}
+		return skipf(HelperFailed, "%v", err)
 	}
 }

@@ -69,3 +69,14 @@ func (f filters) allow(c call) bool {
 func refusedBySeccomp(name string) *skip {
 	return skipf(Seccomp, "the parent's seccomp filter does not allow %s", name)
 }
+
+// mayUsePidfds reports whether the thread may make the calls with which Go's
+// package os tests for pidfds. If one fails, Go holds no pidfd for any child.
+func (l *loan) mayUsePidfds() bool {
+	const anyFD = 3
+	pc := l.own.pc()
+	return l.seccomp.allow(l.own.calling(pc, unix.SYS_PIDFD_OPEN, 1, 0, 0, 0)) &&
+		l.seccomp.allow(l.own.calling(pc, unix.SYS_WAITID, unix.P_PIDFD, anyFD, 0, unix.WEXITED)) &&
+		l.seccomp.allow(l.own.calling(pc, unix.SYS_PIDFD_SEND_SIGNAL, anyFD, 0, 0, 0)) &&
+		l.seccomp.allow(l.own.calling(pc, unix.SYS_CLONE, unix.CLONE_VFORK|unix.CLONE_VM|unix.CLONE_PIDFD, 0, 0, 0))
+}

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -23,7 +24,7 @@ import (
 func (p *parent) checkSkipped(s *spawner, req Request, want Reason, detail string) {
 	p.Helper()
 	result := p.run(s, req)
-	if result.Reason != want || !strings.Contains(result.Detail, detail) || result.Retry != want.passes() || len(result.Collected) > 0 {
+	if result.Reason != want || !strings.Contains(result.Detail, detail) || result.Retry != transient(want) || len(result.Collected) > 0 {
 		p.Fatalf("%+v, want %s with %q\n%s", result, want, detail, &s.log)
 	}
 	if went := gone(p.dead); len(went) > 0 {
@@ -241,7 +242,7 @@ func TestShimReadsNothingThatAWorkloadCanBlock(t *testing.T) {
 	t.Parallel()
 	p, fifo := startC(t, 0, "futex"), filepath.Join(t.TempDir(), "stat")
 	stuck, absent := identify(p.pid), Process{PID: 1 << 30}
-	table := memoryTable{byParent: map[Process]memory{stuck: {}, absent: {}}}
+	table := memoryTable{byParent: map[Process]model.Tracing{stuck: {}, absent: {}}}
 	var went []int
 	done := make(chan error, 1)
 	go func() {
@@ -257,7 +258,7 @@ func TestShimReadsNothingThatAWorkloadCanBlock(t *testing.T) {
 					return err
 				}
 			}
-			table.keep(Process{}, memory{})
+			table.keep(Process{}, model.Tracing{})
 			awaitReturn(t.Context(), stuck.PID, stuck.PID)
 			went = vanished([]int{stuck.PID, absent.PID})
 			return nil

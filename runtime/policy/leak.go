@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
@@ -16,11 +16,20 @@ const (
 	maxPatience      = 12 // times the grace, whatever its habit
 )
 
-// judgeLeak decides whether p is a proven leaker: it holds more than the mark,
-// and it started a child a whole grace after others had died, and has not
-// collected that one either.
-func judgeLeak(p census.Parent, now time.Duration, set settings.Settings) Decision {
-	held, mark := len(p.Zombies), set.MaxZombies
+// patience returns the grace, or more for a parent that is known to wait late.
+func patience(p model.Parent, set settings.Settings) time.Duration {
+	habit := habitAllowance * p.LongestDelay
+	if habit/maxPatience >= set.Grace {
+		return maxPatience * set.Grace
+	}
+	return max(habit, set.Grace)
+}
+
+// judgeLeak decides about the zombies of p that have no evidence. They are a leak
+// if they are more than the mark, and p started one of them a whole grace after
+// others had died.
+func judgeLeak(p model.Parent, zombies []model.Zombie, now time.Duration, set settings.Settings) Decision {
+	held, mark := len(zombies), set.MaxZombies
 	d := Decision{Parent: p}
 	if held <= mark {
 		d.Reason, d.Detail = Few, fmt.Sprintf("it holds no more than max-zombies (%d), and may yet wait for them", mark)
@@ -32,18 +41,13 @@ func judgeLeak(p census.Parent, now time.Duration, set settings.Settings) Decisi
 		return d
 	}
 
-	settled := diedBy(p.Zombies, now-Settle)
+	settled := diedBy(zombies, now-Settle)
 	if len(settled) < held {
-		d.Due = p.Zombies[len(settled)].Died + Settle
+		d.Due = zombies[len(settled)].Died + Settle
 	}
-	patience := set.Grace
-	if habit := habitAllowance * p.LongestDelay; habit/maxPatience >= set.Grace {
-		patience = maxPatience * set.Grace
-	} else if habit > set.Grace {
-		patience = habit
-	}
-	old := diedBy(p.Zombies, lastStart(settled)-patience)
-	switch age := now - p.Zombies[0].Died; {
+	patience := patience(p, set)
+	old := diedBy(zombies, lastStart(settled)-patience)
+	switch age := now - zombies[0].Died; {
 	case len(old) > 0:
 		d.Take, d.Reason = spareFailures(old, held-mark), Leaker
 		d.Detail = fmt.Sprintf("it holds %d zombies, more than max-zombies (%d), and was still adding to them %s after %d had died",
@@ -53,6 +57,9 @@ func judgeLeak(p census.Parent, now time.Duration, set settings.Settings) Decisi
 	case patience > set.Grace && age < patience:
 		d.Reason = LateWaiter
 		d.Detail = fmt.Sprintf("it has collected a child %s late before, so it gets %s", p.LongestDelay.Round(time.Second), patience.Round(time.Second))
+	case lastStart(zombies) > now-patience:
+		d.Reason = Young
+		d.Detail = fmt.Sprintf("it has lately added to its zombies; if it goes on, it loses those that have been dead for %s", patience.Round(time.Second))
 	default:
 		d.Reason, d.Detail = NotGrowing, "it has stopped adding to its zombies, and may yet wait for them"
 	}
@@ -61,7 +68,7 @@ func judgeLeak(p census.Parent, now time.Duration, set settings.Settings) Decisi
 
 // spareFailures returns all the successes among old, and as many failures as
 // it takes to make up excess.
-func spareFailures(old []census.Zombie, excess int) []census.Zombie {
+func spareFailures(old []model.Zombie, excess int) []model.Zombie {
 	ordered := successesFirst(old)
 	n := len(ordered)
 	for n > excess && ordered[n-1].Failed() {

@@ -2,16 +2,17 @@
 // clock.
 //
 // Collecting a child takes its exit status away from a parent that may yet ask
-// for it, and nothing proves that a parent never will. So the mode auto wants
-// evidence: a pile that goes on growing (leak.go), or a pids limit that is
-// about to be hit (pressure.go).
+// for it. So the mode auto wants evidence that the parent never will
+// (evidence.go). Without any it waits for a pile that goes on growing (leak.go),
+// or for a pids limit that is about to be hit (pressure.go).
 package policy
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
-	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
@@ -24,6 +25,7 @@ type Reason string
 
 // Reasons to collect.
 const (
+	Evidence   Reason = "evidence"    // the parent will never wait for them
 	Leaker     Reason = "leaker"      // over the mark, and still growing
 	Pressure   Reason = "pressure"    // about to hit a pids limit
 	ForkFailed Reason = "fork-failed" // has hit a pids limit
@@ -44,7 +46,7 @@ const (
 
 // Input is all that a decision depends on.
 type Input struct {
-	Snapshot census.Snapshot
+	Snapshot model.Snapshot
 	Settings settings.Settings
 	// Stuck holds the pids of parents that could not be made to collect. No
 	// relief is expected from them.
@@ -53,9 +55,9 @@ type Input struct {
 
 // Decision says what to do about one parent.
 type Decision struct {
-	Parent census.Parent
+	Parent model.Parent
 	// Take lists the zombies to collect, in order. It may be empty.
-	Take   []census.Zombie
+	Take   []model.Zombie
 	Reason Reason
 	Detail string // a sentence for the operator
 	// Due is when the passing of time alone may add to Take; 0 if never.
@@ -65,28 +67,60 @@ type Decision struct {
 // Urgent reports whether a fork is about to fail, or has.
 func (d Decision) Urgent() bool { return d.Reason == Pressure || d.Reason == ForkFailed }
 
+// remind brings Due forward to a moment, unless that is 0.
+func (d *Decision) remind(at time.Duration) {
+	if at > 0 && (d.Due == 0 || at < d.Due) {
+		d.Due = at
+	}
+}
+
+// notTaken returns those of zombies that are not in d.Take.
+func (d *Decision) notTaken(zombies []model.Zombie) []model.Zombie {
+	taken := make(map[int]bool, len(d.Take))
+	for _, z := range d.Take {
+		taken[z.PID] = true
+	}
+	return slices.DeleteFunc(slices.Clone(zombies), func(z model.Zombie) bool { return taken[z.PID] })
+}
+
 // Decide returns a decision for each parent of the snapshot, in the same order.
 func Decide(in Input) []Decision {
-	now, set := in.Snapshot.Now, in.Settings
+	set := in.Settings
+	collects := set.Collect == settings.CollectAuto || set.Collect == settings.CollectBounded || set.Collect == settings.CollectEager
 	decisions := make([]Decision, len(in.Snapshot.Parents))
 	for i, p := range in.Snapshot.Parents {
 		switch {
 		case forbidden(set):
 			decisions[i] = leaveAlone(p, set)
-		case set.Collect == settings.CollectEager:
-			decisions[i] = olderThan(p, now, set.Grace, Eager, "collect is eager")
-		case set.Collect == settings.CollectAuto:
-			decisions[i] = judgeLeak(p, now, set)
+		case collects:
+			decisions[i] = judge(p, in.Snapshot.Now, set)
 		default:
 			decisions[i] = Decision{Parent: p, Reason: Off, Detail: "collect is off"}
 		}
 	}
-	// Eager promises more than auto, so it too must keep fork working.
-	if !forbidden(set) && (set.Collect == settings.CollectAuto || set.Collect == settings.CollectEager) {
+	if collects && !forbidden(set) {
 		relieve(in, decisions, "container", in.Snapshot.Container)
 		relieve(in, decisions, "pod", in.Snapshot.Pod)
 	}
 	return decisions
+}
+
+// judge decides about one parent, whatever the limits.
+func judge(p model.Parent, now time.Duration, set settings.Settings) (d Decision) {
+	p, pending := weigh(p, now, set)
+	proven, others := split(p.Zombies)
+	if set.Collect == settings.CollectEager {
+		d = olderThan(p, now, set.Grace, Eager, "collect is eager")
+	} else {
+		// Adopted orphans say nothing about how it treats its own children.
+		d = judgeLeak(p, others, now, set)
+	}
+	if pending > 0 && len(d.Take) == 0 {
+		d.Detail += fmt.Sprintf("; it has dropped its handles (pidfds) to some, so those go once one has been dead for %s", patience(p, set).Round(time.Second))
+	}
+	d.remind(pending)
+	d.addProven(proven, now)
+	return d
 }
 
 // Manual is Decide for an operator who asks to collect now. That overrides the
@@ -97,6 +131,7 @@ func Manual(in Input) []Decision {
 		if forbidden(in.Settings) {
 			decisions[i] = leaveAlone(p, in.Settings)
 		} else {
+			p, _ = weigh(p, in.Snapshot.Now, in.Settings)
 			decisions[i] = olderThan(p, in.Snapshot.Now, Settle, Requested, "asked to collect now")
 		}
 	}
@@ -105,7 +140,7 @@ func Manual(in Input) []Decision {
 
 func forbidden(set settings.Settings) bool { return set.Disabled || set.LeftAlone != "" }
 
-func leaveAlone(p census.Parent, set settings.Settings) Decision {
+func leaveAlone(p model.Parent, set settings.Settings) Decision {
 	why := set.LeftAlone
 	if why == "" {
 		why = "reapshim is disabled for this container"
@@ -114,7 +149,7 @@ func leaveAlone(p census.Parent, set settings.Settings) Decision {
 }
 
 // olderThan takes every zombie that has been dead for age.
-func olderThan(p census.Parent, now, age time.Duration, reason Reason, why string) Decision {
+func olderThan(p model.Parent, now, age time.Duration, reason Reason, why string) Decision {
 	old := diedBy(p.Zombies, now-age)
 	d := Decision{Parent: p, Take: successesFirst(old), Reason: reason}
 	if len(old) < len(p.Zombies) {
@@ -133,7 +168,7 @@ func happened(moment, now, while time.Duration) bool { return moment > 0 && now-
 
 // diedBy returns the zombies that were dead at a moment. The census lists the
 // oldest first.
-func diedBy(zombies []census.Zombie, moment time.Duration) []census.Zombie {
+func diedBy(zombies []model.Zombie, moment time.Duration) []model.Zombie {
 	n := 0
 	for n < len(zombies) && zombies[n].Died <= moment {
 		n++
@@ -142,7 +177,7 @@ func diedBy(zombies []census.Zombie, moment time.Duration) []census.Zombie {
 }
 
 // lastStart returns when the newest of the zombies was started.
-func lastStart(zombies []census.Zombie) time.Duration {
+func lastStart(zombies []model.Zombie) time.Duration {
 	var last time.Duration
 	for _, z := range zombies {
 		last = max(last, z.Started())
@@ -152,8 +187,8 @@ func lastStart(zombies []census.Zombie) time.Duration {
 
 // successesFirst orders zombies by the harm of taking them. Some runtimes
 // report a status that they cannot get as success, which is then true.
-func successesFirst(zombies []census.Zombie) []census.Zombie {
-	var successes, failures []census.Zombie
+func successesFirst(zombies []model.Zombie) []model.Zombie {
+	var successes, failures []model.Zombie
 	for _, z := range zombies {
 		if z.Failed() {
 			failures = append(failures, z)

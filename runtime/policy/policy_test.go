@@ -91,7 +91,7 @@ func TestLeakers(t *testing.T) {
 		{"younger than the grace", grown(1000, 4*minute), "young"},
 		{"one batch", holding(1, group{1000, 60 * minute, 0}), "not-growing"},
 		{"grew for less than a grace", holding(1, group{500, 60 * minute, 0}, group{500, 56 * minute, 0}), "not-growing"},
-		{"the newest may be on its way out", holding(1, group{500, 60 * minute, 0}, group{1, 0, 0}), "not-growing"},
+		{"the newest may be on its way out", holding(1, group{500, 60 * minute, 0}, group{1, 0, 0}), "young"},
 		{"only the old ones go", holding(1, group{100, 10 * minute, 0}, group{200, minute, 0}), "leaker 100+0"},
 		{"failures stay if they fit", holding(1, group{200, 20 * minute, failure}, group{100, 10 * minute, 0}, group{1, minute, 0}), "leaker 100+0"},
 		{"failures go down to the mark", holding(1, group{300, 20 * minute, failure}, group{10, 10 * minute, 0}, group{1, minute, 0}), "leaker 10+45"},

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 // Marks, in percent of a pids limit. A batch of children looks just like a
@@ -18,7 +18,8 @@ const (
 	// ActMark is where a growing pile is collected before any fork has failed.
 	ActMark = 88
 	// doubtMark replaces ActMark for a parent that is waiting, or that holds
-	// under a quarter of the zombies: the main culprit gets to pay first.
+	// under a quarter of the zombies and is not one of a growing pool: the main
+	// culprit gets to pay first.
 	doubtMark = 92
 	// reliefMark is what a collection aims for.
 	reliefMark = 60
@@ -42,26 +43,34 @@ const (
 type rank int
 
 const (
-	growing rank = iota
+	proven rank = iota // zombies with evidence, whoever holds them
+	growing
 	doubtful
-	still // gives up zombies only after a fork has failed
+	pooled // not growing itself, but one of a pool that is
+	still  // gives up zombies only after a fork has failed
 	stillAndWaiting
 )
 
 // candidate is a zombie that may be taken to make room.
 type candidate struct {
-	census.Zombie
+	model.Zombie
 	rank     rank
 	decision *Decision
 }
 
 // relieve adds to the decisions what it takes to get well below one limit.
-func relieve(in Input, decisions []Decision, owner string, limit census.Limit) {
+func relieve(in Input, decisions []Decision, owner string, limit model.Limit) {
 	now, held := in.Snapshot.Now, in.Snapshot.Zombies()
-	fills := func(n, percent int) bool { return census.Usage{Used: n, Max: limit.Max}.Reaches(percent) }
+	fills := func(n, percent int) bool { return model.Usage{Used: n, Max: limit.Max}.Reaches(percent) }
 	failed := happened(limit.LastFailure, now, recent)
+	left := limit.Usage
+	if failed && limit.DeadAtFailure > 0 {
+		// The limit was full, however briefly. Only fewer zombies make room
+		// for the next such peak.
+		left.Used = max(left.Used, limit.Max-max(0, limit.DeadAtFailure-limit.Dead))
+	}
 	switch {
-	case !limit.Reaches(NearMark) || !fills(held, ownShare):
+	case !left.Reaches(NearMark) || !fills(held, ownShare):
 		return
 	case failed && fills(limit.Dead, failedShare):
 	case limit.Reaches(ActMark) && fills(limit.Dead, growingShare):
@@ -76,7 +85,7 @@ func relieve(in Input, decisions []Decision, owner string, limit census.Limit) {
 	}
 	detail += fmt.Sprintf(", and the %s uses %d of its %d pids, %d of them for zombies", owner, limit.Used, limit.Max, limit.Dead)
 
-	left := limit.Usage
+	poolGrows := growingPool(decisions, now, limit)
 	var candidates []candidate
 	for i := range decisions {
 		d := &decisions[i]
@@ -86,7 +95,7 @@ func relieve(in Input, decisions []Decision, owner string, limit census.Limit) {
 		if !in.Stuck[d.Parent.PID] {
 			left.Used -= len(d.Take)
 		}
-		candidates = append(candidates, candidatesOf(d, now, limit, failed)...)
+		candidates = append(candidates, candidatesOf(d, now, limit, failed, poolGrows)...)
 	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int {
 		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(min(a.Status, 1), min(b.Status, 1)), cmp.Compare(a.Died, b.Died))
@@ -105,45 +114,67 @@ func relieve(in Input, decisions []Decision, owner string, limit census.Limit) {
 	}
 }
 
-// candidatesOf returns the zombies that one parent may lose on top of d.Take.
-func candidatesOf(d *Decision, now time.Duration, limit census.Limit, failed bool) []candidate {
-	p := d.Parent
-	if len(p.Zombies) == 0 {
-		return nil
-	}
-	// The evidence against a leaker, with seconds in place of the grace. A
-	// batch that is started in one go never supplies it. A live child will do
-	// as the witness here: there is no time to wait for it to die.
-	old := diedBy(p.Zombies, max(p.LastStart, lastStart(p.Zombies))-pressureGrace)
-	r, waiting := growing, happened(p.LastWait, now, recent)
-	switch grows := len(old) > 0 && now-p.Zombies[len(p.Zombies)-1].Died <= recent; {
-	case !grows && waiting:
-		r = stillAndWaiting
-	case !grows:
-		r = still
-	case waiting || 4*len(p.Zombies) < limit.Dead:
-		r = doubtful
-	}
-	if failed {
-		old = diedBy(p.Zombies, now-pressureGrace)
-		if len(old) < len(p.Zombies) {
-			if due := p.Zombies[len(old)].Died + pressureGrace; d.Due == 0 || due < d.Due {
-				d.Due = due
-			}
-		}
-	} else if r >= still || r == doubtful && !limit.Reaches(doubtMark) {
-		return nil
-	}
+// small reports whether zombies are under a quarter of those in a limit.
+func small(zombies int, limit model.Limit) bool { return 4*zombies < limit.Dead }
 
-	taken := make(map[int]bool, len(d.Take))
-	for _, z := range d.Take {
-		taken[z.PID] = true
+// grows is the evidence against a leaker, with seconds in place of the grace. A
+// batch that is started in one go never supplies it. A live child will do as the
+// witness here: there is no time to wait for it to die.
+func grows(firstDeath, lastDeath, lastStart, now time.Duration) bool {
+	return firstDeath <= lastStart-pressureGrace && now-lastDeath <= recent
+}
+
+// growingPool judges the small holders that are not waiting as if they were one
+// parent. A pool of workers can fill a limit with one zombie each.
+func growingPool(decisions []Decision, now time.Duration, limit model.Limit) bool {
+	held, firstDeath := 0, now
+	var lastDeath, started time.Duration
+	for _, d := range decisions {
+		_, zombies := split(d.Parent.Zombies)
+		if len(zombies) > 0 && small(len(zombies), limit) && !happened(d.Parent.LastWait, now, recent) {
+			held += len(zombies)
+			firstDeath, lastDeath = min(firstDeath, zombies[0].Died), max(lastDeath, zombies[len(zombies)-1].Died)
+			started = max(started, d.Parent.LastStart, lastStart(zombies))
+		}
 	}
-	var candidates []candidate
-	for _, z := range old {
-		if !taken[z.PID] {
+	return !small(held, limit) && grows(firstDeath, lastDeath, started, now)
+}
+
+// candidatesOf returns the zombies that one parent may lose on top of d.Take.
+func candidatesOf(d *Decision, now time.Duration, limit model.Limit, failed, poolGrows bool) (candidates []candidate) {
+	offer := func(r rank, zombies []model.Zombie) {
+		for _, z := range d.notTaken(zombies) {
 			candidates = append(candidates, candidate{Zombie: z, rank: r, decision: d})
 		}
+	}
+	withEvidence, zombies := split(d.Parent.Zombies)
+	offer(proven, diedBy(withEvidence, now-Settle))
+	if len(zombies) == 0 {
+		return candidates
+	}
+
+	started := max(d.Parent.LastStart, lastStart(zombies))
+	waiting, minor := happened(d.Parent.LastWait, now, recent), small(len(zombies), limit)
+	inPool := poolGrows && minor && !waiting
+	r := growing
+	switch itself := grows(zombies[0].Died, zombies[len(zombies)-1].Died, started, now); {
+	case !itself && waiting:
+		r = stillAndWaiting
+	case !itself && inPool:
+		r = pooled
+	case !itself:
+		r = still
+	case waiting || minor:
+		r = doubtful
+	}
+	switch {
+	case failed || inPool:
+		old := diedBy(zombies, now-pressureGrace)
+		if offer(r, old); len(old) < len(zombies) {
+			d.remind(zombies[len(old)].Died + pressureGrace)
+		}
+	case r == growing || r == doubtful && limit.Reaches(doubtMark):
+		offer(r, diedBy(zombies, started-pressureGrace))
 	}
 	return candidates
 }

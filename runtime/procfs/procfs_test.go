@@ -45,7 +45,7 @@ func statLine(name string) []byte {
 
 func checkName(t *testing.T, name string) {
 	t.Helper()
-	want := Stat{PID: 412, Name: name, State: 'Z', PPID: 7, Flags: 64, ChildFaults: 5, UserTicks: 2, CPUTicks: 5, Threads: 1, StartTime: 5731, WaitStatus: 1792}
+	want := Stat{PID: 412, Name: name, State: 'Z', PPID: 7, Session: 7, Flags: 64, ChildFaults: 5, UserTicks: 2, CPUTicks: 5, Threads: 1, StartTime: 5731, WaitStatus: 1792}
 	if got, err := ParseStat(statLine(name)); err != nil || got != want {
 		t.Fatalf("name %q: got %+v, %v", name, got, err)
 	}

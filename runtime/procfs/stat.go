@@ -17,6 +17,7 @@ type Stat struct {
 	Name        string // raw: pass it through text.Clean before showing it
 	State       byte
 	PPID        int
+	Session     int
 	Flags       uint64 // the kernel's PF_* flags
 	ChildFaults uint64 // cminflt: rises whenever the process collects a child
 	UserTicks   uint64 // utime
@@ -76,6 +77,9 @@ func ParseStat(data []byte) (Stat, error) {
 			s.State = field[0]
 		case 4:
 			s.PPID = int(number())
+		case 6:
+			// A process that is being released shows -1.
+			s.Session, err = strconv.Atoi(string(field))
 		case 9:
 			s.Flags = number()
 		case 11:

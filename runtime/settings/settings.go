@@ -41,9 +41,10 @@ type CollectMode string
 
 // The values of the key "collect".
 const (
-	CollectAuto  CollectMode = "auto"
-	CollectEager CollectMode = "eager"
-	CollectOff   CollectMode = "off"
+	CollectAuto    CollectMode = "auto"
+	CollectBounded CollectMode = "bounded"
+	CollectEager   CollectMode = "eager"
+	CollectOff     CollectMode = "off"
 )
 
 // Settings is what applies to one container.
@@ -95,8 +96,8 @@ var keys = []key{
 	{"signals", "pid1 or all", func(s *Settings, v string) bool {
 		return choose(&s.Signals, v, SignalsPID1, SignalsAll)
 	}},
-	{"collect", "auto, eager or off", func(s *Settings, v string) bool {
-		return choose(&s.Collect, v, CollectAuto, CollectEager, CollectOff)
+	{"collect", "auto, bounded, eager or off", func(s *Settings, v string) bool {
+		return choose(&s.Collect, v, CollectAuto, CollectBounded, CollectEager, CollectOff)
 	}},
 	{"grace", `a duration from 1s to 8760h with its unit, such as "30s" or "5m"`, func(s *Settings, v string) bool {
 		d, err := time.ParseDuration(v)

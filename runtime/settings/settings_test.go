@@ -97,7 +97,7 @@ func TestBadAnnotations(t *testing.T) {
 	for _, c := range [][3]string{
 		{"init", "Never", `annotation "reapshim/init": "Never" is not allowed: use auto, always or never`},
 		{"signals.b", "", `annotation "reapshim/signals.b": "" is not allowed: use pid1 or all`},
-		{"collect", "\x1b[2J", `"\x1b[2J" is not allowed: use auto, eager or off`},
+		{"collect", "\x1b[2J", `"\x1b[2J" is not allowed: use auto, bounded, eager or off`},
 		{"grace", "999ms", "from 1s"},
 		{"grace", "30", "with its unit"},
 		{"max-zombies", "-1", "from 0 to"},
@@ -116,7 +116,7 @@ func TestBadConfigs(t *testing.T) {
 	for config, want := range map[string]string{
 		"\n\ninit = never":                         "line 3",
 		"init = 'auto'\ninit = 'auto'":             "init",
-		"collect = false":                          `key "collect": "false" is not allowed: use auto, eager or off`,
+		"collect = false":                          `key "collect": "false" is not allowed: use auto, bounded, eager or off`,
 		"max_zombies = 1":                          `key "max_zombies": unknown: use init, signals, collect, grace, max-zombies`,
 		"max-zombies = 1.5":                        "whole number",
 		"disabled = 'yes'":                         "true or false",

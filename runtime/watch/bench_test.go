@@ -47,7 +47,7 @@ func BenchmarkIdle(b *testing.B) {
 				b.Fatal(err)
 			}
 			defer w.Stop()
-			time.Sleep(firstLook + lively)
+			time.Sleep(firstPoll + lively)
 
 			b.ReportAllocs()
 			before := cpuTime(b)

@@ -3,13 +3,13 @@ package watch
 import (
 	"time"
 
-	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 const (
-	firstLook    = time.Second
+	firstPoll    = time.Second
 	troubleSleep = 10 * time.Second
 
 	// The sleep between polls lies between idleSleep and, near a limit, one
@@ -34,6 +34,7 @@ const (
 // Each kind of look is followed by a rest that is a multiple of its cost. That
 // bounds our share of a core however large the container is.
 const (
+	racingRest = 4      // 25%, while a limit is only moments away
 	urgentRest = 20     // 5%, near a limit
 	busyRest   = 200    // 0.5%, while something changes
 	idleRest   = 20_000 // 0.005%
@@ -46,20 +47,21 @@ func (e effort) restedAt(rest time.Duration) time.Duration { return e.at + rest*
 
 // pace decides when to look, and how closely. It reads no file and no clock.
 type pace struct {
-	usage  [2]census.Usage // the container's and the pod's
-	growth [2]float64      // pids per second, between the last two polls
+	usage  [2]model.Usage // the container's and the pod's
+	growth [2]float64     // pids per second, between the last two polls
 	poll   time.Duration
 	moved  time.Duration // when usage last changed
 
 	count, update, thorough effort
 
-	dead, deadJudged int // as last counted, and as the policy last saw it
-	zombies          int
+	dead, deadJudged int           // as last counted, and as the policy last saw it
+	forkFailed       bool          // since the last update
+	crowded          bool          // the record of forks fills up fast
 	due              time.Duration // when the policy wants to be asked again; 0 if never
 }
 
-func (p *pace) polled(now time.Duration, container, pod census.Usage) {
-	for i, u := range [2]census.Usage{container, pod} {
+func (p *pace) polled(now time.Duration, container, pod model.Usage) {
+	for i, u := range [2]model.Usage{container, pod} {
 		if u != p.usage[i] {
 			p.moved = now
 		}
@@ -76,9 +78,9 @@ func (p *pace) counted(now time.Duration, dead int, cost time.Duration) {
 }
 
 // judged notes a snapshot that the policy is about to see.
-func (p *pace) judged(s census.Snapshot) {
+func (p *pace) judged(s model.Snapshot) {
 	p.update = effort{at: s.Now, cost: s.Cost}
-	p.dead, p.deadJudged, p.zombies, p.due = s.Container.Dead, s.Container.Dead, s.Zombies(), 0
+	p.dead, p.deadJudged, p.forkFailed, p.due = s.Container.Dead, s.Container.Dead, false, 0
 }
 
 // remind asks for an update at a moment, unless that is 0.
@@ -95,10 +97,17 @@ func (p *pace) near() bool {
 func (p *pace) moving(now time.Duration) bool { return now-p.moved < lively }
 
 func (p *pace) rest() time.Duration {
-	if p.near() {
-		return urgentRest
+	if !p.near() && !p.forkFailed {
+		return busyRest
 	}
-	return busyRest
+	// With thousands of parents an update is so dear that the usual rest would
+	// outlast the room that is left.
+	for i, u := range p.usage {
+		if u.Max > 0 && p.growth[i]*(3*urgentRest*p.update.cost).Seconds() > float64(u.Max-u.Used) && !u.Reaches(100) {
+			return racingRest
+		}
+	}
+	return urgentRest
 }
 
 // wantsCount is true now and then even while no number moves, because a child
@@ -114,13 +123,13 @@ func (p *pace) wantsUpdate(now time.Duration) bool {
 	switch {
 	case now < p.update.restedAt(p.rest()):
 		return false
-	case p.dead != p.deadJudged, p.due > 0 && now >= p.due:
+	case p.dead != p.deadJudged, p.forkFailed, p.due > 0 && now >= p.due:
 		return true
 	case p.usage[0].Used == 0: // no pids controller, so no count to go by
 		return now >= p.update.restedAt(idleRest)
 	case p.dead > 0 && p.near():
-		// Only an update notices a failed fork. A container that stands
-		// still near its limit must not pay for one at every poll.
+		// A container that stands still near its limit must not pay for an
+		// update at every poll.
 		return p.moving(now) || now >= p.update.at+idleSleep && now >= p.update.restedAt(idleRest) ||
 			p.usage[0].Reaches(100) || p.usage[1].Reaches(100)
 	}
@@ -157,6 +166,9 @@ func (p *pace) sleep(now time.Duration, set settings.Settings) time.Duration {
 	}
 	if p.moving(now) {
 		sleep = min(sleep, max(set.Grace/2, shortSleep)) // ages must be known to within the grace
+	}
+	if p.crowded {
+		sleep = min(sleep, shortSleep)
 	}
 	for _, step := range [...]time.Duration{idleSleep, calmSleep, shortSleep} {
 		if sleep >= step {

@@ -1,7 +1,9 @@
 package watch
 
 import (
+	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/reapshim/reapshim/runtime/census"
@@ -9,15 +11,15 @@ import (
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
-// shape is a container at one moment.
-type shape struct{ live, dead, limit int }
+// load is a container at one moment.
+type load struct{ live, dead, limit int }
 
-// follow paces the looks at a container whose shape is a function of time. It
+// follow paces the looks at a container whose load is a function of time. It
 // calls judge at each update, and returns the polls and the estimated cost.
-func follow(length time.Duration, at func(time.Duration) shape, judge func(census.Usage)) (polls int, cost time.Duration) {
+func follow(length time.Duration, at func(time.Duration) load, judge func(census.Usage)) (polls int, cost time.Duration) {
 	const boot = time.Hour
 	p := pace{thorough: effort{at: boot}}
-	for now := boot + firstLook; now < boot+length; now += p.sleep(now, settings.Default()) {
+	for now := boot + firstPoll; now < boot+length; now += p.sleep(now, settings.Default()) {
 		s := at(now - boot)
 		usage := census.Usage{Used: s.live + s.dead, Max: s.limit}
 		polls++
@@ -44,18 +46,18 @@ func follow(length time.Duration, at func(time.Duration) shape, judge func(censu
 func TestAnIdleContainerCostsNextToNothing(t *testing.T) {
 	const length = 24 * time.Hour
 	for name, test := range map[string]struct {
-		shape
+		load
 		sleep time.Duration
 	}{
-		"small":                      {shape{5, 0, 0}, idleSleep},
-		"with a limit":               {shape{5, 0, 1000}, idleSleep},
-		"with old zombies":           {shape{5, 200, 0}, idleSleep},
-		"huge":                       {shape{10000, 1, 0}, idleSleep},
-		"threads near the limit":     {shape{90, 0, 100}, calmSleep},
-		"old zombies near the limit": {shape{10, 80, 100}, calmSleep},
-		"huge, near the limit":       {shape{9000, 1, 10000}, calmSleep},
+		"small":                      {load{5, 0, 0}, idleSleep},
+		"with a limit":               {load{5, 0, 1000}, idleSleep},
+		"with old zombies":           {load{5, 200, 0}, idleSleep},
+		"huge":                       {load{10000, 1, 0}, idleSleep},
+		"threads near the limit":     {load{90, 0, 100}, calmSleep},
+		"old zombies near the limit": {load{10, 80, 100}, calmSleep},
+		"huge, near the limit":       {load{9000, 1, 10000}, calmSleep},
 	} {
-		polls, cost := follow(length, func(time.Duration) shape { return test.shape }, func(census.Usage) {})
+		polls, cost := follow(length, func(time.Duration) load { return test.load }, func(census.Usage) {})
 		if polls > int(length/test.sleep)+100 || cost > length/7000 {
 			t.Errorf("%s: %d polls, and looks that cost %v a day", name, polls, cost)
 		}
@@ -65,9 +67,9 @@ func TestAnIdleContainerCostsNextToNothing(t *testing.T) {
 func TestABusyContainerCostsABoundedShare(t *testing.T) {
 	for limit, rest := range map[int]time.Duration{0: busyRest, 12000: urgentRest} {
 		step := 0
-		_, cost := follow(time.Hour, func(time.Duration) shape {
+		_, cost := follow(time.Hour, func(time.Duration) load {
 			step++
-			return shape{10000, 1000 + step%7, limit}
+			return load{10000, 1000 + step%7, limit}
 		}, func(census.Usage) {})
 		if cost > 2*time.Hour/rest+time.Second {
 			t.Errorf("under a limit of %d, looks cost %v an hour", limit, cost)
@@ -80,8 +82,8 @@ func TestALeakIsJudgedSoonAfterItPassesTheMark(t *testing.T) {
 		for _, live := range []int{5, 40, 70} {
 			for begins := time.Minute; begins < time.Minute+idleSleep; begins += 370 * time.Millisecond {
 				first := 0
-				follow(2*time.Minute, func(now time.Duration) shape {
-					return shape{live * limit / 100, int(max(0, now-begins).Seconds() * float64(limit) * assumedLeak / 100), limit}
+				follow(2*time.Minute, func(now time.Duration) load {
+					return load{live * limit / 100, int(max(0, now-begins).Seconds() * float64(limit) * assumedLeak / 100), limit}
 				}, func(u census.Usage) {
 					if first == 0 && u.Reaches(policy.ActMark) {
 						first = u.Used * 100 / limit
@@ -115,14 +117,21 @@ func TestRetriesBackOff(t *testing.T) {
 	}
 }
 
-func TestHelpersAreRationed(t *testing.T) {
-	b, started := bucket{burst: helperBurst, every: helperEvery}, 0
-	for now := time.Hour; now <= time.Hour+time.Minute; now += time.Millisecond {
-		if b.take(now) {
-			started++
-		}
-	}
-	if want := helperBurst + int(time.Minute/helperEvery); started != want {
-		t.Errorf("%d helpers in a minute, want %d", started, want)
+func TestVisitsAreRationedButKeepUpWithALimit(t *testing.T) {
+	for _, test := range []struct {
+		reason          policy.Reason
+		limit, perRound int
+	}{{policy.Evidence, 10000, visitRate}, {policy.Pressure, 10000, 10000 * assumedLeak / 100}} {
+		synctest.Test(t, func(t *testing.T) {
+			logged, granted := 0, 0
+			w := &Watcher{rations: newRations(), log: newLogger(func(string, map[string]string) { logged++ })}
+			for range 100 {
+				time.Sleep(time.Second)
+				granted += len(w.ration(slices.Repeat([]Outcome{{Decision: policy.Decision{Reason: test.reason}}}, 4000), test.limit))
+			}
+			if granted < 100*test.perRound || granted > 220*test.perRound || logged != 1 {
+				t.Errorf("%s: %d visits in 100 s, and %d lines in the log", test.reason, granted, logged)
+			}
+		})
 	}
 }

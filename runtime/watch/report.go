@@ -4,10 +4,12 @@ import (
 	"context"
 	"time"
 
+	"github.com/reapshim/reapshim/internal/clock"
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/procfs"
+	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 // Report is the state of a container's watch.
@@ -17,6 +19,8 @@ type Report struct {
 	Findings []Finding
 	// Collected counts the zombies collected since the container started.
 	Collected uint64
+	// ForkRecordError says why the kernel's record of forks could not be opened.
+	ForkRecordError error
 }
 
 // Finding is what the policy makes of one parent.
@@ -31,19 +35,19 @@ type Finding struct {
 // only as often as its cost allows.
 func (w *Watcher) Report(ctx context.Context) (Report, error) {
 	return serve(ctx, w, "watch-report", func(ctx context.Context) (report Report, err error) {
-		err = w.look(ctx, func() error {
+		err = w.withCensus(ctx, func() error {
 			if !w.census.Running() {
 				return ErrStopped
 			}
 			if w.snapshot.Now == 0 || w.stale || census.Now() >= w.pace.thorough.restedAt(urgentRest) {
-				if err := w.refresh(true); err != nil {
+				if _, err := w.scan(true, w.showsEvidence()); err != nil {
 					return err
 				}
 			}
-			report = Report{Snapshot: w.snapshot, Collected: w.collected.Load()}
+			report = Report{Snapshot: w.snapshot, Collected: w.collected.Load(), ForkRecordError: w.forks.err}
 			for _, d := range policy.Decide(w.input()) {
 				finding := Finding{Decision: d}
-				if s, ok := w.setbacks[identify(d.Parent)]; ok {
+				if s := w.histories.of(d.Parent).setback; s.attempts > 0 {
 					finding.Skip = &s.Skip
 				}
 				report.Findings = append(report.Findings, finding)
@@ -63,10 +67,10 @@ func (w *Watcher) CollectNow(ctx context.Context, dryRun bool) ([]Outcome, error
 		if err := w.letSettle(ctx); err != nil {
 			return nil, err
 		}
-		if err := w.acting.take(ctx); err != nil {
+		if err := w.deciding.take(ctx); err != nil {
 			return nil, err
 		}
-		defer w.acting.release()
+		defer w.deciding.release()
 		decisions, err := w.decideManually(ctx)
 		if err != nil {
 			return nil, err
@@ -74,18 +78,20 @@ func (w *Watcher) CollectNow(ctx context.Context, dryRun bool) ([]Outcome, error
 		outcomes := make([]Outcome, len(decisions))
 		for i, d := range decisions {
 			outcomes[i].Decision = d
-			for rest := d; !dryRun && len(rest.Take) > 0 && outcomes[i].Skip == nil; {
-				part := w.act(ctx, rest)
-				outcomes[i].Collected += part.Collected
-				outcomes[i].Skip = part.Skip
-				rest.Take = rest.Take[min(len(rest.Take), maxRequest):]
-			}
-			if ctx.Err() != nil {
-				return nil, ctx.Err()
-			}
+		}
+		if !dryRun {
+			w.collectAll(ctx, outcomes)
+		}
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
 		}
 		return outcomes, nil
 	})
+}
+
+// showsEvidence reports whether an operator who asks is told the evidence.
+func (w *Watcher) showsEvidence() bool {
+	return w.config.Settings.Collect != settings.CollectBounded && w.config.Settings.LeftAlone == ""
 }
 
 // letSettle returns once the zombies that are there now are old enough to take.
@@ -97,20 +103,18 @@ func (w *Watcher) letSettle(ctx context.Context) error {
 			until = max(until, d.Parent.Zombies[len(d.Parent.Zombies)-1].Died+policy.Settle)
 		}
 	}
-	select {
-	case <-time.After(until - census.Now()):
-		return err
-	case <-ctx.Done():
+	if !clock.Sleep(ctx, until-census.Now()) {
 		return ctx.Err()
 	}
+	return err
 }
 
 func (w *Watcher) decideManually(ctx context.Context) (decisions []policy.Decision, err error) {
-	err = w.look(ctx, func() error {
+	err = w.withCensus(ctx, func() error {
 		if !w.census.Running() {
 			return ErrStopped
 		}
-		if err := w.refresh(true); err != nil {
+		if _, err := w.scan(true, w.showsEvidence()); err != nil {
 			return err
 		}
 		decisions = policy.Manual(w.input())
@@ -120,17 +124,12 @@ func (w *Watcher) decideManually(ctx context.Context) (decisions []policy.Decisi
 }
 
 // serve lets the caller keep its deadline even if a read of /proc hangs. Only
-// the request that holds looking can hang: the others give up with ctx.
+// the request that holds reading can hang: the others give up with ctx.
 func serve[T any](ctx context.Context, w *Watcher, name string, fn func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(w.ctx, cancel)() //nolint:gocritic // it runs no code of ours
-	answer, err := guard.Await(ctx, name, w.config.ID, func() (answer T, err error) {
-		if w.ctx.Err() != nil {
-			return answer, ErrStopped
-		}
-		return fn(ctx)
-	})
+	answer, err := guard.Await(ctx, name, w.config.ID, func() (T, error) { return fn(ctx) })
 	if err != nil && (w.ctx.Err() != nil || procfs.Gone(err)) {
 		err = ErrStopped
 	}

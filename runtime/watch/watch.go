@@ -1,6 +1,12 @@
-// Package watch is the loop that runs in the shim for each container: it takes
-// a census when one is worth its cost, asks the policy, and has the helper
-// collect what the policy chose.
+// Package watch is the engine's loop, which runs for each container. To follow a
+// zombie, read in this order:
+//
+//	poll.go     takes a census when one is worth its cost, adds each parent's
+//	            history and the evidence, and asks the policy
+//	collect.go  has a helper collect what the policy chose, and tells of it
+//	history.go  keeps what became of it for the next round
+//
+// It knows nothing of who runs it: the shim does, and so does reapctl.
 package watch
 
 import (
@@ -10,10 +16,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/collect"
 	"github.com/reapshim/reapshim/runtime/guard"
-	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
@@ -24,12 +30,13 @@ var ErrStopped = errors.New("the container is no longer watched")
 
 // Config describes the container to watch.
 type Config struct {
-	// These five are as in census.Container.
+	// These are as in census.Container.
 	PID         int
 	StartTime   uint64
 	ID          string
 	CgroupsPath string
 	Init        bool
+	Scope       census.Scope
 
 	Settings settings.Settings
 	Spawn    collect.Spawner
@@ -41,86 +48,78 @@ type Config struct {
 }
 
 // Exit is a zombie that its parent was made to collect. Names are raw.
-type Exit struct {
-	PID        int // on the host
-	InnerPID   int // as the container saw it
-	Name       string
-	Status     int // as wait4 returned it
-	Time       time.Time
-	ParentPID  int // on the host
-	ParentName string
-}
+type Exit = model.Exit
 
-// Watcher watches one container. Between looks it is a timer, not a goroutine.
+// Watcher watches one container. Between polls it is a timer, not a goroutine.
 type Watcher struct {
-	config Config
-	// run is collect.Run, except in tests.
-	run   func(context.Context, collect.Spawner, collect.Request) (collect.Result, error)
-	ctx   context.Context
-	stop  context.CancelFunc
-	timer *time.Timer
-	gate  gate
+	config    Config
+	newHelper func() helper
+	ctx       context.Context
+	stop      context.CancelFunc
+	timer     *time.Timer
+	holds     holds
+	log       *logger
 
 	collected atomic.Uint64
 	poked     atomic.Bool
 
-	// acting is held from a decision until it has been carried out. It guards
-	// the journal and the helpers' allowance, and is taken before looking.
-	acting  lock
-	journal journal
-	helpers bucket
+	// deciding is held from a decision until it has been carried out. It guards
+	// the rations, and is taken before reading.
+	deciding lock
+	rations  rations
 
-	// looking guards the rest. It is never held while a helper runs, so that
+	// reading guards the rest. It is never held while a helper runs, so that
 	// Report need not wait for one.
-	looking  lock
-	census   *census.Census // nil until the first look
-	snapshot census.Snapshot
-	stale    bool // a collection has overtaken the snapshot
-	pace     pace
-	setbacks map[collect.Process]setback
+	reading   lock
+	census    *census.Census // nil until the first poll
+	snapshot  model.Snapshot
+	stale     bool // a collection has overtaken the snapshot
+	pace      pace
+	histories histories
+	forks     forkRecord
 }
 
-// Start begins to watch a container. It only sets a timer: the first look comes
+// Start begins to watch a container. It only sets a timer: the first poll comes
 // after the container's start, and never for one that ends at once.
-func Start(config Config) (*Watcher, error) { return start(config, collect.Run) }
+func Start(config Config) (*Watcher, error) {
+	return start(config, func() helper { return &collect.Helper{Spawn: config.Spawn} })
+}
 
-func start(config Config, run func(context.Context, collect.Spawner, collect.Request) (collect.Result, error)) (*Watcher, error) {
+func start(config Config, newHelper func() helper) (*Watcher, error) {
 	if config.PID <= 0 {
 		return nil, fmt.Errorf("cannot watch a container whose first process is %d", config.PID)
 	}
-	w := &Watcher{
-		config:  config,
-		run:     run,
-		acting:  newLock(),
-		looking: newLock(),
-		journal: newJournal(config.Log),
-		helpers: bucket{burst: helperBurst, every: helperEvery},
-	}
+	w := &Watcher{config: config, newHelper: newHelper, deciding: newLock(), reading: newLock(), log: newLogger(config.Log), rations: newRations()}
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	// Armed only once w.timer is set, because a round reads it.
 	w.timer = time.AfterFunc(time.Hour, func() { _ = guard.Do("watch", w.wake) }) // in a goroutine of its own
-	w.timer.Reset(firstLook)
+	w.timer.Reset(firstPoll)
 	return w, nil
 }
 
-// Stop ends the watch, and the helper if one is running. It waits until the
-// last exit has been told, unless the watch hangs in the kernel.
+// Stop ends the watch, and any helper that is running. It waits until the last
+// exit has been told, unless the watch hangs in the kernel.
 func (w *Watcher) Stop() {
 	w.stop()
 	w.timer.Stop()
+	guard.Go("watch-stop", func() {
+		_ = w.reading.take(context.Background()) // only the context can fail it
+		defer w.reading.release()
+		w.forks.Close()
+	})
 	ctx, cancel := context.WithTimeout(context.Background(), holdPatience)
 	defer cancel()
-	if w.acting.take(ctx) == nil {
-		defer w.acting.release()
-		w.journal.flush()
+	if w.deciding.take(ctx) == nil {
+		defer w.deciding.release()
+		w.log.flush()
 	}
 }
 
-// Hold ends a running helper, and lets none start until release is called.
+// Hold ends the running helpers, and lets none start until release is called.
 // Holds may overlap, and calling release again does nothing.
-func (w *Watcher) Hold() (release func()) { return w.gate.hold() }
+func (w *Watcher) Hold() (release func()) { return w.holds.add() }
 
-// Poke asks for a look soon, for instance because a limit has changed.
+// Poke asks for a poll soon, for instance because a limit has changed.
 func (w *Watcher) Poke() {
 	w.poked.Store(true)
 	w.timer.Reset(0)
@@ -128,10 +127,10 @@ func (w *Watcher) Poke() {
 
 // wake runs one round and sets the timer for the next.
 func (w *Watcher) wake() {
-	if w.acting.take(w.ctx) != nil {
+	if w.deciding.take(w.ctx) != nil {
 		return
 	}
-	defer w.acting.release()
+	defer w.deciding.release()
 	w.poked.Store(false)
 	var sleep time.Duration
 	var err error
@@ -144,48 +143,50 @@ func (w *Watcher) wake() {
 	case procfs.Gone(err):
 		return // the container has ended
 	case err != nil:
-		w.journal.trouble(census.Now(), err)
+		w.log.trouble("could not look for zombies", err)
 		sleep = troubleSleep
 	}
-	w.journal.catchUp(census.Now())
+	w.log.catchUp()
 	w.timer.Reset(sleep)
 	if w.poked.Load() {
 		w.timer.Reset(0)
 	}
 }
 
-// round looks, decides and acts. It returns how long to sleep.
+// round polls, decides and collects. It returns how long to sleep.
 func (w *Watcher) round() (sleep time.Duration, err error) {
-	var decisions []policy.Decision
-	err = w.look(w.ctx, func() (err error) {
-		decisions, err = w.survey()
+	var due []Outcome
+	var limit int
+	err = w.withCensus(w.ctx, func() (err error) {
+		due, err = w.poll()
+		limit = max(w.snapshot.Container.Max, w.snapshot.Pod.Max)
 		return err
 	})
 	if err != nil {
 		return 0, err
 	}
-	for _, d := range decisions {
-		if w.gate.closed(census.Now()) || !w.helpers.take(census.Now()) {
-			break
-		}
-		w.act(w.ctx, d)
+	if len(due) > 0 && !w.holds.recent(census.Now()) {
+		w.collectAll(w.ctx, w.ration(due, limit))
 	}
-	err = w.look(w.ctx, func() error {
+	err = w.withCensus(w.ctx, func() error {
 		sleep = w.pace.sleep(census.Now(), w.config.Settings)
 		return nil
 	})
 	return sleep, err
 }
 
-// look calls fn with the census open and looking held.
-func (w *Watcher) look(ctx context.Context, fn func() error) error {
-	if err := w.looking.take(ctx); err != nil {
+// withCensus calls fn with the census open and reading held.
+func (w *Watcher) withCensus(ctx context.Context, fn func() error) error {
+	if err := w.reading.take(ctx); err != nil {
 		return err
 	}
-	defer w.looking.release()
+	defer w.reading.release()
+	if w.ctx.Err() != nil {
+		return ErrStopped // and what Stop has closed stays closed
+	}
 	if w.census == nil {
 		c := w.config
-		opened, err := census.Open(census.Container{PID: c.PID, StartTime: c.StartTime, ID: c.ID, CgroupsPath: c.CgroupsPath, Init: c.Init})
+		opened, err := census.Open(census.Container{PID: c.PID, StartTime: c.StartTime, ID: c.ID, CgroupsPath: c.CgroupsPath, Init: c.Init, Scope: c.Scope})
 		if err != nil {
 			return err
 		}
@@ -193,75 +194,4 @@ func (w *Watcher) look(ctx context.Context, fn func() error) error {
 		w.pace.thorough.at = census.Now()
 	}
 	return fn()
-}
-
-// survey looks as closely as the pace allows. It returns the decisions that
-// are to be carried out now, the urgent ones first.
-func (w *Watcher) survey() ([]policy.Decision, error) {
-	container, pod, err := w.census.Usage()
-	if err != nil {
-		return nil, err
-	}
-	now := census.Now()
-	w.pace.polled(now, container, pod)
-	if w.pace.wantsCount(now) {
-		dead, cost, err := w.census.Count(container.Used)
-		if err != nil {
-			return nil, err
-		}
-		w.pace.counted(now, dead, cost)
-	}
-	thorough := w.pace.wantsThorough(now)
-	if !thorough && !w.pace.wantsUpdate(now) {
-		return nil, nil
-	}
-	if err := w.refresh(thorough); err != nil {
-		return nil, err
-	}
-
-	var urgent, others []policy.Decision
-	w.pace.judged(w.snapshot)
-	for _, d := range policy.Decide(w.input()) {
-		w.pace.remind(d.Due)
-		if len(d.Take) == 0 {
-			continue
-		}
-		// Whether it is collected, refused or put off, it needs another look.
-		retry := w.setbacks[identify(d.Parent)].retryAt(d.Urgent())
-		w.pace.remind(max(now, retry))
-		switch {
-		case retry > now:
-		case d.Urgent():
-			urgent = append(urgent, d)
-		default:
-			others = append(others, d)
-		}
-	}
-	return append(urgent, others...), nil
-}
-
-// refresh takes a new snapshot.
-func (w *Watcher) refresh(thorough bool) error {
-	take := w.census.Update
-	if thorough {
-		take = w.census.Take
-	}
-	snapshot, err := take()
-	if err != nil {
-		return err
-	}
-	w.snapshot, w.stale = snapshot, false
-	if thorough {
-		w.pace.thorough = effort{at: snapshot.Now, cost: snapshot.Cost}
-	}
-	w.forgetSetbacks()
-	return nil
-}
-
-func (w *Watcher) input() policy.Input {
-	in := policy.Input{Snapshot: w.snapshot, Settings: w.config.Settings, Stuck: map[int]bool{}}
-	for parent, s := range w.setbacks {
-		in.Stuck[parent.PID] = s.stuck()
-	}
-	return in
 }

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reapshim/reapshim/runtime/collect"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/internal/fakecontainer"
 	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/settings"
@@ -37,9 +37,10 @@ type scene struct {
 }
 
 type request struct {
-	collect.Request
-	ctx    context.Context
-	answer chan func() (collect.Result, error)
+	Parent   model.Parent
+	Children []model.Zombie
+	ctx      context.Context
+	answer   chan func() ([]int, error)
 }
 
 func newScene(t *testing.T, edit func(*settings.Settings)) *scene {
@@ -50,19 +51,21 @@ func newScene(t *testing.T, edit func(*settings.Settings)) *scene {
 	edit(&config.Settings)
 	config.Collected = func(e Exit) { s.locked(func() { s.exits = append(s.exits, e) }) }
 	config.Log = func(msg string, f map[string]string) {
-		s.locked(func() { s.lines = append(s.lines, msg+": "+f["reason"]+" "+f["statuses"]+f["error"]) })
+		if !strings.Contains(msg, "who starts whom") { // the fake container has a cgroup for pids only
+			s.locked(func() { s.lines = append(s.lines, msg+": "+f["reason"]+" "+f["statuses"]+f["error"]) })
+		}
 	}
 	var err error
-	if s.Watcher, err = start(config, s.helper); err != nil {
+	if s.Watcher, err = start(config, func() helper { return s }); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(s.Stop)
 	return s
 }
 
-func auto(*settings.Settings)    {}
-func off(s *settings.Settings)   { s.Collect = settings.CollectOff }
-func eager(s *settings.Settings) { s.Collect, s.Grace = settings.CollectEager, time.Second }
+func bounded(s *settings.Settings) { s.Collect = settings.CollectBounded }
+func off(s *settings.Settings)     { s.Collect = settings.CollectOff }
+func eager(s *settings.Settings)   { s.Collect, s.Grace = settings.CollectEager, time.Second }
 
 func (s *scene) locked(fn func()) {
 	s.mu.Lock()
@@ -70,15 +73,17 @@ func (s *scene) locked(fn func()) {
 	fn()
 }
 
-func (s *scene) helper(ctx context.Context, _ collect.Spawner, req collect.Request) (collect.Result, error) {
-	r := request{Request: req, ctx: ctx, answer: make(chan func() (collect.Result, error), 1)}
+func (s *scene) Close() {}
+
+func (s *scene) Collect(ctx context.Context, parent model.Parent, take []model.Zombie, _ *model.Tracing) ([]int, error) {
+	r := request{Parent: parent, Children: take, ctx: ctx, answer: make(chan func() ([]int, error), 1)}
 	for requests := s.requests; ; requests = nil {
 		select {
 		case requests <- r:
 		case answer := <-r.answer:
 			return answer()
 		case <-ctx.Done():
-			return collect.Result{}, ctx.Err()
+			return nil, ctx.Err()
 		}
 	}
 }
@@ -94,16 +99,16 @@ func (s *scene) nextRequest() request {
 	}
 }
 
-func (r request) reply(result collect.Result, err error) {
-	r.answer <- func() (collect.Result, error) { return result, err }
+func (r request) reply(result []int, err error) {
+	r.answer <- func() ([]int, error) { return result, err }
 }
 
 // grant collects the children, which must be the parent's oldest.
 func (s *scene) grant(r request) {
 	s.parent.Do(s.t, "reap %d", len(r.Children))
-	var result collect.Result
+	var result []int
 	for _, child := range r.Children {
-		result.Collected = append(result.Collected, child.PID)
+		result = append(result, child.PID)
 	}
 	r.reply(result, nil)
 }
@@ -137,8 +142,8 @@ func TestACollectionIsRequestedCountedToldAndLogged(t *testing.T) {
 	s.parent.Do(t, `name "job"`)
 	inner := s.parent.Do(t, "zombies 1 7")
 	r := s.nextRequest()
-	if r.Parent.PID != s.parent.PID || r.Parent.StartTime == 0 || !strings.Contains(r.Cgroup, string(s.cgroup)) || len(r.Children) != 1 {
-		t.Fatalf("request is %+v", r.Request)
+	if r.Parent.PID != s.parent.PID || r.Parent.StartTime == 0 || !strings.Contains(r.Parent.Cgroup, string(s.cgroup)) || len(r.Children) != 1 {
+		t.Fatalf("request is %+v", r)
 	}
 	s.grant(r)
 	s.awaitLog("collected zombies: eager 1 x exit 7")
@@ -155,20 +160,45 @@ func TestACollectionIsRequestedCountedToldAndLogged(t *testing.T) {
 func TestSkipsAreReportedLoggedOnceAndRetried(t *testing.T) {
 	s := newScene(t, eager)
 	s.parent.Do(t, "zombies 1 0")
-	busy := collect.Result{Reason: "busy", Detail: "no safe moment", Retry: true}
-	s.nextRequest().reply(busy, nil)
-	s.nextRequest().reply(busy, nil)
+	busy := &Skip{Reason: "busy", Detail: "no safe moment", Retry: true}
+	s.nextRequest().reply(nil, busy)
+	s.nextRequest().reply(nil, busy)
 	r := s.nextRequest()
 	// A running helper does not hold up a report.
 	s.awaitReport("the skip", func(r Report) bool {
 		return *r.Findings[0].Skip == Skip{Reason: "busy", Detail: busy.Detail, Retry: true}
 	})
-	r.reply(collect.Result{}, errors.New("killed"))
-	s.nextRequest().answer <- func() (collect.Result, error) { panic("a bug") }
-	s.awaitLog("could not collect zombies: busy", "could not collect zombies: helper-failed", "could not look for zombies:  internal error")
+	r.reply(nil, errors.New("killed"))
+	s.nextRequest().answer <- func() ([]int, error) { panic("a bug") }
+	s.awaitLog("could not collect zombies: busy", "could not collect zombies: helper-failed", "could not collect zombies:  internal error")
 	s.Poke()
 	s.grant(s.nextRequest())
 	s.awaitReport("the collection", func(r Report) bool { return r.Collected == 1 })
+}
+
+func TestAParentThatWaitsAfterAFailedCollectionGetsCredit(t *testing.T) {
+	s := newScene(t, eager)
+	s.parent.Do(t, "zombies 1 0")
+	s.nextRequest().reply(nil, &Skip{Reason: "refused"})
+	s.awaitReport("the skip", func(r Report) bool { return r.Findings[0].Skip != nil })
+	s.parent.Do(t, "reap 1")
+	s.parent.Do(t, "zombies 2 0")
+	if p := s.awaitReport("the new pile", func(r Report) bool { return r.Snapshot.Zombies() == 2 }).Snapshot.Parents[0]; p.LongestDelay < time.Second {
+		t.Errorf("its longest delay is %v", p.LongestDelay)
+	}
+}
+
+func TestASlowParentDoesNotHoldUpTheOthers(t *testing.T) {
+	s := newScene(t, off)
+	s.parent.Do(t, "child")
+	s.parent.Do(t, "tell zombies 1 0")
+	s.parent.Do(t, "zombies 1 0")
+	go func() { _, _ = s.CollectNow(t.Context(), false) }()
+	first, second := s.nextRequest(), s.nextRequest()
+	s.Hold()
+	if first.Parent.PID == second.Parent.PID || first.ctx.Err() == nil || second.ctx.Err() == nil {
+		t.Errorf("after Hold, the visits to %d and %d have %v and %v", first.Parent.PID, second.Parent.PID, first.ctx.Err(), second.ctx.Err())
+	}
 }
 
 func TestHoldEndsTheHelperAndKeepsOthersAway(t *testing.T) {
@@ -215,7 +245,7 @@ func TestOffReportsAndCollectsOnlyOnRequest(t *testing.T) {
 }
 
 func TestALoweredLimitIsNoticed(t *testing.T) {
-	s := newScene(t, auto)
+	s := newScene(t, bounded)
 	s.parent.Do(t, "zombies 90 0")
 	report := s.awaitReport("the zombies to age", func(r Report) bool {
 		return r.Snapshot.Zombies() == 90 && r.Snapshot.Now-r.Snapshot.Parents[0].Zombies[89].Died > 3*time.Second

@@ -149,6 +149,10 @@ type Container struct {
 	// Counted on the sandbox if several containers share the host's PID namespace.
 	ReapedByShim uint64 `protobuf:"varint,7,opt,name=reaped_by_shim,json=reapedByShim,proto3" json:"reaped_by_shim,omitempty"`
 	Collected    uint64 `protobuf:"varint,8,opt,name=collected,proto3" json:"collected,omitempty"`
+	// Those of the collected that did not exit with 0.
+	CollectedFailures uint64 `protobuf:"varint,13,opt,name=collected_failures,json=collectedFailures,proto3" json:"collected_failures,omitempty"`
+	// The collected by their evidence, as in Exit; "none" for those without.
+	CollectedOn map[string]uint64 `protobuf:"bytes,14,rep,name=collected_on,json=collectedOn,proto3" json:"collected_on,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The last few exits, oldest first.
 	RecentExits []*Exit `protobuf:"bytes,9,rep,name=recent_exits,json=recentExits,proto3" json:"recent_exits,omitempty"`
 	// The last exit that the collector took, however long ago.
@@ -245,6 +249,20 @@ func (x *Container) GetCollected() uint64 {
 		return x.Collected
 	}
 	return 0
+}
+
+func (x *Container) GetCollectedFailures() uint64 {
+	if x != nil {
+		return x.CollectedFailures
+	}
+	return 0
+}
+
+func (x *Container) GetCollectedOn() map[string]uint64 {
+	if x != nil {
+		return x.CollectedOn
+	}
+	return nil
 }
 
 func (x *Container) GetRecentExits() []*Exit {
@@ -439,9 +457,11 @@ type Census struct {
 	ContainerPids *Pids     `protobuf:"bytes,3,opt,name=container_pids,json=containerPids,proto3" json:"container_pids,omitempty"`
 	PodPids       *Pids     `protobuf:"bytes,4,opt,name=pod_pids,json=podPids,proto3" json:"pod_pids,omitempty"`
 	// The container was too large to read in full: there may be more zombies.
-	Truncated     bool `protobuf:"varint,5,opt,name=truncated,proto3" json:"truncated,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Truncated bool `protobuf:"varint,5,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// Why the kernel's record of forks, which proves adoption, cannot be read.
+	ForkRecordError string `protobuf:"bytes,6,opt,name=fork_record_error,json=forkRecordError,proto3" json:"fork_record_error,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Census) Reset() {
@@ -507,6 +527,13 @@ func (x *Census) GetTruncated() bool {
 		return x.Truncated
 	}
 	return false
+}
+
+func (x *Census) GetForkRecordError() string {
+	if x != nil {
+		return x.ForkRecordError
+	}
+	return ""
 }
 
 // Pids is the state of a pids cgroup.
@@ -589,11 +616,17 @@ type Parent struct {
 	Detail string `protobuf:"bytes,9,opt,name=detail,proto3" json:"detail,omitempty"`
 	// Set if the collector had to leave zombies that were due.
 	Skip *Skip `protobuf:"bytes,10,opt,name=skip,proto3" json:"skip,omitempty"`
-	// "neglected" (its own children), "orphans" (adopted as PID 1), or
+	// "neglected" (its own children), "orphans" (adopted), or
 	// "orphans-or-neglected" where nothing tells the two apart.
 	Shape string `protobuf:"bytes,11,opt,name=shape,proto3" json:"shape,omitempty"`
 	// All of them were started in the parent's first seconds.
-	FromStartup   bool `protobuf:"varint,12,opt,name=from_startup,json=fromStartup,proto3" json:"from_startup,omitempty"`
+	FromStartup bool `protobuf:"varint,12,opt,name=from_startup,json=fromStartup,proto3" json:"from_startup,omitempty"`
+	// The zombies that it will never wait for, by their evidence, as in Exit.
+	Evidence map[string]uint64 `protobuf:"bytes,13,rep,name=evidence,proto3" json:"evidence,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The zombies without evidence that did not exit with 0.
+	UnprovenFailures uint32 `protobuf:"varint,14,opt,name=unproven_failures,json=unprovenFailures,proto3" json:"unproven_failures,omitempty"`
+	// How fast its zombies were started; 0 for a burst, or a pile that stands still.
+	PerMinute     float64 `protobuf:"fixed64,15,opt,name=per_minute,json=perMinute,proto3" json:"per_minute,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -710,6 +743,27 @@ func (x *Parent) GetFromStartup() bool {
 		return x.FromStartup
 	}
 	return false
+}
+
+func (x *Parent) GetEvidence() map[string]uint64 {
+	if x != nil {
+		return x.Evidence
+	}
+	return nil
+}
+
+func (x *Parent) GetUnprovenFailures() uint32 {
+	if x != nil {
+		return x.UnprovenFailures
+	}
+	return 0
+}
+
+func (x *Parent) GetPerMinute() float64 {
+	if x != nil {
+		return x.PerMinute
+	}
+	return 0
 }
 
 // Children are a parent's zombies of one name.
@@ -952,7 +1006,10 @@ type Exit struct {
 	// When the status was taken.
 	Time *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=time,proto3" json:"time,omitempty"`
 	// If by is "collector", the name of the parent that neglected it.
-	Parent        string `protobuf:"bytes,8,opt,name=parent,proto3" json:"parent,omitempty"`
+	Parent string `protobuf:"bytes,8,opt,name=parent,proto3" json:"parent,omitempty"`
+	// If by is "collector", a code for why the parent would never have waited,
+	// such as "adopted". Empty if it was collected without evidence.
+	Evidence      string `protobuf:"bytes,9,opt,name=evidence,proto3" json:"evidence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1039,6 +1096,13 @@ func (x *Exit) GetTime() *timestamppb.Timestamp {
 func (x *Exit) GetParent() string {
 	if x != nil {
 		return x.Parent
+	}
+	return ""
+}
+
+func (x *Exit) GetEvidence() string {
+	if x != nil {
+		return x.Evidence
 	}
 	return ""
 }
@@ -1293,7 +1357,7 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"shimPanics\x126\n" +
 	"\n" +
 	"containers\x18\x03 \x03(\v2\x16.reapshim.v1.ContainerR\n" +
-	"containers\"\xd4\x03\n" +
+	"containers\"\x8f\x05\n" +
 	"\tContainer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
@@ -1302,12 +1366,17 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"\fconfig_error\x18\x05 \x01(\tR\vconfigError\x12$\n" +
 	"\x0ereaped_by_init\x18\x06 \x01(\x04R\freapedByInit\x12$\n" +
 	"\x0ereaped_by_shim\x18\a \x01(\x04R\freapedByShim\x12\x1c\n" +
-	"\tcollected\x18\b \x01(\x04R\tcollected\x124\n" +
+	"\tcollected\x18\b \x01(\x04R\tcollected\x12-\n" +
+	"\x12collected_failures\x18\r \x01(\x04R\x11collectedFailures\x12J\n" +
+	"\fcollected_on\x18\x0e \x03(\v2'.reapshim.v1.Container.CollectedOnEntryR\vcollectedOn\x124\n" +
 	"\frecent_exits\x18\t \x03(\v2\x11.reapshim.v1.ExitR\vrecentExits\x128\n" +
 	"\x0elast_collected\x18\f \x01(\v2\x11.reapshim.v1.ExitR\rlastCollected\x12+\n" +
 	"\x06census\x18\n" +
 	" \x01(\v2\x13.reapshim.v1.CensusR\x06census\x12!\n" +
-	"\fcensus_error\x18\v \x01(\tR\vcensusError\"R\n" +
+	"\fcensus_error\x18\v \x01(\tR\vcensusError\x1a>\n" +
+	"\x10CollectedOnEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"R\n" +
 	"\x04Init\x12\x1a\n" +
 	"\binjected\x18\x01 \x01(\bR\binjected\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
@@ -1321,17 +1390,18 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"\acollect\x18\x05 \x01(\tR\acollect\x12/\n" +
 	"\x05grace\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x1f\n" +
 	"\vmax_zombies\x18\a \x01(\rR\n" +
-	"maxZombies\"\xd7\x01\n" +
+	"maxZombies\"\x83\x02\n" +
 	"\x06Census\x12\x18\n" +
 	"\azombies\x18\x01 \x01(\rR\azombies\x12-\n" +
 	"\aparents\x18\x02 \x03(\v2\x13.reapshim.v1.ParentR\aparents\x128\n" +
 	"\x0econtainer_pids\x18\x03 \x01(\v2\x11.reapshim.v1.PidsR\rcontainerPids\x12,\n" +
 	"\bpod_pids\x18\x04 \x01(\v2\x11.reapshim.v1.PidsR\apodPids\x12\x1c\n" +
-	"\ttruncated\x18\x05 \x01(\bR\ttruncated\"S\n" +
+	"\ttruncated\x18\x05 \x01(\bR\ttruncated\x12*\n" +
+	"\x11fork_record_error\x18\x06 \x01(\tR\x0fforkRecordError\"S\n" +
 	"\x04Pids\x12\x12\n" +
 	"\x04used\x18\x01 \x01(\x04R\x04used\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x04R\x05limit\x12!\n" +
-	"\ffailed_forks\x18\x03 \x01(\x04R\vfailedForks\"\xee\x02\n" +
+	"\ffailed_forks\x18\x03 \x01(\x04R\vfailedForks\"\xb6\x04\n" +
 	"\x06Parent\x12\x19\n" +
 	"\bhost_pid\x18\x01 \x01(\rR\ahostPid\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12\x12\n" +
@@ -1345,7 +1415,14 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"\x04skip\x18\n" +
 	" \x01(\v2\x11.reapshim.v1.SkipR\x04skip\x12\x14\n" +
 	"\x05shape\x18\v \x01(\tR\x05shape\x12!\n" +
-	"\ffrom_startup\x18\f \x01(\bR\vfromStartup\"d\n" +
+	"\ffrom_startup\x18\f \x01(\bR\vfromStartup\x12=\n" +
+	"\bevidence\x18\r \x03(\v2!.reapshim.v1.Parent.EvidenceEntryR\bevidence\x12+\n" +
+	"\x11unproven_failures\x18\x0e \x01(\rR\x10unprovenFailures\x12\x1d\n" +
+	"\n" +
+	"per_minute\x18\x0f \x01(\x01R\tperMinute\x1a;\n" +
+	"\rEvidenceEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"d\n" +
 	"\bChildren\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x16\n" +
@@ -1358,7 +1435,7 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"\x06replay\x18\x01 \x01(\bR\x06replay\"l\n" +
 	"\rExitsResponse\x12'\n" +
 	"\x05exits\x18\x01 \x03(\v2\x11.reapshim.v1.ExitR\x05exits\x122\n" +
-	"\tsummaries\x18\x02 \x03(\v2\x14.reapshim.v1.SummaryR\tsummaries\"\xd7\x01\n" +
+	"\tsummaries\x18\x02 \x03(\v2\x14.reapshim.v1.SummaryR\tsummaries\"\xf3\x01\n" +
 	"\x04Exit\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\tR\x02by\x12\x10\n" +
@@ -1367,7 +1444,8 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"\x06status\x18\x05 \x01(\rR\x06status\x12\x16\n" +
 	"\x06signal\x18\x06 \x01(\rR\x06signal\x12.\n" +
 	"\x04time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
-	"\x06parent\x18\b \x01(\tR\x06parent\"R\n" +
+	"\x06parent\x18\b \x01(\tR\x06parent\x12\x1a\n" +
+	"\bevidence\x18\t \x01(\tR\bevidence\"R\n" +
 	"\aSummary\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\tR\x02by\x12\x14\n" +
@@ -1401,7 +1479,7 @@ func file_shim_api_reap_proto_rawDescGZIP() []byte {
 	return file_shim_api_reap_proto_rawDescData
 }
 
-var file_shim_api_reap_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_shim_api_reap_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_shim_api_reap_proto_goTypes = []any{
 	(*StatusRequest)(nil),         // 0: reapshim.v1.StatusRequest
 	(*StatusResponse)(nil),        // 1: reapshim.v1.StatusResponse
@@ -1420,39 +1498,43 @@ var file_shim_api_reap_proto_goTypes = []any{
 	(*CollectRequest)(nil),        // 14: reapshim.v1.CollectRequest
 	(*CollectResponse)(nil),       // 15: reapshim.v1.CollectResponse
 	(*Collection)(nil),            // 16: reapshim.v1.Collection
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	nil,                           // 17: reapshim.v1.Container.CollectedOnEntry
+	nil,                           // 18: reapshim.v1.Parent.EvidenceEntry
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
 }
 var file_shim_api_reap_proto_depIdxs = []int32{
 	2,  // 0: reapshim.v1.StatusResponse.containers:type_name -> reapshim.v1.Container
 	3,  // 1: reapshim.v1.Container.init:type_name -> reapshim.v1.Init
 	4,  // 2: reapshim.v1.Container.settings:type_name -> reapshim.v1.Settings
-	12, // 3: reapshim.v1.Container.recent_exits:type_name -> reapshim.v1.Exit
-	12, // 4: reapshim.v1.Container.last_collected:type_name -> reapshim.v1.Exit
-	5,  // 5: reapshim.v1.Container.census:type_name -> reapshim.v1.Census
-	17, // 6: reapshim.v1.Settings.grace:type_name -> google.protobuf.Duration
-	7,  // 7: reapshim.v1.Census.parents:type_name -> reapshim.v1.Parent
-	6,  // 8: reapshim.v1.Census.container_pids:type_name -> reapshim.v1.Pids
-	6,  // 9: reapshim.v1.Census.pod_pids:type_name -> reapshim.v1.Pids
-	8,  // 10: reapshim.v1.Parent.children:type_name -> reapshim.v1.Children
-	17, // 11: reapshim.v1.Parent.dead_for:type_name -> google.protobuf.Duration
-	9,  // 12: reapshim.v1.Parent.skip:type_name -> reapshim.v1.Skip
-	12, // 13: reapshim.v1.ExitsResponse.exits:type_name -> reapshim.v1.Exit
-	13, // 14: reapshim.v1.ExitsResponse.summaries:type_name -> reapshim.v1.Summary
-	18, // 15: reapshim.v1.Exit.time:type_name -> google.protobuf.Timestamp
-	16, // 16: reapshim.v1.CollectResponse.collections:type_name -> reapshim.v1.Collection
-	7,  // 17: reapshim.v1.Collection.parent:type_name -> reapshim.v1.Parent
-	0,  // 18: reapshim.v1.Reaper.Status:input_type -> reapshim.v1.StatusRequest
-	10, // 19: reapshim.v1.Reaper.Exits:input_type -> reapshim.v1.ExitsRequest
-	14, // 20: reapshim.v1.Reaper.Collect:input_type -> reapshim.v1.CollectRequest
-	1,  // 21: reapshim.v1.Reaper.Status:output_type -> reapshim.v1.StatusResponse
-	11, // 22: reapshim.v1.Reaper.Exits:output_type -> reapshim.v1.ExitsResponse
-	15, // 23: reapshim.v1.Reaper.Collect:output_type -> reapshim.v1.CollectResponse
-	21, // [21:24] is the sub-list for method output_type
-	18, // [18:21] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	17, // 3: reapshim.v1.Container.collected_on:type_name -> reapshim.v1.Container.CollectedOnEntry
+	12, // 4: reapshim.v1.Container.recent_exits:type_name -> reapshim.v1.Exit
+	12, // 5: reapshim.v1.Container.last_collected:type_name -> reapshim.v1.Exit
+	5,  // 6: reapshim.v1.Container.census:type_name -> reapshim.v1.Census
+	19, // 7: reapshim.v1.Settings.grace:type_name -> google.protobuf.Duration
+	7,  // 8: reapshim.v1.Census.parents:type_name -> reapshim.v1.Parent
+	6,  // 9: reapshim.v1.Census.container_pids:type_name -> reapshim.v1.Pids
+	6,  // 10: reapshim.v1.Census.pod_pids:type_name -> reapshim.v1.Pids
+	8,  // 11: reapshim.v1.Parent.children:type_name -> reapshim.v1.Children
+	19, // 12: reapshim.v1.Parent.dead_for:type_name -> google.protobuf.Duration
+	9,  // 13: reapshim.v1.Parent.skip:type_name -> reapshim.v1.Skip
+	18, // 14: reapshim.v1.Parent.evidence:type_name -> reapshim.v1.Parent.EvidenceEntry
+	12, // 15: reapshim.v1.ExitsResponse.exits:type_name -> reapshim.v1.Exit
+	13, // 16: reapshim.v1.ExitsResponse.summaries:type_name -> reapshim.v1.Summary
+	20, // 17: reapshim.v1.Exit.time:type_name -> google.protobuf.Timestamp
+	16, // 18: reapshim.v1.CollectResponse.collections:type_name -> reapshim.v1.Collection
+	7,  // 19: reapshim.v1.Collection.parent:type_name -> reapshim.v1.Parent
+	0,  // 20: reapshim.v1.Reaper.Status:input_type -> reapshim.v1.StatusRequest
+	10, // 21: reapshim.v1.Reaper.Exits:input_type -> reapshim.v1.ExitsRequest
+	14, // 22: reapshim.v1.Reaper.Collect:input_type -> reapshim.v1.CollectRequest
+	1,  // 23: reapshim.v1.Reaper.Status:output_type -> reapshim.v1.StatusResponse
+	11, // 24: reapshim.v1.Reaper.Exits:output_type -> reapshim.v1.ExitsResponse
+	15, // 25: reapshim.v1.Reaper.Collect:output_type -> reapshim.v1.CollectResponse
+	23, // [23:26] is the sub-list for method output_type
+	20, // [20:23] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_shim_api_reap_proto_init() }
@@ -1466,7 +1548,7 @@ func file_shim_api_reap_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shim_api_reap_proto_rawDesc), len(file_shim_api_reap_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

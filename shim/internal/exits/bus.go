@@ -15,6 +15,8 @@ import (
 	"github.com/containerd/ttrpc"
 	"github.com/containerd/typeurl/v2"
 	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 const (
@@ -36,21 +38,25 @@ type Event struct {
 	Payload *types.Descriptor
 }
 
-func exitEvent(r Record) Event {
+func exitEvent(r model.Exit) Event {
+	code, signal := model.Decode(r.Status)
 	fields := map[string]string{
 		"container": r.ContainerID,
 		"by":        string(r.By),
-		"pid":       strconv.Itoa(r.PID),
-		"status":    strconv.Itoa(r.ExitStatus()),
+		"pid":       strconv.Itoa(r.InnerPID),
+		"status":    strconv.Itoa(code),
 		"time":      r.Time.UTC().Format(time.RFC3339Nano),
 	}
 	if r.Name != "" {
 		fields["name"] = r.Name
 	}
-	if r.Parent != "" {
-		fields["parent"] = r.Parent
+	if r.ParentName != "" {
+		fields["parent"] = r.ParentName
 	}
-	if signal := r.Signal(); signal != 0 {
+	if r.Evidence != "" {
+		fields["evidence"] = string(r.Evidence)
+	}
+	if signal != 0 {
 		fields["signal"] = strconv.Itoa(signal)
 	}
 	return Event{topicExit, &types.Descriptor{MediaType: typeExit, Annotations: fields}}

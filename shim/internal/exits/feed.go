@@ -6,6 +6,10 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 const (
@@ -18,39 +22,32 @@ const (
 
 // limit is a reader's rate of records. The burst is also the most that wait.
 type limit struct {
-	perSecond float64
+	perSecond rate.Limit
 	burst     int
 }
 
 // Feed holds the exits that one reader has yet to take.
 type Feed struct {
-	limit limit
-	wake  chan struct{}
+	limiter *rate.Limiter
+	wake    chan struct{}
 
 	mu          sync.Mutex
 	pending     Batch
-	tokens      float64
-	refilled    time.Time
 	nextSummary time.Time
 	closed      bool
 }
 
 func newFeed(l limit) *Feed {
-	return &Feed{limit: l, wake: make(chan struct{}, 1), tokens: float64(l.burst), refilled: time.Now()}
+	return &Feed{limiter: rate.NewLimiter(l.perSecond, l.burst), wake: make(chan struct{}, 1)}
 }
 
-func (f *Feed) add(r Record, now time.Time) {
+func (f *Feed) add(r model.Exit, now time.Time) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if elapsed := now.Sub(f.refilled); elapsed > 0 {
-		f.tokens = min(f.tokens+elapsed.Seconds()*f.limit.perSecond, float64(f.limit.burst))
-		f.refilled = now
-	}
-	if f.tokens < 1 || len(f.pending.Records) == f.limit.burst {
+	if len(f.pending.Records) == f.limiter.Burst() || !f.limiter.AllowN(now, 1) {
 		f.sum(Summary{ContainerID: r.ContainerID, By: r.By, Count: 1})
 		return
 	}
-	f.tokens--
 	f.pending.Records = append(f.pending.Records, r)
 	f.notify()
 }
@@ -75,7 +72,7 @@ func (f *Feed) sum(s Summary) {
 		i = find()
 	}
 	if i >= 0 {
-		f.pending.Summaries[i].Count = sum(f.pending.Summaries[i].Count, s.Count)
+		f.pending.Summaries[i].Count = model.Sum(f.pending.Summaries[i].Count, s.Count)
 		return
 	}
 	f.pending.Summaries = append(f.pending.Summaries, s)
@@ -84,12 +81,12 @@ func (f *Feed) sum(s Summary) {
 
 // replay adds a container's past exits.
 func (f *Feed) replay(containerID string, tally *Tally) {
-	older := map[By]uint64{ByInit: tally.Init, ByShim: tally.Shim, ByCollector: tally.Collector}
+	older := map[model.By]uint64{model.ByInit: tally.ReapedByInit, model.ByShim: tally.ReapedByShim, model.ByCollector: tally.Collected}
 	for _, r := range tally.Recent {
 		f.add(r, time.Now())
 		older[r.By]--
 	}
-	for _, by := range []By{ByInit, ByShim, ByCollector} {
+	for _, by := range []model.By{model.ByInit, model.ByShim, model.ByCollector} {
 		if older[by] > 0 {
 			f.addSummary(Summary{ContainerID: containerID, By: by, Count: older[by]})
 		}

@@ -9,10 +9,12 @@ package exits
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/text"
 )
@@ -71,35 +73,35 @@ func New(ctx context.Context, publisher Publisher) *Hub {
 }
 
 // Add counts one exit and offers it to every reader. It never blocks.
-func (h *Hub) Add(r Record) {
+func (h *Hub) Add(r model.Exit) {
 	now := time.Now()
 	if r.Time.IsZero() {
 		r.Time = now
 	}
-	r.Name, r.Parent = text.Clean(r.Name, maxName), text.Clean(r.Parent, maxName)
+	r.Name, r.ParentName = text.Clean(r.Name, model.MaxName), text.Clean(r.ParentName, model.MaxName)
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	tally := h.tally(r.ContainerID)
-	tally.count(r.By, 1)
+	tally.Add(r)
 	if len(tally.Recent) == recentRecords {
 		tally.Recent = slices.Delete(tally.Recent, 0, 1)
 	}
 	tally.Recent = append(tally.Recent, r)
-	if r.By == ByCollector {
+	if r.By == model.ByCollector {
 		tally.LastCollected = r
 	}
 	h.eachFeed(func(f *Feed) { f.add(r, now) })
 }
 
 // AddUnlisted counts n exits of which nothing more is known. It never blocks.
-func (h *Hub) AddUnlisted(containerID string, by By, n uint64) {
+func (h *Hub) AddUnlisted(containerID string, by model.By, n uint64) {
 	if n == 0 {
 		return
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.tally(containerID).count(by, n)
+	h.tally(containerID).AddUnlisted(by, n)
 	h.eachFeed(func(f *Feed) { f.addSummary(Summary{ContainerID: containerID, By: by, Count: n}) })
 }
 
@@ -130,7 +132,7 @@ func (h *Hub) Tally(containerID string) Tally {
 	var tally Tally
 	if known := h.tallies[containerID]; known != nil {
 		tally = *known
-		tally.Recent = slices.Clone(known.Recent)
+		tally.Recent, tally.CollectedOn = slices.Clone(known.Recent), maps.Clone(known.CollectedOn)
 	}
 	return tally
 }
@@ -185,14 +187,9 @@ func (h *Hub) Close() {
 		h.closed = true
 		h.mu.Unlock()
 
-		drained := make(chan struct{})
-		guard.Go("exits-close", func() {
+		guard.Within("exits-close", closeTimeout, func() bool {
 			h.readers.Wait()
-			close(drained)
+			return true
 		})
-		select {
-		case <-drained:
-		case <-time.After(closeTimeout):
-		}
 	})
 }

@@ -14,6 +14,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 // fakeBus counts the exits that its events stand for. The tests that use it run
@@ -62,7 +64,7 @@ func (b *fakeBus) setDown(down bool) {
 func storm(h *Hub, id string, seconds int) {
 	for range seconds * 100 {
 		for pid := range 100 {
-			h.Add(Record{ContainerID: id, PID: pid, Name: "sh", By: ByInit})
+			h.Add(model.Exit{ContainerID: id, InnerPID: pid, Name: "sh", By: model.ByInit})
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
@@ -89,8 +91,8 @@ func TestRecordReachesTheBusAsText(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		bus := &fakeBus{}
 		h := New(t.Context(), bus)
-		h.Add(Record{ContainerID: "web", PID: 7, Name: "a\x1b[2J\n\xff", Status: int(syscall.SIGKILL), By: ByInit})
-		h.Add(Record{ContainerID: "pod", PID: 4711, Status: 2 << 8, By: ByShim})
+		h.Add(model.Exit{ContainerID: "web", InnerPID: 7, Name: "a\x1b[2J\n\xff", Status: int(syscall.SIGKILL), By: model.ByInit})
+		h.Add(model.Exit{ContainerID: "pod", InnerPID: 4711, Status: 2 << 8, By: model.ByShim})
 		h.Close()
 
 		want := []string{
@@ -117,8 +119,8 @@ func TestStormIsSummedExactly(t *testing.T) {
 		time.Sleep(summaryInterval)
 		synctest.Wait()
 
-		if got := bus.exits["web init"]; got != 100_000 || h.Tally("web").Init != got {
-			t.Errorf("the bus counts %d and the tally %d, want 100000", got, h.Tally("web").Init)
+		if got := bus.exits["web init"]; got != 100_000 || h.Tally("web").ReapedByInit != got {
+			t.Errorf("the bus counts %d and the tally %d, want 100000", got, h.Tally("web").ReapedByInit)
 		}
 		if most := busLimit.burst + (int(busLimit.perSecond)+1)*(seconds+1); len(bus.events) > most {
 			t.Errorf("%d events, want at most %d", len(bus.events), most)
@@ -160,13 +162,13 @@ func TestStalledReadersHoldABoundedBacklog(t *testing.T) {
 		for i := range containers {
 			id := strconv.Itoa(i)
 			for range each {
-				h.Add(Record{ContainerID: id, By: ByCollector})
+				h.Add(model.Exit{ContainerID: id, By: model.ByCollector})
 			}
 			h.Forget(id)
 			time.Sleep(time.Second)
 		}
 		for _, f := range []*Feed{h.bus, feed} {
-			if r, s := len(f.pending.Records), len(f.pending.Summaries); r > f.limit.burst || s > maxSummaries+1 {
+			if r, s := len(f.pending.Records), len(f.pending.Summaries); r > f.limiter.Burst() || s > maxSummaries+1 {
 				t.Errorf("a stalled feed holds %d records and %d sums", r, s)
 			}
 		}
@@ -195,10 +197,10 @@ func TestCountsStayExactWhateverFails(t *testing.T) {
 			h := New(t.Context(), bus)
 			want := map[string]uint64{}
 			for range 2000 {
-				id, by := strconv.Itoa(random.IntN(4)), []By{ByInit, ByShim, ByCollector}[random.IntN(3)]
+				id, by := strconv.Itoa(random.IntN(4)), []model.By{model.ByInit, model.ByShim, model.ByCollector}[random.IntN(3)]
 				switch n := random.Uint64N(100); {
 				case n < 80:
-					h.Add(Record{ContainerID: id, By: by})
+					h.Add(model.Exit{ContainerID: id, By: by})
 					want[id+" "+string(by)]++
 				case n < 90:
 					h.AddUnlisted(id, by, n)
@@ -222,7 +224,7 @@ func TestCountsStayExactWhateverFails(t *testing.T) {
 func TestCloseDoesNotWaitForAHungContainerd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := New(t.Context(), &fakeBus{stalled: make(chan struct{})})
-		h.Add(Record{By: ByInit})
+		h.Add(model.Exit{By: model.ByInit})
 		start := time.Now()
 		h.Close()
 		if waited := time.Since(start); waited > closeTimeout {
@@ -241,7 +243,7 @@ func TestCloseWaitsForAStreamToTakeItsLastSum(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		h.AddUnlisted("web", ByInit, 5)
+		h.AddUnlisted("web", model.ByInit, 5)
 		var total uint64
 		go func() {
 			defer h.Unsubscribe(feed)
@@ -259,9 +261,9 @@ func TestCloseWaitsForAStreamToTakeItsLastSum(t *testing.T) {
 func TestReplayAccountsForThePast(t *testing.T) {
 	h := New(t.Context(), &fakeBus{})
 	for range 20 {
-		h.Add(Record{ContainerID: "web", By: ByInit})
+		h.Add(model.Exit{ContainerID: "web", By: model.ByInit})
 	}
-	h.AddUnlisted("web", ByCollector, 5)
+	h.AddUnlisted("web", model.ByCollector, 5)
 	feed, err := h.Subscribe(true)
 	if err != nil {
 		t.Fatal(err)
@@ -291,9 +293,9 @@ func TestReadersAreLimited(t *testing.T) {
 func TestForgedCountsNeverWrap(t *testing.T) {
 	h := New(t.Context(), &fakeBus{})
 	defer h.Close()
-	h.AddUnlisted("web", ByInit, math.MaxUint64-1)
-	h.AddUnlisted("web", ByInit, 5)
-	if got := h.Tally("web").Init; got != math.MaxUint64 {
+	h.AddUnlisted("web", model.ByInit, math.MaxUint64-1)
+	h.AddUnlisted("web", model.ByInit, 5)
+	if got := h.Tally("web").ReapedByInit; got != math.MaxUint64 {
 		t.Errorf("the total is %d", got)
 	}
 }
@@ -303,6 +305,6 @@ func BenchmarkAdd(b *testing.B) {
 	defer h.Close()
 	b.ReportAllocs()
 	for b.Loop() {
-		h.Add(Record{ContainerID: "web", PID: 7, Name: "timeout", By: ByInit})
+		h.Add(model.Exit{ContainerID: "web", InnerPID: 7, Name: "timeout", By: model.ByInit})
 	}
 }

@@ -1,4 +1,4 @@
-// Package agent is `reapctl agent`: it surveys the node at intervals, serves
+// Package agent is `reapctl agent`: it reads the node at intervals, serves
 // the result to Prometheus, and can post a Warning event on a pod that leaks.
 package agent
 
@@ -18,7 +18,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/cluster"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/daemon"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
 )
 
 const minInterval = 100 * time.Millisecond
@@ -58,7 +58,7 @@ func Command() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&a.listen, "listen", "127.0.0.1:9847", "where to serve /metrics and /healthz")
-	flags.DurationVar(&a.interval, "interval", 15*time.Second, "time between two surveys of the node")
+	flags.DurationVar(&a.interval, "interval", 15*time.Second, "time between two readings of the node")
 	flags.DurationVar(&a.timeout, "timeout", 5*time.Second, "how long to wait for a shim")
 	flags.BoolVar(&a.podEvents, "pod-events", false, "post a Warning event on a pod that leaks")
 	flags.StringVar(&a.kubeconfig, "kubeconfig", "", "credentials for --pod-events; without it, those of the agent's own pod")
@@ -96,13 +96,13 @@ func (a *agent) run(ctx context.Context) error {
 	defer cancel()
 
 	// An API server that is slow must not make the metrics stale.
-	surveys := make(chan []survey.Container, 1)
+	readings := make(chan []inventory.Container, 1)
 	if a.podEvents {
 		client, err := cluster.New(a.kubeconfig)
 		if err != nil {
 			return err
 		}
-		go a.warn(ctx, client, surveys)
+		go a.warn(ctx, client, readings)
 	}
 
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", a.listen)
@@ -123,12 +123,12 @@ func (a *agent) run(ctx context.Context) error {
 	var lastProblem string
 	for {
 		// containerd may come later than we do, so a failure is no reason to stop.
-		containers, err := a.survey(ctx)
-		a.metrics.surveyed(containers, err, time.Now())
+		containers, err := a.read(ctx)
+		a.metrics.update(containers, err, time.Now())
 		if err == nil {
 			lastProblem = ""
 			select {
-			case surveys <- containers:
+			case readings <- containers:
 			default:
 			}
 		} else if err.Error() != lastProblem {
@@ -146,7 +146,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 }
 
-func (a *agent) survey(ctx context.Context) ([]survey.Container, error) {
+func (a *agent) read(ctx context.Context) ([]inventory.Container, error) {
 	d, err := daemon.Find(a.address)
 	if err != nil {
 		return nil, err
@@ -159,14 +159,14 @@ func (a *agent) survey(ctx context.Context) ([]survey.Container, error) {
 	if err != nil {
 		return nil, err
 	}
-	return survey.Take(ctx, bundles, a.timeout), nil
+	return inventory.Read(ctx, bundles, a.timeout), nil
 }
 
-func (a *agent) warn(ctx context.Context, client *cluster.Client, surveys <-chan []survey.Container) {
+func (a *agent) warn(ctx context.Context, client *cluster.Client, readings <-chan []inventory.Container) {
 	for {
-		var containers []survey.Container
+		var containers []inventory.Container
 		select {
-		case containers = <-surveys:
+		case containers = <-readings:
 		case <-ctx.Done():
 			return
 		}

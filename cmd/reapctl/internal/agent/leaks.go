@@ -7,12 +7,12 @@ import (
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
 	"github.com/reapshim/reapshim/runtime/text"
 )
 
 const (
-	// maxWarnings is for one survey; the other pods have their turn in the next.
+	// maxWarnings is for one reading; the other pods have their turn in the next.
 	maxWarnings = 5
 	// retryAfter is the wait after an event that could not be posted.
 	retryAfter = time.Minute
@@ -39,12 +39,12 @@ type history struct {
 }
 
 type warning struct {
-	container survey.Container
+	container inventory.Container
 	message   string
 }
 
-// due takes in a survey and returns the warnings to post. Report each to posted.
-func (l *leaks) due(containers []survey.Container, now time.Time) []warning {
+// due takes in a reading and returns the warnings to post. Report each to posted.
+func (l *leaks) due(containers []inventory.Container, now time.Time) []warning {
 	if l.quietUntil == nil {
 		l.quietUntil = map[bundle.Pod]time.Time{}
 	}
@@ -76,7 +76,7 @@ func (l *leaks) due(containers []survey.Container, now time.Time) []warning {
 	return warnings
 }
 
-func (l *leaks) judge(c survey.Container, h history, now time.Time) (diagnose.Finding, bool) {
+func (l *leaks) judge(c inventory.Container, h history, now time.Time) (diagnose.Finding, bool) {
 	switch {
 	case c.Census != nil && !h.pileSince.IsZero() && now.Sub(h.pileSince) >= l.after:
 		return diagnose.Parent(c, c.Parents[0]), true

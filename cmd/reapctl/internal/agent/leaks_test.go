@@ -8,18 +8,19 @@ import (
 	"time"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/internal/model"
 )
 
-func podContainer(pod, name string, zombies int, collected uint64) survey.Container {
+func podContainer(pod, name string, zombies int, collected uint64) inventory.Container {
 	b := bundle.Bundle{ID: pod + name, Dir: pod + name, Pod: bundle.Pod{Namespace: "shop", Name: pod}, Name: name, Ours: true}
-	c := survey.Container{
-		Identity: survey.Identify(b), Bundle: b, State: survey.Running, Shim: survey.Ours,
-		Census: &survey.Census{Zombies: zombies}, Totals: &survey.Totals{Collected: collected},
-		LastCollected: &survey.Exit{Parent: "guilty", Name: "wc"},
+	c := inventory.Container{
+		Identity: inventory.Identify(b), Bundle: b, State: inventory.Running, Shim: inventory.Ours,
+		Census: &model.Census{Zombies: zombies}, Totals: &model.Totals{Collected: collected},
+		LastCollected: &inventory.Exit{Parent: "guilty", Name: "wc"},
 	}
 	if zombies > 0 {
-		c.Parents = []survey.Parent{{Name: "guilty", Zombies: zombies}}
+		c.Parents = []model.Pile{{Name: "guilty", Zombies: zombies}}
 	}
 	return c
 }
@@ -29,27 +30,27 @@ func defaultLeaks() *leaks {
 }
 
 func TestWhenAPodIsWarned(t *testing.T) {
-	one := func(zombies int, collected uint64) []survey.Container {
-		return []survey.Container{podContainer("web", "app", zombies, collected)}
+	one := func(zombies int, collected uint64) []inventory.Container {
+		return []inventory.Container{podContainer("web", "app", zombies, collected)}
 	}
 	for name, test := range map[string]struct {
-		at        func(minute int) []survey.Container
+		at        func(minute int) []inventory.Container
 		downUntil int // the API server
 		want      []int
 	}{
-		"a few zombies for ever":    {func(int) []survey.Container { return one(19, 0) }, 0, nil},
-		"batches that end":          {func(m int) []survey.Container { return one(m%5*100, 0) }, 0, nil},
-		"a pile that lasts":         {func(int) []survey.Container { return one(20, 0) }, 0, []int{5, 35, 65}},
-		"one collection":            {func(m int) []survey.Container { return one(0, uint64(min(m/10, 1))) }, 0, []int{10}},
-		"constant collections":      {func(m int) []survey.Container { return one(0, uint64(m)) }, 0, []int{1, 31, 61}},
-		"the API server comes back": {func(int) []survey.Container { return one(0, 7) }, 12, []int{12}},
-		"two leakers in one pod": {func(int) []survey.Container {
+		"a few zombies for ever":    {func(int) []inventory.Container { return one(19, 0) }, 0, nil},
+		"batches that end":          {func(m int) []inventory.Container { return one(m%5*100, 0) }, 0, nil},
+		"a pile that lasts":         {func(int) []inventory.Container { return one(20, 0) }, 0, []int{5, 35, 65}},
+		"one collection":            {func(m int) []inventory.Container { return one(0, uint64(min(m/10, 1))) }, 0, []int{10}},
+		"constant collections":      {func(m int) []inventory.Container { return one(0, uint64(m)) }, 0, []int{1, 31, 61}},
+		"the API server comes back": {func(int) []inventory.Container { return one(0, 7) }, 12, []int{12}},
+		"two leakers in one pod": {func(int) []inventory.Container {
 			return append(one(50, 0), podContainer("web", "proxy", 50, 0))
 		}, 0, []int{5, 35, 65}},
-		"a container that keeps restarting": {func(m int) []survey.Container {
-			return []survey.Container{podContainer("web", strconv.Itoa(m), 0, 1)}
+		"a container that keeps restarting": {func(m int) []inventory.Container {
+			return []inventory.Container{podContainer("web", strconv.Itoa(m), 0, 1)}
 		}, 0, []int{0, 30, 60}},
-		"no pod": {func(int) []survey.Container { return []survey.Container{podContainer("", "app", 50, 1)} }, 0, nil},
+		"no pod": {func(int) []inventory.Container { return []inventory.Container{podContainer("", "app", 50, 1)} }, 0, nil},
 	} {
 		l := defaultLeaks()
 		var got []int
@@ -75,7 +76,7 @@ func TestWhenAPodIsWarned(t *testing.T) {
 }
 
 func TestManyLeakingPodsTakeTurns(t *testing.T) {
-	var containers []survey.Container
+	var containers []inventory.Container
 	for i := range 110 {
 		containers = append(containers, podContainer(strconv.Itoa(i), "app", 0, 1))
 	}

@@ -7,7 +7,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/internal/version"
 	"github.com/reapshim/reapshim/runtime/text"
 )
@@ -27,6 +28,12 @@ var (
 		"Zombies whose parent the collector had to skip.", "reason")
 	reapedDesc = describe("reaped_total",
 		"Dead processes that reapshim has put to rest, by its init, the shim or the collector.", "by")
+	collectedDesc = describe("collected_total",
+		"Zombies that the collector has taken, by the evidence that their parent would never wait, or none.", "evidence")
+	failuresDesc = describe("collected_failures_total",
+		"Children that had not exited with 0, and whose status the collector has taken.")
+	failedForksDesc = describe("failed_forks_total",
+		"Forks that a pids limit has refused in the container or in its pod.", "scope")
 	pidsUsedDesc = describe("pids_used",
 		"Threads and zombies counted against the pids limit of the container or of its pod.", "scope")
 	pidsLimitDesc = describe("pids_limit",
@@ -39,16 +46,16 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("reapshim_"+name, help, append([]string{"namespace", "pod", "container"}, labels...), nil)
 }
 
-// metrics serves the last survey, so that a scrape costs the node nothing and
+// metrics serves the last reading, so that a scrape costs the node nothing and
 // cannot hang on a shim.
 type metrics struct {
-	registry     *prometheus.Registry
-	lastSurvey   prometheus.Gauge
-	surveyErrors prometheus.Counter
-	podEvents    *prometheus.CounterVec
+	registry    *prometheus.Registry
+	lastReading prometheus.Gauge
+	readErrors  prometheus.Counter
+	podEvents   *prometheus.CounterVec
 
 	mu         sync.Mutex
-	containers map[labels]survey.Container
+	containers map[labels]inventory.Container
 }
 
 type labels struct{ namespace, pod, container string }
@@ -56,10 +63,10 @@ type labels struct{ namespace, pod, container string }
 func newMetrics() *metrics {
 	m := &metrics{
 		registry: prometheus.NewRegistry(),
-		lastSurvey: prometheus.NewGauge(prometheus.GaugeOpts{
+		lastReading: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: "reapshim_agent_last_survey_timestamp_seconds", Help: "When the agent last listed the node's containers.",
 		}),
-		surveyErrors: prometheus.NewCounter(prometheus.CounterOpts{
+		readErrors: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "reapshim_agent_survey_errors_total", Help: "Times that the agent could not list the node's containers.",
 		}),
 		podEvents: prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -72,12 +79,12 @@ func newMetrics() *metrics {
 		Name: "reapshim_agent_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version.String()},
 	})
 	build.Set(1)
-	m.registry.MustRegister(m, m.lastSurvey, m.surveyErrors, m.podEvents, build,
+	m.registry.MustRegister(m, m.lastReading, m.readErrors, m.podEvents, build,
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
 
-func labelsOf(c survey.Container) labels {
+func labelsOf(c inventory.Container) labels {
 	const maxLabel = 253 // the longest name of a pod
 	l := labels{c.Pod.Namespace, c.Pod.Name, c.Name}
 	if c.Pod.Name == "" || c.Name == "" && !c.Sandbox {
@@ -86,12 +93,12 @@ func labelsOf(c survey.Container) labels {
 	return labels{text.Clean(l.namespace, maxLabel), text.Clean(l.pod, maxLabel), text.Clean(l.container, maxLabel)}
 }
 
-func (m *metrics) set(containers []survey.Container) {
-	byLabels := map[labels]survey.Container{}
+func (m *metrics) set(containers []inventory.Container) {
+	byLabels := map[labels]inventory.Container{}
 	for _, c := range containers {
 		// During a restart two containers have the same names. A sum of their
 		// counters would fall when the old one goes, and read as a reset.
-		if other, ok := byLabels[labelsOf(c)]; !ok || other.State != survey.Running {
+		if other, ok := byLabels[labelsOf(c)]; !ok || other.State != inventory.Running {
 			byLabels[labelsOf(c)] = c
 		}
 	}
@@ -100,21 +107,22 @@ func (m *metrics) set(containers []survey.Container) {
 	m.containers = byLabels
 }
 
-// surveyed takes in a survey. After one that failed, no series is better than a
+// update takes in a reading of the node. After one that failed, no series is better than a
 // stale one.
-func (m *metrics) surveyed(containers []survey.Container, err error, now time.Time) {
+func (m *metrics) update(containers []inventory.Container, err error, now time.Time) {
 	m.set(containers)
 	if err != nil {
-		m.surveyErrors.Inc()
+		m.readErrors.Inc()
 		return
 	}
-	m.lastSurvey.Set(float64(now.UnixMilli()) / 1000)
+	m.lastReading.Set(float64(now.UnixMilli()) / 1000)
 }
 
 // Describe implements prometheus.Collector.
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		infoDesc, readableDesc, configErrorDesc, zombiesDesc, skippedDesc, reapedDesc, pidsUsedDesc, pidsLimitDesc, panicsDesc,
+		collectedDesc, failuresDesc, failedForksDesc,
 	} {
 		out <- desc
 	}
@@ -140,7 +148,7 @@ func (s series) write(desc *prometheus.Desc, kind prometheus.ValueType, value ui
 	s.out <- prometheus.MustNewConstMetric(desc, kind, float64(value), append([]string{s.namespace, s.pod, s.labels.container}, more...)...)
 }
 
-func (s series) container(c survey.Container) {
+func (s series) container(c inventory.Container) {
 	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
 	const maxCode = 64
 	totals := c.Totals
@@ -161,6 +169,10 @@ func (s series) container(c survey.Container) {
 		s.write(reapedDesc, counter, totals.ReapedByInit, "init")
 		s.write(reapedDesc, counter, totals.ReapedByShim, "shim")
 		s.write(reapedDesc, counter, totals.Collected, "collector")
+		s.write(failuresDesc, counter, totals.CollectedFailures)
+		for evidence, n := range totals.CollectedOn {
+			s.write(collectedDesc, counter, n, text.Clean(string(evidence), maxCode))
+		}
 	}
 	if c.Census == nil {
 		return
@@ -170,15 +182,16 @@ func (s series) container(c survey.Container) {
 	skipped := map[string]uint64{}
 	for _, p := range c.Parents {
 		if p.Skip != nil {
-			skipped[p.Skip.Reason] += uint64(p.Zombies)
+			skipped[string(p.Skip.Reason)] += uint64(p.Zombies)
 		}
 	}
 	for reason, n := range skipped {
 		s.write(skippedDesc, gauge, n, reason)
 	}
-	for scope, pids := range map[string]survey.Pids{"container": c.Pids, "pod": c.PodPids} {
+	for scope, pids := range map[string]model.Pids{"container": c.Pids, "pod": c.PodPids} {
 		if pids.Used > 0 {
 			s.write(pidsUsedDesc, gauge, pids.Used, scope)
+			s.write(failedForksDesc, counter, pids.FailedForks, scope)
 		}
 		if pids.Limit > 0 {
 			s.write(pidsLimitDesc, gauge, pids.Limit, scope)

@@ -10,16 +10,18 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 // served returns the labels of each metric, for a node that brings out them all.
 func served(t *testing.T) map[string]map[string]bool {
 	t.Helper()
 	c := podContainer("web", "app", 30, 1)
-	c.Pids, c.Parents[0].Skip = survey.Pids{Used: 40, Limit: 100}, &survey.Skip{Reason: "traced"}
+	c.Pids, c.Parents[0].Skip = model.Pids{Used: 40, Limit: 100}, &model.Skip{Reason: "traced"}
+	c.Totals.Add(model.Exit{By: model.ByCollector, Evidence: model.Adopted})
 	m := newMetrics()
-	m.surveyed([]survey.Container{c}, nil, time.Now())
+	m.update([]inventory.Container{c}, nil, time.Now())
 	if problems, err := testutil.GatherAndLint(m.registry); err != nil || len(problems) > 0 {
 		t.Fatalf("%v %v", err, problems)
 	}
@@ -94,16 +96,16 @@ func TestManualListsWhatIsServed(t *testing.T) {
 
 func TestRestartingContainerHasOneSeries(t *testing.T) {
 	old, current := podContainer("web", "app", 0, 500), podContainer("web", "app", 0, 2)
-	old.State, old.Census = survey.Stopped, nil
-	for _, containers := range [][]survey.Container{{old, current}, {current, old}} {
+	old.State, old.Census = inventory.Stopped, nil
+	for _, containers := range [][]inventory.Container{{old, current}, {current, old}} {
 		m := newMetrics()
-		m.surveyed(containers, nil, time.Now())
+		m.update(containers, nil, time.Now())
 		if got := m.containers[labelsOf(current)].Totals.Collected; got != 2 || testutil.CollectAndCount(m, "reapshim_container_info") != 1 {
 			t.Errorf("the series counts %d, want the running container's 2", got)
 		}
 
-		m.surveyed(nil, errors.New("no containerd"), time.Now())
-		if n := testutil.CollectAndCount(m); n != 0 || testutil.ToFloat64(m.surveyErrors) != 1 {
+		m.update(nil, errors.New("no containerd"), time.Now())
+		if n := testutil.CollectAndCount(m); n != 0 || testutil.ToFloat64(m.readErrors) != 1 {
 			t.Errorf("%d series after a failed survey", n)
 		}
 	}

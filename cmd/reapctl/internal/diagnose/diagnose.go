@@ -1,17 +1,19 @@
-// Package diagnose says in words what a survey found: which program leaks, what
+// Package diagnose says in words what was found in a container: which program leaks, what
 // reapshim does about it, and what would fix it. It reads nothing itself.
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
-	"github.com/reapshim/reapshim/internal/report"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/collect"
+	"github.com/reapshim/reapshim/runtime/policy"
 )
 
 // HostOrphans is the shape of orphans in the host's PID namespace. They never
@@ -33,7 +35,7 @@ type Finding struct {
 }
 
 // Container returns a container's findings, the largest pile first.
-func Container(c survey.Container) []Finding {
+func Container(c inventory.Container) []Finding {
 	findings := []Finding{}
 	var collectedFrom string
 	if c.LastCollected != nil {
@@ -54,7 +56,7 @@ func Container(c survey.Container) []Finding {
 	}
 	if n := c.Totals.ReapedByInit; n > 0 {
 		findings = append(findings, Finding{
-			Shape:  report.Orphans,
+			Shape:  model.Orphans,
 			What:   "Processes outlive their parents and are left to PID 1" + recentNames(c) + ".",
 			Action: fmt.Sprintf("reapshim's init is PID 1 and has reaped %s.", Count(n, "orphan")),
 			Fix:    "Nothing is needed here. Without reapshim the image needs an init, such as tini, as its entrypoint.",
@@ -72,14 +74,17 @@ func Container(c survey.Container) []Finding {
 }
 
 // Parent describes one pile of zombies.
-func Parent(c survey.Container, p survey.Parent) Finding {
+func Parent(c inventory.Container, p model.Pile) Finding {
 	f := Finding{Shape: p.Shape, Program: p.Name, Zombies: p.Zombies, Action: action(c, p)}
 	pile := fmt.Sprintf("%q (pid %d) holds %s (%s)", p.Name, p.PID, Count(p.Zombies, "zombie"), Children(p))
 	switch p.Shape {
-	case report.Orphans:
-		f.What = pile + ": orphans that it adopted as PID 1 and does not reap."
+	case model.Orphans:
+		f.What = pile + ": orphans that it adopted and does not reap."
+		if p.PID == 1 {
+			f.What = pile + ": orphans that it adopted as PID 1 and does not reap."
+		}
 		f.Fix = fixOrphans(c)
-	case report.Either:
+	case model.Either:
 		f.What = pile + ": its own children, or orphans that it adopted as PID 1. It has not waited for them."
 		f.Fix = fixNeglect(p) + " If they are orphans instead: " + fixOrphans(c)
 	default:
@@ -91,21 +96,52 @@ func Parent(c survey.Container, p survey.Parent) Finding {
 
 // Collected describes a leak that the collector has cleared. The container must
 // have Totals.
-func Collected(c survey.Container) Finding {
+func Collected(c inventory.Container) Finding {
 	f := Finding{
-		Shape:  report.Neglected,
+		Shape:  model.Neglected,
 		What:   "A program does not wait for its children.",
 		Action: fmt.Sprintf("reapshim has collected %s in this container.", Count(c.Totals.Collected, "zombie")),
-		Fix:    fixNeglect(survey.Parent{}),
+		Fix:    fixNeglect(model.Pile{}),
 	}
 	if last := c.LastCollected; last != nil && last.Parent != "" {
 		f.Program = last.Parent
 		f.What = fmt.Sprintf("%q does not wait for its children, most recently %q.", last.Parent, last.Name)
+		if last.Evidence.Orphan() {
+			f.Shape, f.Fix = model.Orphans, fixOrphans(c)
+			f.What = fmt.Sprintf("%q adopts orphans and does not reap them, most recently %q.", last.Parent, last.Name)
+		}
 	}
+	f.Action += evidence(c.Totals.CollectedOn)
 	return f
 }
 
-func action(c survey.Container, p survey.Parent) string {
+// evidence returns a sentence for each kind of evidence, the most frequent first.
+func evidence(counts map[model.Evidence]uint64) (text string) {
+	for _, e := range slices.SortedFunc(maps.Keys(counts), func(a, b model.Evidence) int {
+		return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b))
+	}) {
+		if e != model.NoEvidence {
+			text += fmt.Sprintf(" Evidence for %d (%s): %s", counts[e], e, sentence(cmp.Or(e.Meaning(), "a newer reapctl knows this kind")))
+		}
+	}
+	return text
+}
+
+// lost says what a node that refuses ptrace or the record of forks costs a pile.
+func lost(c inventory.Container, p model.Pile) (text string) {
+	if p.Skip != nil && p.Skip.Reason == collect.Forbidden {
+		text += " This node refuses ptrace, so no zombie can be collected here."
+	}
+	if c.Census != nil && c.ForkRecordError != "" {
+		text += fmt.Sprintf(" This node refuses the record of forks (%s), so orphans that look like the parent's own children stay.", c.ForkRecordError)
+	}
+	if text != "" && p.Shape != model.Neglected {
+		text += " The annotation reapshim/init: always cures orphans without ptrace or that record."
+	}
+	return text
+}
+
+func action(c inventory.Container, p model.Pile) string {
 	switch {
 	case !c.Bundle.Ours:
 		return "None: the container does not run under reapshim. The zombies stay until their parent waits or exits."
@@ -120,6 +156,11 @@ func action(c survey.Container, p survey.Parent) string {
 	text := fmt.Sprintf("Leaving them for now (%s): %s", p.Reason, sentence(p.Detail))
 	if p.Due > 0 {
 		text = fmt.Sprintf("Collecting %d (%s): %s", p.Due, p.Reason, sentence(p.Detail))
+	} else if p.Reason == string(policy.Evidence) {
+		text = fmt.Sprintf("Collecting within seconds (%s): %s", p.Reason, sentence(p.Detail))
+	}
+	if p.Reason != string(policy.Evidence) {
+		text += evidence(p.Evidence)
 	}
 	if p.Skip != nil {
 		text += fmt.Sprintf(" The last attempt was skipped (%s): %s", p.Skip.Reason, sentence(p.Skip.Detail))
@@ -130,10 +171,10 @@ func action(c survey.Container, p survey.Parent) string {
 	if c.Totals != nil && c.Totals.Collected > 0 {
 		text += fmt.Sprintf(" So far %d have been collected in this container.", c.Totals.Collected)
 	}
-	return text
+	return text + lost(c, p)
 }
 
-func fixNeglect(p survey.Parent) string {
+func fixNeglect(p model.Pile) string {
 	fix := "The program must wait for every child that it starts (waitpid in C, Cmd.Wait in Go, Popen.wait in Python)."
 	killed := 0
 	for _, group := range p.Children {
@@ -149,7 +190,7 @@ func fixNeglect(p survey.Parent) string {
 	return fix
 }
 
-func fixOrphans(c survey.Container) string {
+func fixOrphans(c inventory.Container) string {
 	switch {
 	case !c.Bundle.Ours:
 		return "PID 1 must reap orphans. Run the container under reapshim, or give the image an init, such as tini, as its entrypoint."
@@ -160,7 +201,7 @@ func fixOrphans(c survey.Container) string {
 }
 
 // Children names the most frequent of a parent's zombies.
-func Children(p survey.Parent) string {
+func Children(p model.Pile) string {
 	const shown = 3
 	var parts []string
 	rest := p.Zombies
@@ -178,7 +219,7 @@ func Children(p survey.Parent) string {
 	return strings.Join(parts, ", ")
 }
 
-func recentNames(c survey.Container) string {
+func recentNames(c inventory.Container) string {
 	var names []string
 	seen := map[string]bool{"": true}
 	for _, e := range c.RecentExits {
@@ -201,15 +242,4 @@ func Count[N int | uint64](n N, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
-}
-
-// Status returns "exit 2" or "SIGKILL".
-func Status(status, signal int) string {
-	if signal == 0 {
-		return fmt.Sprintf("exit %d", status)
-	}
-	if name := unix.SignalName(syscall.Signal(signal)); name != "" {
-		return name
-	}
-	return fmt.Sprintf("signal %d", signal)
 }

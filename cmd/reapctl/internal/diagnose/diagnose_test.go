@@ -5,35 +5,35 @@ import (
 	"testing"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
-	"github.com/reapshim/reapshim/internal/report"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 func TestFindingFitsTheCase(t *testing.T) {
-	type c = survey.Container
-	type p = survey.Parent
+	type c = inventory.Container
+	type p = model.Pile
 	for name, test := range map[string]struct {
 		edit          func(*c, *p)
 		want, wantNot string
 	}{
 		"waiting":            {func(*c, *p) {}, "Leaving them for now (few): too few.", "entrypoint"},
 		"due":                {func(_ *c, p *p) { p.Due, p.Reason = 2, "leaker" }, "Collecting 2 (leaker)", "Leaving"},
-		"skipped":            {func(_ *c, p *p) { p.Skip = &survey.Skip{Reason: "traced", Detail: "gdb"} }, "skipped (traced): gdb.", "None"},
+		"skipped":            {func(_ *c, p *p) { p.Skip = &model.Skip{Reason: "traced", Detail: "gdb"} }, "skipped (traced): gdb.", "None"},
 		"another shim":       {func(c *c, _ *p) { c.Bundle.Ours = false }, "does not run under reapshim", "Leaving"},
 		"broken config":      {func(c *c, _ *p) { c.ConfigError = "bad" }, "config was broken", "Leaving"},
-		"disabled":           {func(c *c, _ *p) { c.Settings = &survey.Settings{Disabled: true} }, "disables reapshim", "Leaving"},
+		"disabled":           {func(c *c, _ *p) { c.Settings = &inventory.Settings{Disabled: true} }, "disables reapshim", "Leaving"},
 		"hung shim":          {func(_ *c, p *p) { p.Reason = "" }, "gave no report", "Leaving"},
 		"a helper":           {func(_ *c, p *p) { p.FromStartup = true }, "helper & exec program", "signal"},
 		"a burst at startup": {func(_ *c, p *p) { p.FromStartup, p.Zombies = true, 50 }, `3 "wc", 47 others`, "entrypoint"},
 		"killed":             {func(_ *c, p *p) { p.Children[0].Killed = 3 }, "killing a child", "entrypoint"},
-		"orphans":            {func(c *c, p *p) { p.Shape, c.Init.Reason = report.Orphans, "seccomp" }, "left out (seccomp)", "waitpid"},
+		"orphans":            {func(c *c, p *p) { p.Shape, c.Init.Reason = model.Orphans, "seccomp" }, "left out (seccomp)", "waitpid"},
 		"collected before": {func(c *c, _ *p) {
-			c.Totals, c.LastCollected = &survey.Totals{Collected: 8}, &survey.Exit{Parent: "server"}
+			c.Totals, c.LastCollected = &model.Totals{Collected: 8}, &inventory.Exit{Parent: "server"}
 		}, "So far 8 have been collected", "None"},
 	} {
-		container := c{Bundle: bundle.Bundle{Ours: true}, Census: &survey.Census{Parents: []p{{
-			Name: "server", Zombies: 3, Shape: report.Neglected, Reason: "few", Detail: "too few",
-			Children: []survey.Children{{Name: "wc", Count: 3}},
+		container := c{Bundle: bundle.Bundle{Ours: true}, Census: &model.Census{Parents: []p{{
+			Name: "server", Zombies: 3, Shape: model.Neglected, Reason: "few", Detail: "too few",
+			Children: []model.Children{{Name: "wc", Count: 3}},
 		}}}}
 		test.edit(&container, &container.Parents[0])
 		findings := Container(container)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/daemon"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
 	"github.com/reapshim/reapshim/internal/clock"
 	"github.com/reapshim/reapshim/shim/api"
 )
@@ -119,7 +119,7 @@ func (c Config) stream(ctx context.Context, b bundle.Bundle, replay bool, subscr
 
 	shim, err := api.Dial(ctx, b.ShimAddress)
 	if err != nil {
-		return survey.Explain(err, c.Timeout)
+		return inventory.Explain(err, c.Timeout)
 	}
 	defer shim.Close()
 	exits, err := shim.Exits(ctx, &api.ExitsRequest{Replay: replay})
@@ -127,7 +127,7 @@ func (c Config) stream(ctx context.Context, b bundle.Bundle, replay bool, subscr
 		_, err = exits.Recv()
 	}
 	if !deadline.Stop() || err != nil {
-		return survey.Explain(cmp.Or(context.Cause(ctx), err, context.DeadlineExceeded), c.Timeout)
+		return inventory.Explain(cmp.Or(context.Cause(ctx), err, context.DeadlineExceeded), c.Timeout)
 	}
 	subscribed()
 
@@ -139,7 +139,7 @@ func (c Config) stream(ctx context.Context, b bundle.Bundle, replay bool, subscr
 		}
 		for _, exit := range batch.GetExits() {
 			if who, ok := names.of(exit.GetContainerId()); ok {
-				c.Queue.add(Event{Container: who, Exit: new(survey.ExitOf(exit))})
+				c.Queue.add(Event{Container: who, Exit: new(inventory.ExitOf(exit))})
 			}
 		}
 		for _, s := range batch.GetSummaries() {
@@ -157,7 +157,7 @@ type names struct {
 	known  map[string]bundle.Bundle
 }
 
-func (n *names) of(id string) (survey.Identity, bool) {
+func (n *names) of(id string) (inventory.Identity, bool) {
 	const maxKnown = 256
 	b, ok := n.known[id]
 	if !ok {
@@ -169,7 +169,7 @@ func (n *names) of(id string) (survey.Identity, bool) {
 		}
 		n.known[id] = b
 	}
-	return survey.Identify(b), n.wanted(b)
+	return inventory.Identify(b), n.wanted(b)
 }
 
 // scanner reads a bundle again only while its directory changes.

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
 )
 
 const (
@@ -15,9 +15,9 @@ const (
 
 // Event is an exit or a summary. It is part of the JSON output.
 type Event struct {
-	Container survey.Identity `json:"container"`
-	Exit      *survey.Exit    `json:"exit,omitempty"`
-	Summary   *Summary        `json:"summary,omitempty"`
+	Container inventory.Identity `json:"container"`
+	Exit      *inventory.Exit    `json:"exit,omitempty"`
+	Summary   *Summary           `json:"summary,omitempty"`
 }
 
 // Summary stands for exits that are not listed one by one.
@@ -39,7 +39,7 @@ type Queue struct {
 }
 
 type sumKey struct {
-	container survey.Identity
+	container inventory.Identity
 	by        string
 }
 
@@ -66,7 +66,7 @@ func (q *Queue) add(e Event) {
 	}
 	key := sumKey{e.Container, more.By}
 	if q.sums[key] == nil && len(q.sums) >= maxSums {
-		key.container = survey.Identity{}
+		key.container = inventory.Identity{}
 	}
 	if sum := q.sums[key]; sum != nil {
 		sum.Time, sum.Count = more.Time, sum.Count+min(more.Count, math.MaxUint64-sum.Count)

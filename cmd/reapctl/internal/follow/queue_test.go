@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
 )
 
 func TestQueueSumsWhatItHasNoRoomFor(t *testing.T) {
@@ -12,8 +12,8 @@ func TestQueueSumsWhatItHasNoRoomFor(t *testing.T) {
 	for range 2 { // a queue that was emptied is as good as new
 		const containers, rounds = 3 * maxSums, 5
 		for i := range containers * rounds {
-			who := survey.Identity{ID: strconv.Itoa(i % containers)}
-			q.add(Event{Container: who, Exit: &survey.Exit{By: "init"}})
+			who := inventory.Identity{ID: strconv.Itoa(i % containers)}
+			q.add(Event{Container: who, Exit: &inventory.Exit{By: "init"}})
 			q.add(Event{Container: who, Summary: &Summary{By: "init", Count: 9}})
 		}
 		events, total := q.Take(), uint64(0)

@@ -15,27 +15,20 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/shim/api"
 )
 
 // collection is part of the JSON output.
 type collection struct {
-	survey.Identity
-	DryRun    bool              `json:"dry_run"`
-	Zombies   int               `json:"zombies"`
-	Due       int               `json:"due"`
-	Collected int               `json:"collected"`
-	Parents   []collectedParent `json:"parents"`
-	Error     string            `json:"error,omitempty"`
+	inventory.Identity
+	DryRun bool `json:"dry_run"`
+	model.Collection
+	Error string `json:"error,omitempty"`
 
 	label string
-}
-
-type collectedParent struct {
-	survey.Parent
-	Collected int `json:"collected"`
 }
 
 func collectCommand() *cobra.Command {
@@ -79,21 +72,18 @@ func collectCommand() *cobra.Command {
 }
 
 func collect(ctx context.Context, b bundle.Bundle, dryRun bool, timeout time.Duration) collection {
-	result := collection{Identity: survey.Identify(b), DryRun: dryRun, Parents: []collectedParent{}, label: b.Label()}
+	result := collection{Identity: inventory.Identify(b), DryRun: dryRun, Collection: inventory.CollectionOf(nil), label: b.Label()}
 	if !b.Ours {
 		result.Error = "the container does not run under reapshim"
 		return result
 	}
-	answer, err := survey.Call(ctx, b.ShimAddress, timeout, func(ctx context.Context, shim *api.Client) (*api.CollectResponse, error) {
+	answer, err := inventory.Call(ctx, b.ShimAddress, timeout, func(ctx context.Context, shim *api.Client) (*api.CollectResponse, error) {
 		return shim.Collect(ctx, &api.CollectRequest{ContainerId: b.ID, DryRun: dryRun})
 	})
 	if err != nil {
 		result.Error = err.Error()
 	}
-	result.Zombies, result.Due, result.Collected = int(answer.GetZombies()), int(answer.GetDue()), int(answer.GetCollected())
-	for _, c := range answer.GetCollections() {
-		result.Parents = append(result.Parents, collectedParent{survey.ParentOf(c.GetParent()), int(c.GetCollected())})
-	}
+	result.Collection = inventory.CollectionOf(answer)
 	return result
 }
 
@@ -116,7 +106,7 @@ func collectionText(results []collection) string {
 			if r.DryRun {
 				taken = p.Due
 			}
-			say("  %s[%d]: %d of %d (%s)", p.Name, p.PID, taken, p.Zombies, diagnose.Children(p.Parent))
+			say("  %s[%d]: %d of %d (%s)", p.Name, p.PID, taken, p.Zombies, diagnose.Children(p.Pile))
 			if p.Skip != nil {
 				say("    skipped (%s): %s", p.Skip.Reason, p.Skip.Detail)
 			} else if p.Due == 0 {

@@ -14,6 +14,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/follow"
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 func eventsCommand() *cobra.Command {
@@ -102,5 +103,9 @@ func eventText(e follow.Event) string {
 	if x.Parent != "" {
 		process += " from " + x.Parent
 	}
-	return fmt.Sprintf("%s  %s  %s %s: %s", x.Time.Local().Format(clock), who, verb(x.By), process, diagnose.Status(x.Status, x.Signal))
+	line := fmt.Sprintf("%s  %s  %s %s: %s", x.Time.Local().Format(clock), who, verb(x.By), process, model.Describe(x.Status, x.Signal))
+	if x.Evidence != "" {
+		line += fmt.Sprintf(" (%s)", x.Evidence)
+	}
+	return line
 }

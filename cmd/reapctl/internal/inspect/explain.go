@@ -10,12 +10,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 // explanation is part of the JSON output.
 type explanation struct {
-	survey.Container
+	inventory.Container
 	Processes []*process         `json:"processes"`
 	Findings  []diagnose.Finding `json:"findings"`
 }
@@ -28,7 +29,7 @@ func explainCommand() *cobra.Command {
 		Example: "  reapctl explain kube-system/kube-proxy-node1\n  reapctl explain 3f2a9c",
 		Args:    oneTarget,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			containers, err := o.surveyed(cmd, args)
+			containers, err := o.read(cmd, args)
 			if err != nil {
 				return err
 			}
@@ -37,8 +38,8 @@ func explainCommand() *cobra.Command {
 			for i := range containers {
 				c := &containers[i]
 				tree := []*process{}
-				if c.State == survey.Running {
-					processes, err := survey.Tree(cmd.Context(), c.Bundle, o.timeout)
+				if c.State == inventory.Running {
+					processes, err := inventory.Tree(cmd.Context(), c.Bundle, o.timeout)
 					if err != nil {
 						c.Error = cmp.Or(c.Error, err.Error())
 					}
@@ -71,7 +72,7 @@ func (e explanation) text() string {
 		field(&out, "ID", e.ID)
 	}
 	field(&out, "Shim", strings.TrimSpace(e.Shim+" "+e.ShimVersion))
-	if e.State != survey.Running {
+	if e.State != inventory.Running {
 		field(&out, "State", string(e.State))
 	}
 	field(&out, "Error", e.Error)
@@ -110,7 +111,7 @@ func (e explanation) text() string {
 	return out.String()
 }
 
-func describePids(p survey.Pids) string {
+func describePids(p model.Pids) string {
 	text := fmt.Sprintf("%d used, no limit", p.Used)
 	if p.Limit > 0 {
 		text = fmt.Sprintf("%d used of %d", p.Used, p.Limit)

@@ -17,8 +17,8 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/daemon"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
-	"github.com/reapshim/reapshim/internal/report"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/text"
 )
 
@@ -124,13 +124,13 @@ func selected(cmd *cobra.Command, args []string) ([]bundle.Bundle, error) {
 	return slices.DeleteFunc(all, func(b bundle.Bundle) bool { return !wanted[b.Dir] }), nil
 }
 
-// surveyed looks at the containers that args name.
-func (o *options) surveyed(cmd *cobra.Command, args []string) ([]survey.Container, error) {
+// read returns the containers that args name.
+func (o *options) read(cmd *cobra.Command, args []string) ([]inventory.Container, error) {
 	bundles, err := selected(cmd, args)
 	if err != nil {
 		return nil, err
 	}
-	containers := survey.Take(cmd.Context(), bundles, o.timeout)
+	containers := inventory.Read(cmd.Context(), bundles, o.timeout)
 	return containers, context.Cause(cmd.Context()) // Ctrl-C is not the shims' fault
 }
 
@@ -156,7 +156,7 @@ func complete(cmd *cobra.Command, _ []string, prefix string) ([]cobra.Completion
 }
 
 // incomplete returns the error for containers that could not be read in full.
-func incomplete(containers []survey.Container) error {
+func incomplete(containers []inventory.Container) error {
 	n := 0
 	for _, c := range containers {
 		if c.Error != "" {
@@ -181,7 +181,7 @@ func writeJSON[T any](out io.Writer, containers []T) error {
 
 // clean is for all that goes to a terminal: even a pod's name is only an
 // annotation, which whoever creates a container may set to anything.
-func clean(s string) string { return text.Clean(s, 2*report.MaxSentence) }
+func clean(s string) string { return text.Clean(s, 2*model.MaxSentence) }
 
 // shortID cuts a generated id as crictl does, and leaves a chosen name whole.
 func shortID(id string) string {

@@ -13,7 +13,8 @@ import (
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/survey"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 func statusCommand() *cobra.Command {
@@ -27,14 +28,14 @@ func statusCommand() *cobra.Command {
 			"Containers under the stock shim are covered too. Nothing is changed.",
 		Example: "  reapctl status\n  reapctl status kube-system/kube-proxy-node1\n  reapctl status --fail-at 50 -o json",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			containers, err := o.surveyed(cmd, args)
+			containers, err := o.read(cmd, args)
 			if err != nil {
 				return err
 			}
 			if !all {
 				containers = withoutIdleSandboxes(containers)
 			}
-			slices.SortStableFunc(containers, func(a, b survey.Container) int { return cmp.Compare(zombies(b), zombies(a)) })
+			slices.SortStableFunc(containers, func(a, b inventory.Container) int { return cmp.Compare(zombies(b), zombies(a)) })
 
 			if o.json {
 				err = writeJSON(cmd.OutOrStdout(), containers)
@@ -49,7 +50,7 @@ func statusCommand() *cobra.Command {
 	return o.attach(cmd, defaultTimeout)
 }
 
-func zombies(c survey.Container) int {
+func zombies(c inventory.Container) int {
 	if c.Census == nil {
 		return 0
 	}
@@ -58,19 +59,19 @@ func zombies(c survey.Container) int {
 
 // withoutIdleSandboxes keeps a sandbox that has something to tell, or that is
 // all there is of its pod.
-func withoutIdleSandboxes(containers []survey.Container) []survey.Container {
+func withoutIdleSandboxes(containers []inventory.Container) []inventory.Container {
 	inhabited := map[string]bool{}
 	for _, c := range containers {
 		if !c.Sandbox {
 			inhabited[c.Bundle.SandboxID] = true
 		}
 	}
-	return slices.DeleteFunc(containers, func(c survey.Container) bool {
+	return slices.DeleteFunc(containers, func(c inventory.Container) bool {
 		return c.Sandbox && inhabited[c.ID] && len(diagnose.Container(c)) == 0
 	})
 }
 
-func tooMany(containers []survey.Container, limit uint) error {
+func tooMany(containers []inventory.Container, limit uint) error {
 	if limit == 0 || len(containers) == 0 || uint(zombies(containers[0])) < limit {
 		return nil
 	}
@@ -78,7 +79,7 @@ func tooMany(containers []survey.Container, limit uint) error {
 	return exitcode.With(exitcode.Found, fmt.Errorf("%s holds %s", clean(worst.Bundle.Label()), diagnose.Count(worst.Zombies, "zombie")))
 }
 
-func writeStatus(out io.Writer, containers []survey.Container) error {
+func writeStatus(out io.Writer, containers []inventory.Container) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "POD\tCONTAINER\tID\tSHIM\tINIT\tZOMBIES\tPARENT\tREAPED\tCOLLECTED\tPIDS")
 	for _, c := range containers {
@@ -98,7 +99,7 @@ func writeStatus(out io.Writer, containers []survey.Container) error {
 	return nil
 }
 
-func statusRow(c survey.Container) []string {
+func statusRow(c inventory.Container) []string {
 	name, shim := c.Name, c.Shim
 	if c.Sandbox {
 		name = "(sandbox)"
@@ -133,7 +134,7 @@ func statusRow(c survey.Container) []string {
 	return []string{c.Pod.String(), name, shortID(c.ID), shim, pid1, count, parent, reaped, collected, pids}
 }
 
-func pidsCell(c *survey.Census) string {
+func pidsCell(c *model.Census) string {
 	switch pids, pod := c.Tightest(); {
 	case pod:
 		return fmt.Sprintf("%d/%d(pod)", pids.Used, pids.Limit)
@@ -146,7 +147,7 @@ func pidsCell(c *survey.Census) string {
 }
 
 // statusNotes says below the table what does not fit in a cell.
-func statusNotes(containers []survey.Container) []string {
+func statusNotes(containers []inventory.Container) []string {
 	var notes []string
 	note := func(format string, args ...any) {
 		if line := clean(fmt.Sprintf(format, args...)); !slices.Contains(notes, line) {

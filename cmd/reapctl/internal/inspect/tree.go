@@ -6,10 +6,8 @@ import (
 	"io"
 	"slices"
 	"strconv"
-	"syscall"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
-	"github.com/reapshim/reapshim/internal/report"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/text"
 )
@@ -57,7 +55,7 @@ func buildTree(processes []census.Process) []*process {
 
 	var build func(p census.Process, depth int) *process
 	build = func(p census.Process, depth int) *process {
-		node := &process{PID: p.InnerPID, HostPID: p.PID, Name: text.Clean(p.Name, report.MaxName), State: string(p.State)}
+		node := &process{PID: p.InnerPID, HostPID: p.PID, Name: text.Clean(p.Name, model.MaxName), State: string(p.State)}
 		var dead []census.Process
 		for _, child := range byParent[p.PID] {
 			switch {
@@ -92,11 +90,8 @@ func zombiesFirst(branches []*process) {
 func groupZombies(dead []census.Process) (groups []zombieGroup, others int) {
 	index := map[zombieGroup]int{}
 	for _, z := range dead {
-		status := syscall.WaitStatus(z.Status)
-		key := zombieGroup{Name: text.Clean(z.Name, report.MaxName), Status: status.ExitStatus()}
-		if status.Signaled() {
-			key.Status, key.Signal = 128+int(status.Signal()), int(status.Signal())
-		}
+		key := zombieGroup{Name: text.Clean(z.Name, model.MaxName)}
+		key.Status, key.Signal = model.Decode(z.Status)
 		if _, ok := index[key]; !ok {
 			index[key] = len(groups)
 			groups = append(groups, key)
@@ -123,7 +118,7 @@ func writeTree(out io.Writer, roots []*process) {
 		line(strconv.Itoa(p.PID), strconv.Itoa(p.HostPID), own+p.Name)
 		var dead []string
 		for _, z := range p.Zombies {
-			dead = append(dead, fmt.Sprintf("%d x %s <defunct> (%s)", z.Count, z.Name, diagnose.Status(z.Status, z.Signal)))
+			dead = append(dead, fmt.Sprintf("%d x %s <defunct> (%s)", z.Count, z.Name, model.Describe(z.Status, z.Signal)))
 		}
 		if p.OtherZombies > 0 {
 			dead = append(dead, fmt.Sprintf("%d more <defunct>", p.OtherZombies))

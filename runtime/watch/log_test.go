@@ -4,6 +4,7 @@ import (
 	"maps"
 	"strconv"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/reapshim/reapshim/runtime/census"
@@ -12,11 +13,12 @@ import (
 
 func TestALogLineNamesTheStatusesAndStaysText(t *testing.T) {
 	var got map[string]string
-	j := newJournal(func(_ string, fields map[string]string) { got = fields })
+	l := newLogger(func(_ string, fields map[string]string) { got = fields })
 	d := policy.Decision{Parent: census.Parent{PID: 40, Name: "a\n\x1b[2J"}, Reason: policy.Leaker, Detail: "why"}
-	j.collected(time.Hour, d, []Exit{{Name: "wc"}, {Name: "wc"}, {Name: "b\r", InnerPID: 8, Status: 7 << 8}, {Name: "c", InnerPID: 9, Status: 9}})
+	l.collected(d, []Exit{{Name: "wc", Evidence: "adopted"}, {Name: "wc"}, {Name: "b\r", InnerPID: 8, Status: 7 << 8}, {Name: "c", InnerPID: 9, Status: 9}}, nil)
 	want := map[string]string{
 		"parent": `a\n\x1b[2J`, "parent_pid": "40", "reason": "leaker", "detail": "why", "child": "wc", "count": "4",
+		"evidence": "3 x none, 1 x adopted",
 		"statuses": "2 x exit 0, 1 x SIGKILL, 1 x exit 7", "failures": `b\r[8] exit 7, c[9] SIGKILL`,
 	}
 	if !maps.Equal(got, want) {
@@ -24,9 +26,11 @@ func TestALogLineNamesTheStatusesAndStaysText(t *testing.T) {
 	}
 }
 
-func TestTheLogIsBoundedAndLosesNoCount(t *testing.T) {
+func TestTheLogIsBoundedAndLosesNoCount(t *testing.T) { synctest.Test(t, logForAnHour) }
+
+func logForAnHour(t *testing.T) {
 	lines, size, logged, taken := 0, 0, 0, 0
-	j := newJournal(func(_ string, fields map[string]string) {
+	l := newLogger(func(_ string, fields map[string]string) {
 		n, _ := strconv.Atoi(fields["count"])
 		lines, logged, size = lines+1, logged+n, max(size, len(fields["statuses"])+len(fields["failures"]))
 	})
@@ -34,12 +38,13 @@ func TestTheLogIsBoundedAndLosesNoCount(t *testing.T) {
 	for i := range exits {
 		exits[i].Status = i << 8
 	}
-	for now := time.Hour; now < 2*time.Hour; now += time.Second {
-		j.collected(now, policy.Decision{}, exits)
-		j.catchUp(now)
+	for range 1200 {
+		time.Sleep(3 * time.Second)
+		l.collected(policy.Decision{}, exits, nil)
+		l.catchUp()
 		taken += len(exits)
 	}
-	j.flush()
+	l.flush()
 	if lines > logBurst+61 || size > 512 || logged != taken {
 		t.Errorf("%d lines of up to %d bytes account for %d of %d zombies", lines, size, logged, taken)
 	}

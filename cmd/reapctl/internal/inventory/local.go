@@ -1,4 +1,4 @@
-package survey
+package inventory
 
 import (
 	"bytes"
@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
-	"github.com/reapshim/reapshim/internal/report"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/procfs"
-	"github.com/reapshim/reapshim/shim/api"
+	"github.com/reapshim/reapshim/runtime/watch"
 )
 
 var errStopped = errors.New("the container has stopped")
@@ -23,13 +23,13 @@ var errStopped = errors.New("the container has stopped")
 // walkers bounds the walks of /proc that run at once, and with them the threads.
 var walkers = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
 
-func localCensus(ctx context.Context, b bundle.Bundle, timeout time.Duration) (*api.Census, error) {
-	return walk(ctx, b, timeout, func(c *census.Census) (*api.Census, error) {
-		snapshot, err := c.Take()
+func localCensus(ctx context.Context, b bundle.Bundle, timeout time.Duration) (*model.Census, error) {
+	return walk(ctx, b, timeout, func(c *census.Census) (*model.Census, error) {
+		snapshot, err := c.Scan(true)
 		if err != nil {
 			return nil, err
 		}
-		return report.Census(snapshot, nil), nil
+		return watch.Report{Snapshot: snapshot}.Summary(), nil
 	})
 }
 

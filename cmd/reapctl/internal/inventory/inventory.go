@@ -1,6 +1,6 @@
-// Package survey looks at a node's containers. Our shims are asked; for other
+// Package inventory finds the state of a node's containers. Our shims are asked; for other
 // shims, and ours that do not answer, it takes the census itself.
-package survey
+package inventory
 
 import (
 	"cmp"
@@ -24,9 +24,9 @@ import (
 	"github.com/reapshim/reapshim/shim/api"
 )
 
-// Take returns a container for each bundle that still exists, in the same order.
+// Read returns a container for each bundle that still exists, in the same order.
 // Every shim is asked at once, so any number of hung ones cost one timeout.
-func Take(ctx context.Context, bundles []bundle.Bundle, timeout time.Duration) []Container {
+func Read(ctx context.Context, bundles []bundle.Bundle, timeout time.Duration) []Container {
 	answers := map[string]func() (*api.StatusResponse, error){}
 	for _, b := range bundles {
 		if b.Ours && b.ShimAddress != "" && answers[b.ShimAddress] == nil {
@@ -39,7 +39,7 @@ func Take(ctx context.Context, bundles []bundle.Bundle, timeout time.Duration) [
 	containers := make([]Container, len(bundles))
 	var group sync.WaitGroup
 	for i, b := range bundles {
-		group.Go(func() { containers[i] = look(ctx, b, answers[b.ShimAddress], timeout) })
+		group.Go(func() { containers[i] = readOne(ctx, b, answers[b.ShimAddress], timeout) })
 	}
 	group.Wait()
 
@@ -56,7 +56,7 @@ func Take(ctx context.Context, bundles []bundle.Bundle, timeout time.Duration) [
 	return kept
 }
 
-func look(ctx context.Context, b bundle.Bundle, answer func() (*api.StatusResponse, error), timeout time.Duration) Container {
+func readOne(ctx context.Context, b bundle.Bundle, answer func() (*api.StatusResponse, error), timeout time.Duration) Container {
 	c := Container{Identity: Identify(b), Bundle: b, State: Unknown, PID: b.PID, Shim: shimName(b), Init: b.Init}
 	if !b.Ours {
 		c.Init = model.InitDecision{Reason: "other-shim", Detail: "the container does not run under reapshim"}
@@ -95,7 +95,7 @@ func (c *Container) countLocally(ctx context.Context, timeout time.Duration) err
 		c.State = Stopped
 		return nil
 	case err == nil:
-		c.State, c.Census = Running, censusOf(census)
+		c.State, c.Census = Running, census
 	}
 	return err
 }

@@ -1,0 +1,90 @@
+package model
+
+// The types of this file are a Snapshot as it leaves the process: small whatever
+// the container holds, and with clean text. They are reapctl's JSON output, so
+// fields are only ever added. shim/api/reap.proto explains each.
+
+// The bounds on text, in bytes.
+const (
+	MaxName     = 64 // the kernel's 15 bytes, each of them escaped
+	MaxSentence = 1024
+)
+
+// The shapes of a leak.
+const (
+	Neglected = "neglected"
+	Orphans   = "orphans"
+	Either    = "orphans-or-neglected"
+)
+
+// Census sums up a container's zombies.
+type Census struct {
+	Zombies   int    `json:"zombies"`
+	Truncated bool   `json:"truncated,omitempty"`
+	Parents   []Pile `json:"parents"`
+	Pids      Pids   `json:"pids"`
+	PodPids   Pids   `json:"pod_pids,omitzero"`
+	// ForkRecordError says why the kernel's record of forks cannot be read.
+	ForkRecordError string `json:"fork_record_error,omitempty"`
+}
+
+// Tightest returns the pids limit with the least room, and whether it is the
+// pod's. Without any limit it returns the container's usage.
+func (c *Census) Tightest() (pids Pids, pod bool) {
+	room := func(p Pids) int64 { return int64(p.Limit) - int64(p.Used) }
+	if c.PodPids.Limit > 0 && (c.Pids.Limit == 0 || room(c.PodPids) < room(c.Pids)) {
+		return c.PodPids, true
+	}
+	return c.Pids, false
+}
+
+// Pids is the state of a pids cgroup. A Limit of 0 is none.
+type Pids struct {
+	Used        uint64 `json:"used"`
+	Limit       uint64 `json:"limit"`
+	FailedForks uint64 `json:"failed_forks"`
+}
+
+// Pile sums up one parent's zombies, and what is done about them.
+type Pile struct {
+	PID            int        `json:"pid"`
+	HostPID        int        `json:"host_pid"`
+	Name           string     `json:"name"`
+	Zombies        int        `json:"zombies"`
+	Shape          string     `json:"shape"`
+	FromStartup    bool       `json:"from_startup"`
+	Children       []Children `json:"children"`
+	DeadForSeconds float64    `json:"dead_for_seconds"`
+	Due            int        `json:"due"`
+	Reason         string     `json:"reason,omitempty"`
+	Detail         string     `json:"detail,omitempty"`
+	Skip           *Skip      `json:"skip,omitempty"`
+	// Evidence counts the zombies for which there is some.
+	Evidence map[Evidence]uint64 `json:"evidence,omitempty"`
+	// UnprovenFailures counts the failed children for which there is none.
+	UnprovenFailures int `json:"unproven_failures,omitempty"`
+	// PerMinute is how fast the zombies that it holds were started.
+	PerMinute float64 `json:"per_minute,omitempty"`
+}
+
+// Children are a parent's zombies of one name.
+type Children struct {
+	Name   string `json:"name"`
+	Count  int    `json:"count"`
+	Failed int    `json:"failed"`
+	Killed int    `json:"killed"`
+}
+
+// Collection sums up a collection that an operator asked for.
+type Collection struct {
+	Zombies   int             `json:"zombies"`
+	Due       int             `json:"due"`
+	Collected int             `json:"collected"`
+	Parents   []CollectedPile `json:"parents"`
+}
+
+// CollectedPile is a pile as it was before a collection, and what it lost.
+type CollectedPile struct {
+	Pile
+	Collected int `json:"collected"`
+}

@@ -1,0 +1,133 @@
+// Package evidence finds out which zombies their parent will never wait for:
+// because it did not start them (this file and forks.go), or because its runtime
+// has forgotten them (program.go). It only reads, and nothing that it reads is
+// trusted: a container that forges a sign loses only its own children.
+package evidence
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+const (
+	// lasting is how long a zombie must have been dead to be worth a closer look.
+	lasting = time.Second
+	// budget is the estimated CPU time after which a snapshot's remaining
+	// parents keep the evidence that they had.
+	budget = 100 * time.Millisecond
+	// fileCost is about what it takes to read one file of /proc.
+	fileCost = 15 * time.Microsecond
+	// maxThreads bounds the names of threads that are read of one parent.
+	maxThreads = 1024
+)
+
+// Search finds the evidence for one snapshot.
+type Search struct {
+	Now   time.Duration
+	Forks *ForkRecord
+
+	// Cost estimates the CPU time used so far.
+	Cost time.Duration
+	// Again is when another search may find more; 0 if time alone adds nothing.
+	Again time.Duration
+	// WantsForks says that a record of forks could explain zombies like these.
+	WantsForks bool
+}
+
+// Mark sets the Evidence of p's zombies. program is what earlier searches have
+// learnt about p, and is brought up to date.
+func (s *Search) Mark(p model.Parent, program *Program) {
+	if len(p.Zombies) == 0 {
+		return
+	}
+	if settled := p.Zombies[0].Died + lasting; settled > s.Now {
+		s.remind(settled)
+	} else if s.Cost < budget {
+		program.refresh(s, p)
+	}
+
+	var names map[string]bool // of p's threads, once needed
+	for i := range p.Zombies {
+		z := &p.Zombies[i]
+		forker, recorded := s.Forks.forker(*z, p.PID, &s.Cost)
+		sign := program.Sign(*z)
+		switch {
+		case recorded && forker == stranger:
+			z.Evidence = model.Adopted
+		case fromOtherSession(p, *z):
+			z.Evidence = model.OtherSession
+		case sign != "" && sign != model.NoPidfd:
+			z.Evidence = sign
+		case !recorded && mayBeDaemon(p, *z):
+			if names == nil {
+				names = s.threadNames(p)
+			}
+			if z.Evidence = sign; len(names) > 0 && !names[z.Name] {
+				z.Evidence = model.Daemonised
+			}
+		default:
+			z.Evidence = sign
+		}
+		s.noteUnproven(p, *z, program)
+	}
+}
+
+// noteUnproven asks for what could prove more of a zombie, or of the next one.
+func (s *Search) noteUnproven(p model.Parent, z model.Zombie, program *Program) {
+	// /proc does not show which processes adopt orphans, other than PID 1.
+	const subreaperDoubt = time.Hour
+	if z.Evidence == "" && program.asksRuntime() {
+		s.remind(max(program.checked+recheck, s.Now+lasting))
+	}
+	if z.Evidence != "" && z.Evidence != model.Daemonised && z.Evidence != model.NoPidfd {
+		return
+	}
+	if age := s.Now - z.Died; age < lasting {
+		s.remind(z.Died + lasting)
+	} else if p.InnerPID == 1 || age < subreaperDoubt {
+		s.WantsForks = true
+	}
+}
+
+func (s *Search) remind(at time.Duration) {
+	if s.Again == 0 || at < s.Again {
+		s.Again = at
+	}
+}
+
+// fromOtherSession reports whether z cannot be a child that p started. A child is
+// born into its parent's session, and can leave it only for one of its own. That
+// proves nothing of a parent that may have left a session since.
+func fromOtherSession(p model.Parent, z model.Zombie) bool {
+	neverLeft := p.First || p.Session != p.PID
+	return neverLeft && p.Session > 0 && z.Session > 0 && z.Session != p.Session && z.Session != z.PID
+}
+
+// mayBeDaemon reports whether z is a fork that made itself a session and never
+// ran another program, as the watchdog of busybox timeout is. It then bears the
+// name of the thread that forked it, unless it chose another. As that is no
+// proof, a failure is left for the record of forks to explain.
+func mayBeDaemon(p model.Parent, z model.Zombie) bool {
+	return p.InnerPID == 1 && z.Session == z.PID && z.NeverExeced && !z.Failed()
+}
+
+// threadNames returns none unless it could read them all.
+func (s *Search) threadNames(p model.Parent) map[string]bool {
+	names := map[string]bool{}
+	if p.Threads > maxThreads || s.Cost >= budget {
+		return names
+	}
+	threads, _ := procfs.Tasks(p.PID)
+	for _, tid := range threads[:min(len(threads), maxThreads)] {
+		s.Cost += fileCost
+		name, err := procfs.ReadFile(procfs.TaskPath(p.PID, tid, "comm"))
+		if err != nil && !procfs.Gone(err) {
+			return map[string]bool{}
+		}
+		names[string(bytes.TrimSuffix(name, []byte("\n")))] = true
+	}
+	return names
+}

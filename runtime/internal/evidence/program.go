@@ -1,0 +1,120 @@
+package evidence
+
+import (
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+// recheck spaces the questions to a runtime that has not yet let go of a zombie.
+const recheck = 4 * time.Second
+
+type kind int
+
+const (
+	otherProgram kind = iota
+	neverWaiting
+	jvm
+	node
+	golang
+)
+
+// Program is what is known of the program that one parent runs.
+type Program struct {
+	file    executable // the rest holds until the parent runs another
+	kind    kind
+	checked time.Duration // when its runtime was last asked
+
+	// forgotten says that the runtime does not know the zombies that were dead
+	// by then, except those to which it held a pidfd.
+	forgotten time.Duration
+	pidfds    map[int]bool
+	// NoPidfds says that it cannot use pidfds, so holding none means nothing.
+	NoPidfds bool
+}
+
+type executable struct {
+	name          string // of the process, which an applet of busybox changes
+	device, inode uint64
+}
+
+// Sign returns the evidence that the program gives for one of its zombies.
+func (p *Program) Sign(z model.Zombie) model.Evidence {
+	switch {
+	case p.kind == neverWaiting:
+		return model.NeverWaits
+	// A JVM has a thread blocked in a wait for each child that it knows of.
+	// Its main thread starts nothing, so native code's children are elsewhere.
+	case p.kind == jvm && z.OfMainThread:
+		return model.UnknownToJVM
+	// A worker has an event loop and children of its own.
+	case p.kind == node && z.OfMainThread && z.Died <= p.forgotten:
+		return model.UnknownToNode
+	case p.kind == golang && !p.NoPidfds && z.Died <= p.forgotten && !p.pidfds[z.PID]:
+		return model.NoPidfd
+	}
+	return ""
+}
+
+func (p *Program) asksRuntime() bool { return p.kind == node || p.kind == golang && !p.NoPidfds }
+
+func (p *Program) refresh(s *Search, parent model.Parent) {
+	s.Cost += fileCost
+	// This does not ask the file system, which may be the workload's own.
+	var stat unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, procfs.Path(parent.PID, "exe"), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat) != nil {
+		*p = Program{NoPidfds: p.NoPidfds}
+		return
+	}
+	if file := (executable{parent.Name, unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino}); file != p.file {
+		*p = Program{file: file, kind: recognise(s, parent), NoPidfds: p.NoPidfds}
+	}
+
+	unsigned := func(z model.Zombie) bool { return z.Died <= s.Now-lasting && p.Sign(z) == "" }
+	if !p.asksRuntime() || s.Now < p.checked+recheck || !slices.ContainsFunc(parent.Zombies, unsigned) {
+		return
+	}
+	p.checked = s.Now
+	if p.kind == node && nodeHasCaughtUp(s, parent.PID) {
+		p.forgotten = s.Now - lasting
+	} else if p.kind == golang {
+		if held, ok := heldPidfds(s, parent.PID); ok {
+			p.forgotten, p.pidfds = s.Now-lasting, held
+		}
+	}
+}
+
+func recognise(s *Search, p model.Parent) kind {
+	link, _ := os.Readlink(procfs.Path(p.PID, "exe"))
+	file := path.Base(strings.TrimSuffix(link, " (deleted)"))
+	switch {
+	// Containers are kept alive with `sleep infinity`, `tail -f /dev/null` or `cat`.
+	case slices.Contains([]string{"sleep", "tail", "cat"}, p.Name) && p.Threads == 1 &&
+		slices.Contains([]string{p.Name, "busybox", "coreutils"}, file):
+		return neverWaiting
+	case file == "java" && s.hasThread(p, "VM Thread"):
+		return jvm
+	case file == "node" || file == "nodejs":
+		return node
+	case usesPidfds(s, p):
+		return golang
+	}
+	return otherProgram
+}
+
+// hasThread looks among the first threads, which is where a runtime's own are.
+func (s *Search) hasThread(p model.Parent, name string) bool {
+	threads, _ := procfs.Tasks(p.PID)
+	return slices.ContainsFunc(threads[:min(len(threads), maxThreads)], func(tid int) bool {
+		s.Cost += fileCost
+		comm, _ := procfs.ReadFile(procfs.TaskPath(p.PID, tid, "comm"))
+		return string(comm) == name+"\n"
+	})
+}

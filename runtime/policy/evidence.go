@@ -1,0 +1,85 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/settings"
+)
+
+const (
+	// evidenceDue is how long a zombie with evidence must last before its parent
+	// is touched. One that reaps by itself within this time never is.
+	evidenceDue = 7 * time.Second
+	// evidenceRipe is the age of those that go with it. The gap between the two
+	// is what a steady leaker gets between visits.
+	evidenceRipe = 2 * time.Second
+	// convictionsToProve is how often the rules for piles must have had to act.
+	convictionsToProve = 2
+)
+
+// weigh returns p with the evidence that counts, which depends on its history.
+// pending is when evidence that does not count yet will; 0 if there is none.
+func weigh(p model.Parent, now time.Duration, set settings.Settings) (_ model.Parent, pending time.Duration) {
+	// A Go program may drop a handle and keep the bare pid. It gets a whole
+	// grace to show that it does.
+	first := slices.IndexFunc(p.Zombies, func(z model.Zombie) bool { return z.Evidence == model.NoPidfd })
+	if first >= 0 && !p.DropsPidfds && set.Collect != settings.CollectBounded {
+		if counts := p.Zombies[first].Died + patience(p, set); counts > now {
+			pending = counts
+		}
+	}
+	p.Zombies = slices.Clone(p.Zombies)
+	for i := range p.Zombies {
+		z := &p.Zombies[i]
+		if set.Collect == settings.CollectBounded || z.Evidence == model.NoPidfd && pending > 0 {
+			z.Evidence = ""
+		}
+		if set.Collect != settings.CollectBounded && z.Evidence == "" && !z.Failed() && p.Convictions >= convictionsToProve {
+			z.Evidence = model.ProvenLeaker
+		}
+	}
+	return p, pending
+}
+
+// split parts the zombies with evidence from those without, keeping their order.
+func split(zombies []model.Zombie) (proven, others []model.Zombie) {
+	for _, z := range zombies {
+		if z.Evidence != "" {
+			proven = append(proven, z)
+		} else {
+			others = append(others, z)
+		}
+	}
+	return proven, others
+}
+
+// addProven adds the zombies with evidence to a decision about the others.
+func (d *Decision) addProven(proven []model.Zombie, now time.Duration) {
+	if len(proven) == 0 {
+		return
+	}
+	due := proven[0].Died + evidenceDue
+	visited := len(d.Take) > 0
+	if visited || now >= due {
+		ripe := diedBy(proven, now-evidenceRipe)
+		d.Take = append(d.Take, d.notTaken(ripe)...)
+	} else {
+		d.remind(due)
+	}
+	if visited {
+		return
+	}
+	counts, most := map[model.Evidence]int{}, proven[0].Evidence
+	for _, z := range proven {
+		if counts[z.Evidence]++; counts[z.Evidence] > counts[most] {
+			most = z.Evidence
+		}
+	}
+	d.Reason = Evidence
+	d.Detail = fmt.Sprintf("it will never wait for %d of its %d zombies: %s (%s)",
+		len(proven), len(d.Parent.Zombies), cmp.Or(most.Meaning(), "there is evidence"), most)
+}

@@ -1,0 +1,186 @@
+package watch
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/runtime/collect"
+	"github.com/reapshim/reapshim/runtime/guard"
+	"github.com/reapshim/reapshim/runtime/policy"
+)
+
+const (
+	// maxRequest is the most zombies of one visit to a parent.
+	maxRequest = 8192
+	// childCost is about what each of them costs, even if it is not collected.
+	childCost = 40 * time.Microsecond
+
+	// A helper may wait seconds for a safe moment in one parent. If no visit has
+	// ended for helperPatience, another helper takes on the next parents.
+	helperPatience = 40 * time.Millisecond
+	maxHelpers     = 16
+)
+
+// Held is the reason for a Skip while the container is being paused or
+// checkpointed. All other reasons are those of package collect.
+const Held collect.Reason = "held"
+
+// Skip says why zombies that were to be collected are still there.
+type Skip = model.Skip
+
+// Outcome is what became of a decision.
+type Outcome struct {
+	policy.Decision
+	Collected int
+	Skip      *Skip // nil if nothing stood in the way
+}
+
+// helper is a *collect.Helper, except in tests.
+type helper interface {
+	Collect(context.Context, model.Parent, []model.Zombie, *model.Tracing) ([]int, error)
+	Close()
+}
+
+// rations bound what a container can make us spend: a helper uses root's CPU,
+// outside the pod's quota.
+type rations struct{ helpers, visits, urgentVisits *rate.Limiter }
+
+const (
+	helperRate, helperBurst = 2, 32
+	visitRate, visitBurst   = 20, 128
+)
+
+func newRations() rations {
+	return rations{rate.NewLimiter(helperRate, helperBurst), rate.NewLimiter(visitRate, visitBurst), rate.NewLimiter(visitRate, visitBurst)}
+}
+
+// ration returns the visits that may be made now. Near a pids limit the ration is
+// twice the leak that we promise to keep up with, at one zombie a visit.
+func (w *Watcher) ration(due []Outcome, limit int) []Outcome {
+	r, wanted := w.rations, len(due)
+	r.urgentVisits.SetLimit(rate.Limit(max(visitRate, 2*limit*assumedLeak/100)))
+	r.urgentVisits.SetBurst(max(visitBurst, limit/2))
+	if !r.helpers.Allow() && !due[0].Urgent() {
+		due = nil
+	}
+	due = slices.DeleteFunc(due, func(o Outcome) bool { return (!o.Urgent() || !r.urgentVisits.Allow()) && !r.visits.Allow() })
+	if len(due) < wanted {
+		w.log.trouble("some parents have to wait their turn", errors.New("the container has used up its ration of collections for now"))
+	}
+	return due
+}
+
+// collectAll carries out decisions, and fills in their outcomes. The caller holds
+// deciding.
+func (w *Watcher) collectAll(ctx context.Context, outcomes []Outcome) {
+	var next atomic.Int64
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	visited := make(chan struct{}, len(outcomes)+maxHelpers)
+	work := func() {
+		h := w.newHelper()
+		defer h.Close()
+		for i := next.Add(1) - 1; i < int64(len(outcomes)); i = next.Add(1) - 1 {
+			w.collectFrom(ctx, h, &outcomes[i])
+			visited <- struct{}{}
+		}
+	}
+	for started := 0; started < maxHelpers && next.Load() < int64(len(outcomes)) && ctx.Err() == nil; {
+		select {
+		case <-visited:
+			continue
+		case <-time.After(time.Duration(min(started, 1)) * helperPatience):
+		}
+		if started == 0 || next.Load() < int64(len(outcomes)) && w.rations.helpers.Allow() {
+			started++
+			helpers.Go(func() { w.log.trouble("could not collect zombies", guard.Do("watch-helper", work)) })
+		}
+	}
+}
+
+// collectFrom carries out one decision. Only an operator's may take more than one visit.
+func (w *Watcher) collectFrom(ctx context.Context, h helper, o *Outcome) {
+	for take := range slices.Chunk(o.Take, maxRequest) {
+		collected, skip := w.visit(ctx, h, o.Decision, take)
+		if o.Collected, o.Skip = o.Collected+collected, skip; skip != nil || o.Reason != policy.Requested {
+			return
+		}
+	}
+}
+
+func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take []model.Zombie) (collected int, skip *Skip) {
+	var tracing model.Tracing
+	possible := make(map[int]Exit, len(take))
+	err := w.withCensus(ctx, func() error {
+		history := w.histories.of(d.Parent)
+		if tracing = history.tracing; history.taken == nil {
+			history.taken = map[int]bool{}
+		}
+		for _, z := range take {
+			history.taken[z.PID] = true
+			possible[z.PID] = Exit{
+				ContainerID: w.config.ID, By: model.ByCollector, PID: z.PID, InnerPID: w.census.InnerPID(z.PID), Name: z.Name,
+				Status: z.Status, ParentPID: d.Parent.PID, ParentName: d.Parent.Name, Evidence: z.Evidence,
+			}
+		}
+		return nil
+	})
+	if d.Reason == policy.Requested { // the operator's word does not hang on evidence
+		take = slices.Clone(take)
+		for i := range take {
+			take[i].Evidence = ""
+		}
+	}
+	var pids []int
+	if err == nil {
+		err = w.holds.unlessHeld(ctx, func(ctx context.Context) (err error) {
+			pids, err = h.Collect(ctx, d.Parent, take, &tracing)
+			return err
+		})
+	}
+	skip = w.skipOf(err)
+
+	var exits []Exit
+	for _, pid := range pids {
+		if exit, ok := possible[pid]; ok {
+			delete(possible, pid)
+			exit.Time = time.Now()
+			exits = append(exits, exit)
+		}
+	}
+	w.collected.Add(uint64(len(exits)))
+	w.log.collected(d, exits, w.config.Collected)
+	_ = w.withCensus(w.ctx, func() error { // fails only once the watch has ended
+		history := w.histories.of(d.Parent)
+		history.tracing, w.stale = tracing, true
+		if history.record(d, take, exits, skip, census.Now()) {
+			w.log.skipped(d, skip)
+		}
+		if skip != nil && len(exits) == 0 {
+			w.pace.update.cost += time.Duration(len(take)) * childCost
+		}
+		return nil
+	})
+	return len(exits), skip
+}
+
+func (w *Watcher) skipOf(err error) *Skip {
+	skip, known := errors.AsType[*Skip](err)
+	switch {
+	case err == nil:
+		return nil
+	case (!known || skip.Reason == collect.Interrupted) && w.holds.recent(census.Now()):
+		return errHeld
+	case !known:
+		return &Skip{Reason: collect.HelperFailed, Detail: err.Error(), Retry: true}
+	}
+	return skip
+}

@@ -1,0 +1,161 @@
+package watch
+
+import (
+	"maps"
+	"time"
+
+	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/collect"
+	"github.com/reapshim/reapshim/runtime/internal/evidence"
+	"github.com/reapshim/reapshim/runtime/policy"
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+// maxHistories bounds the table where parents outlive their zombies.
+const maxHistories = 8192
+
+// history is all that is remembered of one parent. model.Parent explains the
+// fields that fillIn copies.
+type history struct {
+	lastWait, longestDelay time.Duration
+	convictions            int
+	lastConviction         time.Duration
+	dropsPidfds            bool
+
+	program evidence.Program
+	tracing model.Tracing
+	setback setback
+	// taken holds the zombies that a helper is collecting or has collected, so
+	// that their going is not mistaken for a habit of the parent's.
+	taken map[int]bool
+}
+
+type histories struct {
+	byParent map[model.Process]*history
+	sweepAt  int
+}
+
+func (t *histories) of(p model.Parent) *history {
+	if t.byParent == nil {
+		t.byParent = map[model.Process]*history{}
+	}
+	h := t.byParent[p.Process()]
+	if h == nil {
+		h = &history{}
+		t.byParent[p.Process()] = h
+	}
+	return h
+}
+
+// learn takes in what has changed since the last snapshot.
+func (t *histories) learn(s model.Snapshot) {
+	for _, gone := range s.Departures {
+		if h := t.byParent[gone.Parent]; h != nil {
+			h.departed(gone)
+		}
+	}
+	holding := map[model.Process]bool{}
+	for _, p := range s.Parents {
+		holding[p.Process()] = true
+	}
+	sweep, full := len(t.byParent) > t.sweepAt, len(t.byParent) > maxHistories
+	maps.DeleteFunc(t.byParent, func(p model.Process, h *history) bool {
+		if holding[p] {
+			return false
+		}
+		h.setback, h.taken = setback{}, nil
+		return full || sweep && !procfs.Alive(p)
+	})
+	if sweep {
+		t.sweepAt = 2*len(t.byParent) + 16
+	}
+}
+
+func (h *history) departed(gone model.Departure) {
+	if h.taken[gone.PID] {
+		delete(h.taken, gone.PID)
+		return
+	}
+	h.longestDelay = max(h.longestDelay, gone.Delay)
+	if gone.Delay >= policy.Settle {
+		h.convictions = 0
+		h.dropsPidfds = h.dropsPidfds && h.program.Sign(gone.Zombie) != model.NoPidfd
+	}
+}
+
+func (h *history) fillIn(p *model.Parent) {
+	h.lastWait = max(h.lastWait, p.LastWait)
+	p.LastWait, p.LongestDelay, p.Convictions, p.DropsPidfds = h.lastWait, h.longestDelay, h.convictions, h.dropsPidfds
+}
+
+// record takes in a visit at which exits were collected of take. It reports
+// whether the visit fell short for a new reason.
+func (h *history) record(d policy.Decision, take []model.Zombie, exits []Exit, skip *Skip, now time.Duration) (news bool) {
+	for _, z := range take {
+		delete(h.taken, z.PID) // what we did not get, it may yet collect itself
+	}
+	unproven := false
+	for _, e := range exits {
+		if h.taken != nil {
+			h.taken[e.PID] = true
+		}
+		h.dropsPidfds = h.dropsPidfds || e.Evidence == model.NoPidfd
+		unproven = unproven || e.Evidence == ""
+	}
+	// Two visits to one pile are one conviction: it must have gone on since.
+	if unproven && (d.Reason == policy.Leaker || d.Urgent()) && d.Parent.LastStart > h.lastConviction {
+		h.convictions, h.lastConviction = h.convictions+1, now
+	}
+
+	last := h.setback
+	h.setback = setback{}
+	switch {
+	case skip == nil:
+		return false
+	case skip.Reason == collect.NoPidfds:
+		h.program.NoPidfds = true
+		return true
+	case len(exits) > 0:
+		last.attempts = 0
+	}
+	h.setback = setback{Skip: *skip, at: now, attempts: last.attempts + 1}
+	return last.Reason != skip.Reason
+}
+
+// How long a parent is left in peace after a collection fell short. The pause
+// doubles with each attempt in a row.
+const (
+	firstRetry    = 100 * time.Millisecond
+	lastRetry     = time.Minute
+	urgentRetry   = 500 * time.Millisecond // at most, near a limit
+	refusedRetry  = time.Minute            // where no better moment is expected
+	refusedUrgent = 5 * time.Second
+	// stuckAfter is the number of attempts after which the policy is told
+	// not to count on a parent.
+	stuckAfter = 3
+)
+
+// setback is a run of attempts on one parent that fell short.
+type setback struct {
+	Skip
+	at       time.Duration
+	attempts int
+}
+
+func (s setback) stuck() bool { return s.attempts > 0 && !s.Retry || s.attempts >= stuckAfter }
+
+// retryAt returns when to try again; 0 if there has been no setback.
+func (s setback) retryAt(urgent bool) time.Duration {
+	pause := min(firstRetry<<min(max(s.attempts-1, 0), 16), lastRetry)
+	switch {
+	case s.attempts == 0:
+		return 0
+	case !s.Retry && urgent:
+		pause = refusedUrgent
+	case !s.Retry:
+		pause = refusedRetry
+	case urgent:
+		pause = min(pause, urgentRetry)
+	}
+	return s.at + pause
+}

@@ -1,0 +1,104 @@
+package watch
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/reapshim/reapshim/runtime/census"
+)
+
+// lock is a mutex that one can give up waiting for.
+type lock chan struct{}
+
+func newLock() lock { return make(lock, 1) }
+
+func (l lock) take(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	select {
+	case l <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (l lock) release() { <-l }
+
+const (
+	// holdPatience bounds the wait for a helper to end: no pause or delete
+	// may hang on one.
+	holdPatience = 5 * time.Second
+	// thawTime lets a parent that was frozen catch up with its children,
+	// who have aged meanwhile, before it is judged.
+	thawTime = 2 * time.Second
+)
+
+var errHeld = &Skip{Reason: Held, Detail: "the container is being paused or checkpointed", Retry: true}
+
+// holds keeps helpers away from a container that is being paused or checkpointed.
+type holds struct {
+	mu     sync.Mutex
+	count  int
+	thawed time.Duration // when the last hold will be thawTime ago
+	// visits has, for each that is under way, how to end it and when it has ended.
+	visits map[chan struct{}]context.CancelFunc
+}
+
+// unlessHeld calls visit with a context that a hold ends.
+func (h *holds) unlessHeld(ctx context.Context, visit func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	ended := make(chan struct{})
+	h.mu.Lock()
+	if h.count > 0 {
+		h.mu.Unlock()
+		return errHeld
+	}
+	if h.visits == nil {
+		h.visits = map[chan struct{}]context.CancelFunc{}
+	}
+	h.visits[ended] = cancel
+	h.mu.Unlock()
+	defer func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		delete(h.visits, ended)
+		close(ended)
+	}()
+	return visit(ctx)
+}
+
+// recent reports whether there is a hold, or was one a moment ago.
+func (h *holds) recent(now time.Duration) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.count > 0 || now < h.thawed
+}
+
+func (h *holds) add() (release func()) {
+	h.mu.Lock()
+	h.count++
+	visits := maps.Clone(h.visits)
+	h.mu.Unlock()
+	for _, cancel := range visits {
+		cancel()
+	}
+	patience, cancel := context.WithTimeout(context.Background(), holdPatience)
+	defer cancel()
+	for ended := range visits {
+		select {
+		case <-ended:
+		case <-patience.Done():
+		}
+	}
+	return sync.OnceFunc(func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.count--
+		h.thawed = census.Now() + thawTime
+	})
+}

@@ -1,0 +1,101 @@
+package watch
+
+import (
+	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/runtime/internal/evidence"
+	"github.com/reapshim/reapshim/runtime/policy"
+	"github.com/reapshim/reapshim/runtime/settings"
+)
+
+// poll looks as closely as the pace allows. It returns the decisions that are to
+// be carried out now, the urgent ones first.
+func (w *Watcher) poll() ([]Outcome, error) {
+	container, pod, err := w.census.Usage()
+	if err != nil {
+		return nil, err
+	}
+	now := census.Now()
+	w.pace.polled(now, container, pod)
+	w.pace.crowded = w.forks.poll(now)
+	if w.pace.wantsCount(now) {
+		dead, cost, err := w.census.Count(container.Used)
+		if err != nil {
+			return nil, err
+		}
+		if dead > 0 {
+			failed, more := w.census.ForkFailed()
+			w.pace.forkFailed, cost = failed, cost+more
+		}
+		w.pace.counted(now, dead, cost)
+	}
+	thorough := w.pace.wantsThorough(now)
+	if !thorough && !w.pace.wantsUpdate(now) {
+		return nil, nil
+	}
+	search, err := w.scan(thorough, w.collectsOnEvidence())
+	if err != nil {
+		return nil, err
+	}
+	w.pace.judged(w.snapshot)
+	w.pace.remind(search.Again)
+	if w.config.Scope != census.OneProcess {
+		w.log.trouble("could not record who starts whom", w.forks.adjust(w.census, w.snapshot, search.WantsForks))
+	}
+
+	var urgent, others []Outcome
+	for _, d := range policy.Decide(w.input()) {
+		w.pace.remind(d.Due)
+		if len(d.Take) == 0 {
+			continue
+		}
+		// Whether it is collected, refused or put off, it needs another look.
+		retry := w.histories.of(d.Parent).setback.retryAt(d.Urgent())
+		w.pace.remind(max(now, retry))
+		switch {
+		case retry > now:
+		case d.Urgent():
+			urgent = append(urgent, Outcome{Decision: d})
+		default:
+			others = append(others, Outcome{Decision: d})
+		}
+	}
+	return append(urgent, others...), nil
+}
+
+func (w *Watcher) collectsOnEvidence() bool {
+	mode := w.config.Settings.Collect
+	return mode == settings.CollectAuto || mode == settings.CollectEager
+}
+
+// scan takes a new snapshot, and adds to it each parent's history and, if that is
+// wanted, the evidence.
+func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
+	snapshot, err := w.census.Scan(thorough)
+	if err != nil {
+		return evidence.Search{}, err
+	}
+	w.histories.learn(snapshot)
+	search := evidence.Search{Now: snapshot.Now, Forks: &w.forks.ForkRecord}
+	_, search.Cost = w.forks.Read() // up to the newest zombie's fork
+	for i := range snapshot.Parents {
+		p := &snapshot.Parents[i]
+		h := w.histories.of(*p)
+		if h.fillIn(p); withEvidence {
+			search.Mark(*p, &h.program)
+		}
+	}
+	snapshot.Cost += search.Cost
+	w.snapshot, w.stale = snapshot, false
+	if thorough {
+		w.pace.thorough = effort{at: snapshot.Now, cost: snapshot.Cost}
+	}
+	return search, nil
+}
+
+func (w *Watcher) input() policy.Input {
+	in := policy.Input{Snapshot: w.snapshot, Settings: w.config.Settings, Stuck: map[int]bool{}}
+	for _, p := range w.snapshot.Parents {
+		in.Stuck[p.PID] = w.histories.of(p).setback.stuck()
+	}
+	return in
+}
