@@ -18,6 +18,7 @@ import (
 	"github.com/reapshim/reapshim/runtime/pid1"
 	"github.com/reapshim/reapshim/runtime/settings"
 	"github.com/reapshim/reapshim/runtime/watch"
+	"github.com/reapshim/reapshim/shim/internal/cgstats"
 )
 
 // container is what we add to one of upstream's containers. The fields above mu
@@ -31,6 +32,7 @@ type container struct {
 	init        *inject.Init // nil unless the init is mounted
 
 	retired sync.Once
+	stats   cgstats.Reader
 
 	mu    sync.Mutex // never held across a call to runc or a read of /proc
 	state containerState

@@ -78,6 +78,9 @@ func (c *container) setFirstProcess(pid int) {
 	first, _ := procfs.Identify(pid) // an error: it is gone already
 	theirs, _ := os.Readlink(procfs.Path(pid, "ns/pid"))
 	ours, err := os.Readlink("/proc/self/ns/pid")
+	if !c.settings.Disabled {
+		c.stats.Locate(pid)
+	}
 	var process *pid1.Process
 	if c.snapshot().decision.Injected {
 		found, _ := pid1.Find(pid, c.init.Path)
@@ -175,6 +178,7 @@ func (s *service) Delete(ctx context.Context, r *taskapi.DeleteRequest) (*taskap
 func (s *service) retire(c *container) {
 	c.retired.Do(func() {
 		c.update(func(state *containerState) { state.move(onExit) }) // its event may still be on the way
+		guard.Go("stats-close", c.stats.Close)                       // it waits for a read, which may hang
 		_ = guard.Do("deleted", func() {
 			for _, stop := range c.snapshot().stops {
 				stop()

@@ -43,7 +43,8 @@ var provocations = map[string]func(*scene){
 	"signal-set":  signalAWaiter,
 
 	"updated": update,
-	"hold":    pauseAndResume, "resumed": pauseAndResume,
+	"stats":   askStats, "stats-learn": askStats, "stats-close": nil,
+	"hold": pauseAndResume, "resumed": pauseAndResume,
 
 	"watch": update, "watch-round": update,
 	"collect-wait": order("leak 1"),
@@ -62,6 +63,13 @@ func probe(s *scene) {
 func update(s *scene) {
 	limit := int64(1999)
 	node.Must(s.t, s.subject.Task.Update(s.subject.Context(s.t), client.WithResources(&specs.LinuxResources{Pids: &specs.LinuxPids{Limit: &limit}})))
+}
+
+func askStats(s *scene) {
+	for range 2 { // the first reply is always upstream's
+		_, err := s.subject.Task.Metrics(s.subject.Context(s.t))
+		node.Must(s.t, err)
+	}
 }
 
 func pauseAndResume(s *scene) {
@@ -132,7 +140,7 @@ func askExits(s *scene) {
 // provokeAll makes every kind of request that a running container can get.
 func provokeAll(s *scene) {
 	for _, provoke := range []func(*scene){
-		probe, update, pauseAndResume, order("orphans 1", "leak 1"), signalThroughInit, signalAWaiter, signalAll, askStatus, askCollect, askExits,
+		probe, update, askStats, pauseAndResume, order("orphans 1", "leak 1"), signalThroughInit, signalAWaiter, signalAll, askStatus, askCollect, askExits,
 	} {
 		provoke(s)
 	}

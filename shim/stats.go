@@ -1,0 +1,31 @@
+package shim
+
+import (
+	"context"
+
+	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
+	"google.golang.org/protobuf/types/known/anypb"
+)
+
+// Stats gives upstream's reply, but mostly without upstream's cost.
+func (s *service) Stats(ctx context.Context, r *taskapi.StatsRequest) (*taskapi.StatsResponse, error) {
+	var stats *anypb.Any
+	s.with("stats", r.ID, func(c *container) {
+		var err error
+		if stats, err = c.stats.Read(); err != nil {
+			c.log(ctx).WithError(err).Debug("reapshim: containerd's code reads the cgroup this time")
+		}
+	})
+	if stats != nil {
+		return &taskapi.StatsResponse{Stats: stats}, nil
+	}
+	response, err := s.TTRPCTaskService.Stats(ctx, r)
+	if err == nil {
+		s.with("stats-learn", r.ID, func(c *container) {
+			if err := c.stats.Learn(response.Stats); err != nil {
+				c.log(ctx).WithError(err).Debug("reapshim: containerd's code goes on reading the cgroup")
+			}
+		})
+	}
+	return response, err
+}
