@@ -14,7 +14,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/reapshim/reapshim/integration/internal/strain"
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -64,12 +64,12 @@ func TestStatsAreUpstreams(t *testing.T) {
 	both(t, func(t *testing.T, s side) {
 		spec := node.Spec{
 			Args: node.Sh("echo ready; exec sleep 1000"), Pids: 50, Opts: []oci.SpecOpts{oci.WithMemoryLimit(128 << 20), oci.WithCPUCFS(50_000, 100_000)},
-			Annotations: map[string]string{strain.Group: t.Name()},
+			Annotations: map[string]string{loadgen.Group: t.Name()},
 		}
 		bystander, c := s.ready(t, spec), s.ready(t, spec)
 		shim := bystander.ShimPID(t)
 		read, dir := upstreamStats(t, c.PID())
-		holdsFiles := func() bool { return slices.Contains(strain.Descriptors(shim), dir+"/pids.current") }
+		holdsFiles := func() bool { return slices.Contains(loadgen.Descriptors(shim), dir+"/pids.current") }
 
 		wantUpstreamsStats(t, c, read, "at first")
 		wantUpstreamsStats(t, c, read, "the second time")
@@ -91,7 +91,7 @@ func TestStatsAreUpstreams(t *testing.T) {
 		}
 		c.Delete(t)
 		node.Eventually(t, "the shim to close the cgroup's files", func() bool {
-			return !slices.ContainsFunc(strain.Descriptors(shim), func(target string) bool { return strings.HasPrefix(target, dir) })
+			return !slices.ContainsFunc(loadgen.Descriptors(shim), func(target string) bool { return strings.HasPrefix(target, dir) })
 		})
 
 		// systemd moves itself like this. The figures must stay the whole container's.
