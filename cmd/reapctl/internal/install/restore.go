@@ -49,7 +49,7 @@ func (in *installer) planBack(node plan.Node) error {
 	goal := in.record.Goal
 	changes, err := plan.Make(node, goal)
 	if refusal := err; refusal != nil && goal.Default {
-		goal.Default = false
+		goal.Default, goal.Init = false, plan.InitInherited
 		if changes, err = plan.Make(node, goal); err == nil {
 			in.drop("--default", refusal)
 		}
