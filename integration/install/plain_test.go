@@ -239,7 +239,7 @@ func TestDoctor(t *testing.T) {
 	m.fails(doctor, "failed   binary", "failed   handler", "Run `reapctl install`")
 	m.run("install", "--default")
 	m.unchanged(func() {
-		wantText(t, m.run("doctor"), "ok       handler", "ok       config", "ok       kernel", "ok       cgroups")
+		wantText(t, m.run("doctor"), "ok       handler", "ok       config", "ok       kernel", "ok       cgroups", "ok       forks")
 	})
 
 	node.WriteFile(t, node.ConfigPath, "grace = 5\n")

@@ -16,6 +16,7 @@ import (
 	"github.com/reapshim/reapshim/internal/datadir"
 	"github.com/reapshim/reapshim/internal/version"
 	"github.com/reapshim/reapshim/runtime/settings"
+	"github.com/reapshim/reapshim/runtime/watch"
 )
 
 // A finding is the outcome of one check. Its JSON is promised.
@@ -49,7 +50,7 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this node, and say what to do about each finding",
-		Long:  "Check the shim, the handler, the configs, the kernel, cgroups and ptrace.\nIt leaves the node as it was, and exits with 3 if a check fails.",
+		Long:  "Check the shim, the handler, the configs, the kernel, cgroups, ptrace and the\nrecord of forks. It leaves the node as it was, and exits with 3 if a check fails.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := o.complete(cmd); err != nil {
@@ -81,7 +82,7 @@ func doctorCommand() *cobra.Command {
 }
 
 func examine(ctx context.Context, o options) []finding {
-	root := os.DirFS("/")
+	root, forks := os.DirFS("/"), checkForks(watch.CheckForkRecord())
 	in, err := newInstaller(o)
 	if err == nil {
 		err = in.askContainerd(ctx)
@@ -91,7 +92,7 @@ func examine(ctx context.Context, o options) []finding {
 		if in != nil && in.record.Pending != nil {
 			advice = "An install or uninstall did not finish: run it again."
 		}
-		return []finding{failed("containerd", err.Error(), advice), checkSettings(), checkKernel(root), checkCgroups(root, false), checkPtrace(root, 0)}
+		return []finding{failed("containerd", err.Error(), advice), checkSettings(), checkKernel(root), checkCgroups(root, false), checkPtrace(root, 0), forks}
 	}
 	containerd := ok("containerd", fmt.Sprintf("%s at %s", in.containerd.Version, in.record.Address))
 	if err := in.containerd.Release.CheckRuntimePath(); err != nil {
@@ -106,6 +107,7 @@ func examine(ctx context.Context, o options) []finding {
 		checkKernel(root),
 		checkCgroups(root, in.containerd.Handlers.ByName["runc"].SystemdCgroup()),
 		checkPtrace(root, in.containerd.PID),
+		forks,
 	}, in.checkInit(in.record.Goal), in.checkRunningShims())
 }
 

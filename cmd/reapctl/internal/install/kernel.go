@@ -50,11 +50,23 @@ func checkCgroups(root fs.FS, systemdDriver bool) finding {
 	return ok("cgroups", layout+" with the pids controller, cgroupfs driver")
 }
 
+// initCures ends each warning about something that the collector needs.
+const initCures = "; `init: always` cures orphans without it"
+
+// checkForks takes the outcome of an attempt to record forks.
+func checkForks(refusal error) finding {
+	if refusal != nil {
+		return warning("forks", refusal.Error()+": an orphan that /proc does not show to be one is collected late, or stays"+initCures,
+			"Allow root perf_event_open, on a kernel with CONFIG_CGROUP_PERF and, under cgroup v1, with the perf_event controller mounted.")
+	}
+	return ok("forks", "the kernel records them, which shows the collector who is an orphan")
+}
+
 var boundingSet = regexp.MustCompile(`(?m)^CapBnd:\s*([0-9a-f]+)$`)
 
 // checkPtrace looks at containerd, because shims inherit its limits, not ours.
 func checkPtrace(root fs.FS, containerd int) finding {
-	const loss = "zombies are reported and none is collected; the init needs no ptrace, so `init: always` still cures orphans"
+	const loss = "zombies are reported and none is collected" + initCures
 	if scope, _ := readText(root, "proc/sys/kernel/yama/ptrace_scope"); scope == "3" {
 		return warning("ptrace", "kernel.yama.ptrace_scope is 3: "+loss, "Set it to 2 or less in /etc/sysctl.d and reboot; 2 still keeps ptrace to root.")
 	}
@@ -68,7 +80,7 @@ func checkPtrace(root fs.FS, containerd int) finding {
 	}
 	if strings.Contains(status, "Seccomp:\t2") {
 		// PTRACE_SECCOMP_GET_FILTER refuses a tracer that has a filter itself.
-		return warning("ptrace", "containerd runs under a seccomp filter, so the collector cannot read a parent's own, and skips parents that have one",
+		return warning("ptrace", "containerd runs under a seccomp filter, so the collector cannot read a parent's own, and skips parents that have one. The filter may refuse the record of forks too"+initCures,
 			"Remove SystemCallFilter and the like from containerd's unit.")
 	}
 	return ok("ptrace", "allowed for containerd's shims")

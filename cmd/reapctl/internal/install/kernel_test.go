@@ -2,6 +2,7 @@ package install
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 	"testing/fstest"
 )
@@ -37,6 +38,10 @@ func TestKernelChecks(t *testing.T) {
 		{checkPtrace(machine(scope, "3", process, allRights), 7), statusWarning, "ptrace_scope is 3"},
 		{checkPtrace(machine(process, "CapBnd:\t00000000a80425fb"), 7), statusWarning, "CAP_SYS_PTRACE"},
 		{checkPtrace(machine(process, allRights+"Seccomp:\t2"), 7), statusWarning, "seccomp"},
+		{checkPtrace(machine(scope, "3"), 7), statusWarning, "none is collected; `init: always`"},
+		{checkForks(nil), statusOK, "records"},
+		{checkForks(syscall.EACCES), statusWarning, "permission denied: an orphan"},
+		{checkForks(syscall.ENOSYS), statusWarning, "`init: always`"},
 		{checkPtrace(machine(), 0), statusWarning, "cannot see"},
 	} {
 		if c.got.Status != c.status || !strings.Contains(c.got.Detail, c.detail) || (c.got.Advice == "") != (c.status == statusOK) {
