@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -145,4 +146,24 @@ func TestParentEndsInMidCollection(t *testing.T) {
 			p.kill()
 		}
 	})
+}
+
+func TestOneHelperServesManyParentsAndLetsGoOfEach(t *testing.T) {
+	t.Parallel()
+	starts := 0
+	helper := Helper{Spawn: (&spawner{edit: func(*exec.Cmd) { starts++ }}).spawn}
+	defer helper.Close()
+	for range 3 {
+		p := startC(t, 2, "futex")
+		req := p.request(p.dead[:1])
+		parent, child := model.Parent{PID: p.pid, StartTime: req.Parent.StartTime, Cgroup: req.Cgroup}, p.dead[0]
+		collected, err := helper.Collect(t.Context(), parent, []model.Zombie{{PID: child.PID, StartTime: child.StartTime}}, new(model.Tracing))
+		if err != nil || !slices.Equal(collected, []int{child.PID}) {
+			t.Fatalf("collected %v, %v", collected, err)
+		}
+		p.collect(p.dead[1:]) // by another helper, while the first still runs
+	}
+	if starts != 1 {
+		t.Errorf("%d helpers were started", starts)
+	}
 }

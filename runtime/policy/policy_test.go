@@ -61,6 +61,12 @@ func failedAt(ago time.Duration, limit census.Limit) census.Limit {
 	return limit
 }
 
+// peaked is a limit that was full a moment ago, with so many zombies.
+func peaked(dead int, limit census.Limit) census.Limit {
+	limit.DeadAtFailure = dead
+	return failedAt(second, limit)
+}
+
 // brief renders decisions as "reason successes+failures", one for each parent.
 func brief(t *testing.T, decisions []Decision) string {
 	var parts []string
@@ -142,6 +148,13 @@ func TestPressure(t *testing.T) {
 		{name: "a fork failed", container: failedAt(second, of100(80, 70)), parents: parents{still(1, 70)}, want: "fork-failed 21+0"},
 		{name: "a fork failed long ago", container: failedAt(minute, of100(100, 90)), parents: parents{still(1, 90)}, want: "few"},
 		{name: "a fork failed, room again", container: failedAt(second, of100(79, 70)), parents: parents{still(1, 70)}, want: "few"},
+		{name: "a short peak", container: peaked(70, of100(72, 70)), parents: parents{still(1, 70)}, want: "fork-failed 41+0"},
+		{name: "a short peak, dealt with", container: peaked(70, of100(32, 30)), parents: parents{still(1, 30)}, want: "few"},
+		{
+			name: "a pool", container: of100(88, 80), want: "pressure 19+0, pressure 10+0, few, few, few",
+			parents: parents{still(1, 19), still(2, 19), still(3, 19), still(4, 19), holding(5, group{4, 0, 0})},
+		},
+		{name: "a pool that stands still", container: of100(99, 76), parents: parents{still(1, 18), still(2, 18), still(3, 18)}, want: "few, few, few"},
 		{name: "a fork failed for threads", container: failedAt(0, of100(100, 9)), parents: parents{still(1, 9)}, want: "few"},
 		{name: "a fork failed, all young", container: failedAt(0, of100(100, 90)), parents: parents{holding(1, group{90, second, 0})}, want: "few"},
 		{name: "a waiting parent pays last", container: failedAt(0, of100(100, 90)), parents: parents{waiting(still(1, 60)), still(2, 30)}, want: "few, fork-failed 30+0"},

@@ -186,13 +186,13 @@ func TestSimulatedLeakersStayBounded(t *testing.T) {
 }
 
 func TestSimulatedLeakersKeepForkingAtTheLimit(t *testing.T) {
-	for name, parents := range map[string]int{"one": 1, "three": 3} {
+	for name, parents := range map[string]int{"one": 1, "three": 3, "a pool": 20} {
 		simulate(t, name, func(t *testing.T, w *world) {
 			w.limit.Max = 100 * (1 + w.random.IntN(4))
 			w.threads = w.limit.Max * []int{5, 40, 70, 70}[w.random.IntN(4)] / 100
 			fastest := second * 100 / time.Duration(5*w.limit.Max) * time.Duration(parents)
 			for range parents {
-				w.programs = append(w.programs, &program{every: fastest * time.Duration(1+w.random.IntN(3)), life: second / 2})
+				w.programs = append(w.programs, &program{every: fastest * time.Duration(1+w.random.IntN(3)), life: second / 2, next: boot + w.between(0, fastest)})
 			}
 			w.run(3 * minute)
 			if w.refused > 0 {

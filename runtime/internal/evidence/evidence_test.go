@@ -1,0 +1,233 @@
+package evidence
+
+import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+// integration/collector has the real runtimes and the real record of forks.
+
+const (
+	now = time.Hour
+	// dead is a pid that no process can have.
+	dead = 1 << 30
+)
+
+func TestSignsOfAdoption(t *testing.T) {
+	self := os.Getpid()
+	stat, err := procfs.ReadStat(self)
+	if err != nil {
+		t.Fatal(err)
+	}
+	const pid, born = 500, now - time.Minute
+	pid1 := model.Parent{PID: self, InnerPID: 1, Session: self, First: true}
+	leader, member := model.Parent{PID: self, InnerPID: 7, Session: self}, model.Parent{PID: self, InnerPID: 7, Session: 9}
+	own, daemon := model.Zombie{Session: self}, model.Zombie{Session: pid, NeverExeced: true, Name: "timeout"}
+	for _, test := range []struct {
+		name   string
+		parent model.Parent
+		zombie model.Zombie
+		fork   fork
+		want   model.Evidence
+	}{
+		{"no record", pid1, own, fork{}, ""},
+		{"started by another", pid1, own, fork{at: born, forker: dead}, model.Adopted},
+		{"started by the parent", pid1, own, fork{at: born, forker: int32(self)}, ""},
+		{"a record of an earlier holder of the pid", pid1, own, fork{at: born - time.Second, forker: dead}, ""},
+		{"a record of a later one", pid1, own, fork{at: now, forker: dead}, ""},
+		{"another session", pid1, model.Zombie{Session: 9}, fork{}, model.OtherSession},
+		{"another session than a subreaper's", member, model.Zombie{Session: 10}, fork{}, model.OtherSession},
+		{"a session that the parent may have left", leader, model.Zombie{Session: 9}, fork{}, ""},
+		{"an unknown session", pid1, model.Zombie{}, fork{}, ""},
+		{"its own session, after exec", pid1, model.Zombie{Session: pid}, fork{}, ""},
+		{"a daemon", pid1, daemon, fork{}, model.Daemonised},
+		{"a daemon that the parent started", pid1, daemon, fork{at: born, forker: int32(self)}, ""},
+		{"a daemon below PID 1", leader, daemon, fork{}, ""},
+		{"a daemon that failed", pid1, model.Zombie{Session: pid, NeverExeced: true, Status: 9}, fork{}, ""},
+		{"a copy of the parent", pid1, model.Zombie{Session: pid, NeverExeced: true, Name: stat.Name}, fork{}, ""},
+		{"too many threads to tell", model.Parent{PID: self, InnerPID: 1, Threads: 10_000}, daemon, fork{}, ""},
+	} {
+		var record ForkRecord
+		if test.fork != (fork{}) {
+			record.add(pid, test.fork.forker, test.fork.at)
+		}
+		z := test.zombie
+		z.PID, z.StartTime, z.Died = pid, uint64(born/model.Tick), born+time.Second
+		test.parent.Zombies = []model.Zombie{z}
+		search := Search{Now: now, Forks: &record}
+		search.Mark(test.parent, &Program{NoPidfds: true})
+		if got := test.parent.Zombies[0].Evidence; got != test.want {
+			t.Errorf("%s: got %q, want %q", test.name, got, test.want)
+		}
+	}
+}
+
+// That is what CLONE_PARENT looks like.
+func TestAZombieWhoseForkerLivesWasNotAdopted(t *testing.T) {
+	var record ForkRecord
+	const late = 1000 * 24 * time.Hour
+	record.add(500, int32(os.Getpid()), late)
+	if origin, _ := record.forker(model.Zombie{PID: 500, Died: late}, 400, new(time.Duration)); origin == stranger {
+		t.Error("taken for an orphan")
+	}
+}
+
+func TestAForkStormCostsBoundedMemory(t *testing.T) {
+	var record ForkRecord
+	self := int32(os.Getpid())
+	record.add(self, 1, now)
+	for pid := range int32(4 * maxForks) {
+		record.add(dead+pid, 1, now)
+	}
+	full := len(record.forks)
+	record.Read()
+	if _, kept := record.forks[self]; full > maxForks || len(record.forks) != 1 || !kept {
+		t.Errorf("%d records at most, and %d after a sweep", full, len(record.forks))
+	}
+}
+
+func TestPidfdsAreFoundUpToABound(t *testing.T) {
+	cmd := exec.Command("true")
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = cmd.Wait() }()
+	var search Search
+	if held, ok := heldPidfds(&search, os.Getpid()); !ok || !held[cmd.Process.Pid] {
+		t.Fatalf("found %v, %v", held, ok)
+	}
+	for range maxDescriptors {
+		fd, err := unix.Dup(0)
+		if err != nil {
+			t.Fatalf("this test needs a limit of more than %d open files: %v", maxDescriptors, err)
+		}
+		defer unix.Close(fd)
+	}
+	if _, ok := heldPidfds(&search, os.Getpid()); ok || search.Cost > 2*budget {
+		t.Errorf("beyond the bound: ok %v, cost %v", ok, search.Cost)
+	}
+}
+
+// forgeExecutable returns an ELF file with a Go function table that claims a size.
+func forgeExecutable(functions, imports string, claimed uint64) []byte {
+	const names = "\x00.gopclntab\x00.dynstr\x00"
+	const headers, tableHeader = 64 + 3*64, 48
+	header := elf.Header64{Shoff: 64, Shnum: 3}
+	copy(header.Ident[:], elf.ELFMAG+"\x02\x01")
+	data, _ := binary.Append(nil, binary.LittleEndian, header)
+	data, _ = binary.Append(data, binary.LittleEndian, []elf.Section64{
+		{Off: headers, Size: uint64(len(names))},
+		{Name: 12, Off: uint64(headers + len(names)), Size: uint64(len(imports))},
+		{Name: 1, Off: uint64(headers + len(names) + len(imports)), Size: tableHeader + claimed},
+	})
+	data = append(data, names+imports...)
+	data, _ = binary.Append(data, binary.LittleEndian, []uint64{0xfffffff1, 0, 0, 0, tableHeader, tableHeader + claimed})
+	return append(data, functions...)
+}
+
+// endless is a file that goes on with zeros, and counts what is read of it.
+type endless struct {
+	start []byte
+	read  int
+}
+
+func (e *endless) ReadAt(into []byte, offset int64) (int, error) {
+	if offset < 0 {
+		return 0, io.ErrUnexpectedEOF
+	}
+	clear(into)
+	copy(into, e.start[min(offset, int64(len(e.start))):])
+	e.read += len(into)
+	return len(into), nil
+}
+
+func TestWhichGoProgramsGiveASign(t *testing.T) {
+	for _, test := range []struct {
+		functions, imports string
+		want               bool
+	}{
+		{"main.main\x00os.pidfdWorks\x00", "getaddrinfo\x00pthread_atfork\x00", true},
+		{"main.main\x00", "", false},
+		{"os.pidfdWorks\x00syscall.ForkExec\x00", "", false},
+		{"os.pidfdWorks\x00", "\x00popen\x00", false},
+	} {
+		file := forgeExecutable(test.functions, test.imports, uint64(len(test.functions)))
+		if got, _ := startsChildrenWithPidfds(bytes.NewReader(file)); got != test.want {
+			t.Errorf("%+v: got %v", test, got)
+		}
+	}
+	const functions = "os.pidfdWorks\x00"
+	if got, _ := startsChildrenWithPidfds(bytes.NewReader(forgeExecutable(functions, "", 100))); got {
+		t.Error("a table that is cut short gives a sign")
+	}
+	huge := &endless{start: forgeExecutable(functions, "", 1<<40)}
+	if got, _ := startsChildrenWithPidfds(huge); got || huge.read > 1<<20 {
+		t.Errorf("a terabyte of names: got %v after reading %d bytes", got, huge.read)
+	}
+}
+
+func FuzzExecutable(f *testing.F) {
+	random, seed := rand.New(rand.NewPCG(1, 2)), forgeExecutable("os.pidfdWorks\x00", "free\x00", 14)
+	for range 300 {
+		damaged := slices.Clone(seed)
+		damaged[random.IntN(len(seed))] = byte(random.Int())
+		f.Add(damaged)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		file := &endless{start: data}
+		if startsChildrenWithPidfds(file); file.read > 2*maxNames+1<<20 {
+			t.Errorf("read %d bytes", file.read)
+		}
+	})
+}
+
+func TestRecordsSurviveTheEndOfTheRing(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	for range 200 {
+		ring, tail := make([]byte, 512), 8*random.Uint64N(1000)
+		head := tail
+		var want, got []int32
+		for range random.IntN(len(ring)/32 + 1) {
+			// A new process, a new thread, or an exit.
+			kind, pid := random.IntN(3), 1+random.Uint32N(1000)
+			words := []uint32{unix.PERF_RECORD_FORK, 32 << 16, pid, 7, pid + uint32(kind&1), 7, 0, 0}
+			if kind == 2 {
+				words[0] = unix.PERF_RECORD_EXIT
+			} else if kind == 0 {
+				want = append(want, int32(pid))
+			}
+			record, _ := binary.Append(nil, binary.NativeEndian, words)
+			for _, b := range record {
+				ring[head%uint64(len(ring))] = b
+				head++
+			}
+		}
+		parseRecords(ring, tail, head, func(child, _ int32, _ time.Duration) { got = append(got, child) })
+		if !slices.Equal(got, want) {
+			t.Fatalf("from %d to %d: got %v, want %v", tail, head, got, want)
+		}
+	}
+}
+
+func FuzzRecords(f *testing.F) {
+	f.Add([]byte("\x07\x00\x00\x00\x00\x00\x20\x00"), uint64(0), uint64(32))
+	f.Fuzz(func(t *testing.T, data []byte, tail, head uint64) {
+		ring, records := append(data, make([]byte, 64)...), 0
+		if parseRecords(ring, tail, head, func(int32, int32, time.Duration) { records++ }); records > len(ring)/32 {
+			t.Errorf("%d records in %d bytes", records, len(ring))
+		}
+	})
+}
