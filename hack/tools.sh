@@ -8,6 +8,8 @@
 #   containerd-2.4    containerd, ctr and the stock shim, in TOOLS/containerd/2.4;
 #                     likewise 2.2, 1.7 and 1.6
 #   supervisors       s6 and runit, unpacked in TOOLS/supervisors
+#   old-go            a Go from before 1.23, in TOOLS/old-go: conda-forge's 1.22 if
+#                     there is micromamba, and else Debian's 1.19
 #   registry          Debian's docker-registry, unpacked in TOOLS/registry
 #   releases          the source and the programs of each line of hack/releases,
 #                     from this repository's history, in TOOLS/releases/NAME
@@ -51,7 +53,7 @@ declare -A provides=(
 
 for_tests=(
 	runc busybox-static tini dumb-init catatonit containernetworking-plugins iptables systemd
-	gcc libc6-dev musl-tools python3 nodejs default-jdk-headless supervisors releases containerd-{2.4,2.2,1.7,1.6}
+	gcc libc6-dev musl-tools python3 nodejs default-jdk-headless supervisors releases old-go containerd-{2.4,2.2,1.7,1.6}
 )
 
 die() {
@@ -116,6 +118,20 @@ fetch_registry() {
 	mv "$work/registry" "$tools/"
 }
 
+fetch_old_go() {
+	[ ! -d "$tools/old-go" ] || return 0
+	if command -v micromamba >/dev/null; then
+		micromamba create -q -y -p "$work/conda" -c conda-forge --no-deps go=1.22.12
+		cp -rL "$work/conda/go" "$work/old-go"
+		mkdir -p "$work/old-go/bin"
+		[ -e "$work/old-go/bin/go" ] || cp -L "$work/conda/bin/go" "$work/old-go/bin/"
+	else
+		unpack "$work/deb" golang-1.19-go golang-1.19-src
+		cp -rL "$work/deb/usr/lib/go-1.19" "$work/old-go"
+	fi
+	mv "$work/old-go" "$tools/"
+}
+
 fetch_releases() {
 	local name commit
 	mkdir -p "$tools/releases"
@@ -178,7 +194,7 @@ packages=() versions=() unpacked=()
 for name in "${names[@]}"; do
 	case $name in
 	containerd-2.4 | containerd-2.2 | containerd-1.7 | containerd-1.6) versions+=("${name#*-}") ;;
-	supervisors | registry | releases) unpacked+=("$name") ;;
+	supervisors | registry | releases | old-go) unpacked+=("$name") ;;
 	*)
 		[ -n "${provides[$name]:-}" ] || die "unknown tool '$name'; the top of this file lists the names."
 		packages+=("$name")
@@ -198,7 +214,7 @@ trap 'rm -rf "$work"' EXIT
 
 install_packages "${packages[@]}"
 for name in "${unpacked[@]}"; do
-	"fetch_$name"
+	"fetch_${name//-/_}"
 done
 for version in "${versions[@]}"; do
 	fetch_containerd "$version"

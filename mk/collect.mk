@@ -1,7 +1,10 @@
-.PHONY: test-collect-kills bench-collect
+.PHONY: test-collect-kills test-collect-grace bench-collect
 
 test-collect-kills: ## Kill the ptrace helper at 1,000 random moments (root)
 	$(GO) test -count=1 -v -timeout 30m -run TestKilledAtRandom ./runtime/collect -kills 1000
+
+test-collect-grace: root test-tools ## Collect from a Go program with the real grace (7 minutes)
+	REAPSHIM_TEST_TOOLS=$(TOOLS) $(GO) test -count=1 -tags long -run RealGrace ./integration/collector
 
 bench-collect: ## Measure stop length, and collection of 1,000 and 10,000 zombies (root)
 	$(GO) test -run '^$$' -bench . -benchtime 3x ./runtime/collect

@@ -5,7 +5,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
+
 	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/shim/api"
 )
@@ -30,26 +33,37 @@ func TestLateWaitersGetEveryStatus(t *testing.T) {
 		pids   int64
 		reason string
 	}{
-		"batch in Go":                    {golang, "exec @ batch 200 0", 0, "few"},
-		"batch in Python":                {python, "exec @ batch 200 0", 0, "few"},
-		"held pipe in Python":            {python, "exec @ held_pipe", 0, "few"},
-		"blocked event loop in Node":     {nodeJS, "exec @ blocked", 0, "few"},
-		"slow launcher in Go":            {golang, "exec @ launch 200 20", 0, "few"},
-		"slow launcher in Python":        {python, "exec @ launch 200 20", 0, "few"},
-		"batch near the limit in Go":     {golang, "exec @ batch 200 0", 240, "few"},
-		"batch near the limit in Python": {python, "exec @ batch 200 0", 240, "few"},
-		"slow launcher near the limit":   {python, "exec @ launch 200 20", 240, "few"},
-		"JVM that fills the limit":       {java, inheriting("@ threads 80"), 100, "few"},
-		"threads that fill the limit":    {golang, "exec @ threads 10 400 80", 100, "few"},
-		"launcher ahead of its waiter":   {golang, "exec @ pipeline 400 10", 0, "waiting"},
+		"ForkExec in Go":                            {forkExec, "exec @", 0, "few"},
+		"Go before 1.23":                            {oldGo, "exec @", 0, "few"},
+		"Go under a filter that refuses pidfds":     {golang, "exec @ launch 20 0", 0, "few"},
+		"execSync in Node":                          {nodeJS, "exec @ sync", 0, "few"},
+		"busy worker in Node":                       {nodeJS, "exec @ worker", 0, "few"},
+		"PID 1 with children in their own sessions": {python, "exec @ sessions", 0, "few"},
+		"PID 1 in Go":                               {golang, "exec @ launch 20 0", 0, "few"},
+		"batch in Go":                               {golang, "exec @ batch 200 0", 0, "few"},
+		"batch in Python":                           {python, "exec @ batch 200 0", 0, "few"},
+		"held pipe in Python":                       {python, "exec @ held_pipe", 0, "few"},
+		"blocked event loop in Node":                {nodeJS, "exec @ blocked", 0, "few"},
+		"slow launcher in Go":                       {golang, "exec @ launch 200 20", 0, "few"},
+		"slow launcher in Python":                   {python, "exec @ launch 200 20", 0, "few"},
+		"batch near the limit in Go":                {golang, "exec @ batch 200 0", 240, "few"},
+		"batch near the limit in Python":            {python, "exec @ batch 200 0", 240, "few"},
+		"slow launcher near the limit":              {python, "exec @ launch 200 20", 240, "few"},
+		"threads that fill the limit":               {golang, "exec @ threads 10 400 80", 100, "few"},
+		"launcher ahead of its waiter":              {golang, "exec @ pipeline 400 10", 0, "waiting"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			spec := waiter.spec(t, waiter.script)
 			spec.Pids = waiter.pids
+			if strings.HasPrefix(name, "PID 1") {
+				spec.Annotations = map[string]string{"reapshim/init": "never"}
+			}
+			if strings.HasSuffix(name, "refuses pidfds") {
+				spec.Opts = append(spec.Opts, refusing(specs.ActErrno, "pidfd_open"))
+			}
 			c := run(t, spec, node.Ours, shortGrace())
 			await(t, c.Stdout.String, "holding")
-			time.Sleep(2 * grace) // the watcher's next look comes after the last child
 			awaitParent(t, c, "the zombies to age, and to be left as "+waiter.reason, func(p *api.Parent) bool {
 				return longDead(p) && p.Reason == waiter.reason
 			})
@@ -60,6 +74,19 @@ func TestLateWaitersGetEveryStatus(t *testing.T) {
 			release(t, c, intact)
 		})
 	}
+}
+
+func TestAJVMWhoseThreadsFillTheLimitKeepsItsOwnChild(t *testing.T) {
+	t.Parallel()
+	spec := java.spec(t, inheriting("@ threads 85"))
+	spec.Pids = 100
+	c := run(t, spec, node.Ours, shortGrace())
+	await(t, c.Stdout.String, "holding")
+	awaitEvidence(t, c, model.UnknownToJVM, 10)
+	if status := statusOf(t, c.Bundle()); status.Collected != 10 || status.Census.ContainerPids.Used < 80 {
+		t.Errorf("the shim reports %v", status)
+	}
+	release(t, c, intact)
 }
 
 func TestAChildWithoutItsMainThreadIsNotCollected(t *testing.T) {

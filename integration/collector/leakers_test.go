@@ -61,12 +61,12 @@ func TestLeakers(t *testing.T) {
 			awaitZombies(t, off, burst, burst)
 			statusOf(t, off.Bundle()) // the census has now seen them
 
-			auto, eager := start(node.Ours, shortGrace(), endless), start(node.Ours, collecting("eager"), 0)
+			bounded, eager := start(node.Ours, collecting("bounded"), endless), start(node.Ours, collecting("eager"), 0)
 			awaitZombies(t, eager, 0, 0)
-			node.Eventually(t, "a collection", func() bool { return statusOf(t, auto.Bundle()).Collected > 0 })
-			awaitZombies(t, auto, 0, mark+10) // it goes on leaking between collections
+			node.Eventually(t, "a collection", func() bool { return statusOf(t, bounded.Bundle()).Collected > 0 })
+			awaitZombies(t, bounded, 0, mark+10) // it goes on leaking between collections
 			node.Eventually(t, "the log", func() bool {
-				log := auto.Daemon.LogOf(auto.ID)
+				log := bounded.Daemon.LogOf(bounded.ID)
 				return strings.Contains(log, "collected zombies") && strings.Contains(log, "reason=leaker") && strings.Contains(log, "statuses=")
 			})
 			node.Eventually(t, "an exact count", func() bool { return statusOf(t, eager.Bundle()).Collected == burst })
@@ -81,13 +81,13 @@ func TestLeakers(t *testing.T) {
 	}
 }
 
-// An entrypoint's leftovers do not grow, so auto has no cause to touch them.
+// An entrypoint's leftovers do not grow, so bounded has no cause to touch them.
 func TestExecOverChildren(t *testing.T) {
 	t.Parallel()
 	spec := busybox.spec(t, "sleep 0.3 & exec sleep infinity")
-	stock, auto, eager := run(t, spec, node.Stock, nil), run(t, spec, node.Ours, shortGrace()), run(t, spec, node.Ours, collecting("eager"))
+	stock, bounded, eager := run(t, spec, node.Stock, nil), run(t, spec, node.Ours, collecting("bounded")), run(t, spec, node.Ours, collecting("eager"))
 	awaitZombies(t, stock, 1, 1)
-	if parent := awaitParent(t, auto, "the report", longDead); parent.Zombies != 1 || parent.Reason != "few" {
+	if parent := awaitParent(t, bounded, "the report", longDead); parent.Zombies != 1 || parent.Reason != "few" {
 		t.Errorf("the shim reports %v", parent)
 	}
 	node.Eventually(t, "the collection", func() bool { return statusOf(t, eager.Bundle()).Collected == 1 })
@@ -96,14 +96,14 @@ func TestExecOverChildren(t *testing.T) {
 
 func TestALeakerThatAlsoWaitsIsBoundedAllTheSame(t *testing.T) {
 	t.Parallel()
-	c := run(t, golang.spec(t, fmt.Sprint("exec @ mixed ", 4*mark+10, 200, endless)), node.Ours, shortGrace())
+	c := run(t, golang.spec(t, fmt.Sprint("exec @ mixed ", 4*mark+10, 200, endless)), node.Ours, collecting("bounded"))
 	await(t, c.Stdout.String, "burst")
 	awaitZombies(t, c, 0, 4*mark)
 }
 
 func TestALeakerOfFailuresLosesOnlyTheExcess(t *testing.T) {
 	t.Parallel()
-	c := run(t, golang.spec(t, fmt.Sprint("exec @ kill ", burst, 500, endless)), node.Ours, shortGrace())
+	c := run(t, golang.spec(t, fmt.Sprint("exec @ kill ", burst, 500, endless)), node.Ours, collecting("bounded"))
 	node.Eventually(t, "a collection", func() bool { return statusOf(t, c.Bundle()).Collected > 0 })
 	if n := zombiesBelow(c.PID()); n < mark-10 { // a count that overlaps a collection may miss a few
 		t.Errorf("%d zombies are left", n)

@@ -64,6 +64,10 @@ func TestForkKeepsWorkingAtTheLimit(t *testing.T) {
 		})
 	}
 
+	slower := min(node.Scale(1), 3)
+	later(leakUnder(t, 300, muslStatic.spec(t, fmt.Sprint("exec @ pool ", 48, 4000*int(slower), 8))))
+	later(leakUnder(t, 1000, muslStatic.spec(t, fmt.Sprint("exec @ pool ", 300, 6000*int(slower), 5))))
+	later(leakUnder(t, 1000, muslStatic.spec(t, fmt.Sprintf(adopting("@ epoll"), fmt.Sprint(0, 20*int(slower), 1400)))))
 	later(leakInPod(t, node.Stock, 1))
 	later(leakInPod(t, node.Ours, 1))
 	later(leakInPod(t, node.Ours, 2))
@@ -71,6 +75,22 @@ func TestForkKeepsWorkingAtTheLimit(t *testing.T) {
 	later(leakUnderANewLimit(t))
 	for _, check := range checks {
 		check()
+	}
+}
+
+// leakUnder runs a leaker that would fill a limit, with the workload as PID 1.
+func leakUnder(t *testing.T, pids int64, spec node.Spec) (check func()) {
+	spec.Pids = pids
+	never := map[string]string{"reapshim/init": "never"}
+	stock, ours := run(t, spec, node.Stock, nil), run(t, spec, node.Ours, never)
+	return func() {
+		awaitFailedFork(t, stock.Stdout.String)
+		stock.Delete(t)
+		await(t, ours.Stdout.String, "done")
+		if status := statusOf(t, ours.Bundle()); status.Census.ContainerPids.FailedForks != 0 {
+			t.Errorf("%q: %v", spec.Args, status.Census.ContainerPids)
+		}
+		ours.Delete(t)
 	}
 }
 
@@ -138,4 +158,15 @@ func TestAContainerThatCannotForkRecovers(t *testing.T) {
 	await(t, c.Stdout.String, "refused")
 	await(t, c.Stdout.String, "recovered")
 	node.Eventually(t, "the log", func() bool { return strings.Contains(c.Daemon.LogOf(c.ID), "reason=fork-failed") })
+}
+
+// Use is far below the limit again by the time that anyone looks.
+func TestAShortPeakIsNoticed(t *testing.T) {
+	t.Parallel()
+	spec := muslStatic.spec(t, "exec @ peaks")
+	spec.Pids = limit
+	c := run(t, spec, node.Ours, nil)
+	await(t, c.Stdout.String, "refused")
+	node.Eventually(t, "the log", func() bool { return strings.Contains(c.Daemon.LogOf(c.ID), "reason=fork-failed") })
+	await(t, c.Stdout.String, "refused\nrecovered")
 }

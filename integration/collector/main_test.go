@@ -79,6 +79,13 @@ func compiled(name, compiler string) program {
 	}
 }
 
+func builtWith(goCommand, name string) program {
+	return program{
+		command: programs + "/" + name,
+		build:   building("env -u GOROOT GO111MODULE=off CGO_ENABLED=0", goCommand, "build -o $OUT/"+name, "testdata/"+name+".go"),
+	}
+}
+
 // interpreted runs the machine's own interpreter: the first on PATH may be a
 // version manager's wrapper, so the script asks it where it really is.
 func interpreted(script, whereAmI string) program {
@@ -103,8 +110,10 @@ var (
 		hostRoot: true,
 		build:    building("javac -J-XX:TieredStopAtLevel=1 -d $OUT testdata/Neglect.java"),
 	}
-	golang  = program{command: "/neglect"}
-	busybox = program{}
+	forkExec = builtWith("go", "forkexec")
+	oldGo    = builtWith(filepath.Join(node.Tools(), "old-go/bin/go"), "late")
+	golang   = program{command: "/neglect"}
+	busybox  = program{}
 )
 
 // spec returns a container that runs script, with the program in place of "@".
@@ -219,7 +228,7 @@ func awaitParent(t *testing.T, c *node.Container, what string, done func(*api.Pa
 
 // judged is how long the tests leave zombies in the collector's sight before
 // they believe that it is not going to take them: several graces, and more
-// than its longest sleep.
-const judged = 6 * time.Second
+// than it gives a zombie with evidence.
+const judged = 10 * time.Second
 
 func longDead(p *api.Parent) bool { return p.DeadFor.AsDuration() >= judged }

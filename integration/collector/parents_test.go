@@ -65,16 +65,17 @@ func TestEveryKindOfParentIsCollectedFromAndGoesOn(t *testing.T) {
 	}
 }
 
+func refusing(action specs.LinuxSeccompAction, calls ...string) oci.SpecOpts {
+	return node.Edit(func(s *specs.Spec) {
+		s.Linux.Seccomp = &specs.LinuxSeccomp{DefaultAction: specs.ActAllow, Syscalls: []specs.LinuxSyscall{{Names: calls, Action: action}}}
+	})
+}
+
 func TestAParentThatMayNotWaitIsSkippedAndReported(t *testing.T) {
 	t.Parallel()
 	spec := muslStatic.spec(t, "")
 	spec.Args = []string{muslStatic.command, "forget", "10", "0", "0"}
-	spec.Opts = append(spec.Opts, node.Edit(func(s *specs.Spec) {
-		s.Linux.Seccomp = &specs.LinuxSeccomp{
-			DefaultAction: specs.ActAllow,
-			Syscalls:      []specs.LinuxSyscall{{Names: []string{"wait4", "waitid"}, Action: specs.ActKillProcess}},
-		}
-	}))
+	spec.Opts = append(spec.Opts, refusing(specs.ActKillProcess, "wait4", "waitid"))
 	c := run(t, spec, node.Ours, collecting("eager"))
 	parent := awaitParent(t, c, "the skip", func(p *api.Parent) bool { return p.Skip != nil })
 	if parent.Skip.Reason != "seccomp" || parent.Skip.Detail == "" {

@@ -1,5 +1,6 @@
 // Demo runs the same leaking containers under the stock shim, under the stock
-// shim with tini, and under reapshim, and prints how many zombies each holds.
+// shim with tini, and under reapshim with and without its init, and prints how
+// many zombies each holds.
 // It works on a private node, which leaves nothing behind.
 package main
 
@@ -16,7 +17,7 @@ import (
 const (
 	leaks = 20
 	// drain is the time that every container gets to clear its zombies.
-	drain = 10 * time.Second
+	drain = 15 * time.Second
 )
 
 type leak struct {
@@ -28,16 +29,16 @@ type leak struct {
 
 var cases = []leak{
 	{name: "probes with busybox timeout", workload: []string{"/fixture", "idle"}, exec: []string{"timeout", "5", "true"}},
-	{name: "daemonised helpers", workload: []string{"/fixture", "idle"}, exec: node.Sh("(setsid sleep 0.1 >&- 2>&- &)")},
+	{name: "daemonised helpers", workload: node.Sh("echo ready; exec sleep infinity"), exec: node.Sh("(setsid sleep 0.1 >&- 2>&- &)")},
 	{
 		name:        "children never waited for *",
 		workload:    []string{"/fixture", "forget", fmt.Sprint(leaks), "true"},
-		annotations: map[string]string{"reapshim/collect": "eager", "reapshim/grace": "1s"},
+		annotations: map[string]string{"reapshim/grace": "1s"},
 	},
 }
 
-const footnote = `* With the annotations reapshim/collect=eager and reapshim/grace=1s. By default
-  reapshim waits for evidence that the parent will never ask for these statuses.`
+const footnote = `* With the annotation reapshim/grace=1s. By default reapshim leaves a Go program
+  five minutes to wait for the first child whose handle it has dropped.`
 
 var setups = []struct {
 	name   string
@@ -47,6 +48,7 @@ var setups = []struct {
 	{"stock shim", node.Stock, nil},
 	{"stock + tini", node.Stock, []string{"/tini", "--"}},
 	{"reapshim", node.Ours, nil},
+	{"reapshim, no init", node.Default, nil},
 }
 
 func main() { os.Exit(node.Enter(run)) }
@@ -85,7 +87,7 @@ func run() int {
 		for j, c := range row {
 			zombies := len(c.Zombies(t))
 			fmt.Fprint(table, "\t", zombies)
-			if setups[j].shim == node.Ours {
+			if setups[j].shim != node.Stock {
 				left += zombies
 			}
 		}

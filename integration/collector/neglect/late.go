@@ -80,6 +80,20 @@ func pipeline(n [3]int) {
 	waitInOrder(jobs)
 }
 
+// keep LEAKS holds on to one failed job while it leaks some children, and waits
+// for others.
+func keep(n [3]int) {
+	jobs := make(chan job, 1)
+	queue(jobs, [3]int{1})
+	for range n[0] {
+		check(findAndCount())
+		check(exec.Command("true").Run())
+	}
+	_, err := io.Copy(io.Discard, os.Stdin)
+	check(err)
+	waitInOrder(jobs)
+}
+
 // threads JOBS INTERVAL THREADS is launch in a process with that many threads.
 func threads(n [3]int) {
 	for {

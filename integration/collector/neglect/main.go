@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"time"
 )
@@ -18,6 +19,7 @@ var modes = map[string]func(n [3]int){
 	"forget": func(n [3]int) { leak(n, startAndForget) },
 	"kill":   func(n [3]int) { leak(n, killAndForget) },
 	"mixed":  mixed,
+	"pipes":  func(n [3]int) { leak(n, findAndCount) },
 	"linger": func(n [3]int) { leak(n, forgetSleeper) },
 
 	"idle": func([3]int) { answer() },
@@ -27,6 +29,7 @@ var modes = map[string]func(n [3]int){
 	"launch":   launch,
 	"pipeline": pipeline,
 	"threads":  threads,
+	"keep":     keep,
 }
 
 func main() {
@@ -80,6 +83,19 @@ func forget(cmd *exec.Cmd) error {
 		return err
 	}
 	return cmd.Process.Release()
+}
+
+// findAndCount is cAdvisor's leak: it returns before the second Wait.
+func findAndCount() (err error) {
+	defer runtime.GC() // as a server's allocations would
+	find, wc := exec.Command("find", "/dev"), exec.Command("wc", "-l")
+	if wc.Stdin, err = find.StdoutPipe(); err != nil {
+		return err
+	}
+	if err := errors.Join(find.Start(), wc.Start()); err != nil {
+		return err
+	}
+	return find.Wait()
 }
 
 func killAndForget() error {

@@ -66,6 +66,52 @@ static void flood(void) {
 		pause();
 }
 
+// pool WORKERS INTERVAL ROUNDS has each worker leak one child every INTERVAL ms.
+static void pool(char **args) {
+	int workers = atoi(args[0]), interval = atoi(args[1]), finished[2];
+	check(pipe(finished) == 0, "pipe");
+	for (int i = 0; i < workers; i++) {
+		pid_t pid = fork();
+		check(pid >= 0, "fork");
+		if (pid > 0)
+			continue;
+		poll(NULL, 0, i * interval / workers);
+		for (int round = atoi(args[2]); round > 0; round--) {
+			forget();
+			check(poll(NULL, 0, interval) == 0, "poll");
+		}
+		close(finished[1]);
+		for (;;)
+			pause();
+	}
+	close(finished[1]);
+	check(read(finished[0], &workers, 1) == 0, "read");
+	puts("done");
+	for (;;)
+		pause();
+}
+
+// peaks holds 70 zombies, and now and then runs 40 jobs for a moment.
+static void peaks(void) {
+	enum { jobs = 40 };
+	for (int i = 0; i < 70; i++)
+		forget();
+	for (;;) {
+		pid_t pids[jobs];
+		int refused = 0;
+		poll(NULL, 0, 3300);
+		for (int i = 0; i < jobs; i++)
+			if ((pids[i] = fork()) == 0)
+				_exit(poll(NULL, 0, 50));
+		for (int i = 0; i < jobs; i++)
+			if (pids[i] < 0)
+				refused++;
+			else
+				check(waitpid(pids[i], NULL, 0) == pids[i], "waitpid");
+		puts(refused ? "refused" : "recovered");
+	}
+}
+
 // The three ways to pass the time. None of them forgives an EINTR.
 static void in_epoll(void) {
 	struct epoll_event event = {.events = EPOLLIN};
@@ -138,6 +184,10 @@ int main(int argc, char **argv) {
 		leak(forget, argv + 2);
 	else if (!strcmp(mode, "orphan") && argc == 5)
 		leak(orphan, argv + 2);
+	else if (!strcmp(mode, "pool") && argc == 5)
+		pool(argv + 2);
+	else if (!strcmp(mode, "peaks"))
+		peaks();
 	else if (!strcmp(mode, "flood"))
 		flood();
 	else if (!strcmp(mode, "epoll"))

@@ -1,5 +1,6 @@
 """The Python workloads of the collector's suite. Usage: neglect.py MODE [NUMBER...]"""
 
+import ctypes
 import os
 import select
 import subprocess
@@ -72,6 +73,31 @@ def launch(n, interval):
     jobs = start_jobs(n, interval)
     sys.stdin.read()
     wait_in_order(jobs)
+
+
+def sessions():
+    """Its children lead sessions of their own, as daemons do."""
+    jobs = [(subprocess.Popen([name], start_new_session=True), want) for want, name in enumerate(["true", "false"])]
+    forked = os.fork()
+    if forked == 0:
+        os.setsid()
+        os._exit(0)
+    print("holding")
+    sys.stdin.read()
+    os.waitpid(forked, 0)
+    wait_in_order(jobs)
+
+
+def adopt():
+    """Adopts an orphan a second until it reads a line, and holds a failed child of its own."""
+    set_child_subreaper = 36
+    ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)
+    own = subprocess.Popen(["false"])
+    while not select.select([0], [], [], 1)[0]:
+        subprocess.run(["sh", "-c", "sleep 0.1 &"], check=True)
+    print("holding")
+    sys.stdin.read()
+    wait_in_order([(own, 1)])
 
 
 def held_pipe():

@@ -34,7 +34,9 @@ var suites = []suite{
 	{name: "orphans", pkg: "./integration/orphans", node: true},
 	{name: "parity", pkg: "./integration/parity", node: true,
 		sampled: "most of the 256 exit codes and of the ways to reach each real init: each costs seconds here, and depends on neither cgroups nor architecture"},
-	{name: "collector", pkg: "./integration/collector", node: true, programs: []string{"./integration/collector/neglect"}},
+	{name: "collector", pkg: "./integration/collector", node: true, programs: []string{"./integration/collector/neglect"}, leftOut: []omission{
+		{pattern: "^TestLateWaitersGetEveryStatus$/^(ForkExec_in_Go|Go_before_1.23)$", reason: "the guest has no Go to build these two"},
+	}},
 	{name: "vm", pkg: "./integration/vm", tags: "vm", node: true, leftOut: []omission{
 		{arch: "arm64", reason: "only the amd64 guest has criu and AppArmor's parser"},
 	}},
