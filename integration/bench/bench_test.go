@@ -31,6 +31,7 @@ var rows = []row{
 	{"pods", measurePods},
 	{"init", measureInit},
 	{"orphans", measureOrphans},
+	{"leaks", measureLeaks},
 	{"scale", measureScale},
 	{"probe", profileProbe},
 }

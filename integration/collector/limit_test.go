@@ -169,4 +169,8 @@ func TestAShortPeakIsNoticed(t *testing.T) {
 	await(t, c.Stdout.String, "refused")
 	node.Eventually(t, "the log", func() bool { return strings.Contains(c.Daemon.LogOf(c.ID), "reason=fork-failed") })
 	await(t, c.Stdout.String, "refused\nrecovered")
+	// More would mean that a poll has come upon a peak by chance.
+	if rounds := strings.Count(c.Stdout.String(), "refused"); rounds > 2*int(node.Scale(1))+1 {
+		t.Errorf("forks failed in %d rounds", rounds)
+	}
 }

@@ -5,6 +5,7 @@
 //   orphans N  leave N orphans, one after the other, and wait until PID 1 has them
 //   burst N    hand PID 1 N dead orphans at once; only their reaping is timed
 //   leak N     start N children and never wait for them
+//   switch N   make N context switches between two processes on one CPU
 //   bomb       start a fork bomb, and answer once it has hit the pids limit
 //   junk FD    keep writing random bytes to descriptor FD of PID 1
 //   forge FD   keep writing well-formed reports with made-up totals to it
@@ -89,6 +90,25 @@ static void orphans(long parents, long each) {
 		must(waitpid(spawn(abandon, 0), NULL, 0), "waitpid");
 	while (getpid() != 1 && kill(youngest, 0) == 0)
 		usleep(50);
+}
+
+static void switch_contexts(long n) {
+	cpu_set_t all, one;
+	int there[2], back[2];
+	char token = 0;
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	must(sched_getaffinity(0, sizeof all, &all) | sched_setaffinity(0, sizeof one, &one) | pipe(there) | pipe(back), "set up");
+	pid_t partner = must(fork(), "fork");
+	for (long i = 0; i < n / 2; i++)
+		if (partner)
+			must(write(there[1], &token, 1), "write"), must(read(back[0], &token, 1), "read");
+		else
+			must(read(there[0], &token, 1), "read"), must(write(back[1], &token, 1), "write");
+	if (!partner)
+		_exit(0);
+	must(waitpid(partner, NULL, 0) | sched_setaffinity(0, sizeof all, &all), "clean up");
+	close(there[0]), close(there[1]), close(back[0]), close(back[1]);
 }
 
 static void bomb(void) {
@@ -182,6 +202,8 @@ int main(void) {
 		else if (!strcmp(verb, "leak"))
 			while (n-- > 0)
 				spawn(leaf, 0);
+		else if (!strcmp(verb, "switch"))
+			switch_contexts(n);
 		else if (!strcmp(verb, "bomb"))
 			bomb();
 		else if (!strcmp(verb, "junk") || !strcmp(verb, "forge") || !strcmp(verb, "winch") || !strcmp(verb, "steal"))
