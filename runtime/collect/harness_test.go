@@ -27,14 +27,9 @@ const patience = 3 * time.Minute
 var buildDir string
 
 func TestMain(m *testing.M) {
-	if len(os.Args) > 1 {
-		switch os.Args[1] {
-		case HelperArg:
-			hookHelper()
-			HelperMain()
-		case goParentArg:
-			goParent()
-		}
+	if len(os.Args) > 1 && os.Args[1] == HelperArg {
+		hookHelper()
+		HelperMain()
 	}
 	if os.Geteuid() != 0 {
 		fmt.Println("these tests trace other processes and make namespaces: run them as root")

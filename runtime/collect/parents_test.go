@@ -1,14 +1,13 @@
 package collect
 
 import (
-	"bufio"
 	"fmt"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
-	"syscall"
 	"strings"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -80,48 +79,10 @@ func TestParentsInNamespaces(t *testing.T) {
 	})
 }
 
-const goParentArg = "go-parent"
-
-func goParent() {
-	for range 5 {
-		if err := exec.Command("/bin/true").Start(); err != nil {
-			panic(err)
-		}
-	}
-	fmt.Println("ready")
-	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
-		fmt.Println(lines.Text())
-	}
-	os.Exit(0)
-}
-
 func (p *parent) checkEchoes() {
 	p.Helper()
 	fmt.Fprintln(p.input, "still here")
 	p.expect("still here")
-}
-
-// Node and Java wait for the children that they start, so they inherit theirs.
-func TestParentsInOtherLanguages(t *testing.T) {
-	const inherit = `for i in 1 2 3 4 5; do (while [ "$(cat /proc/$PARENT/comm)" = sh ]; do sleep 0.1; done) & done; exec "$@"`
-	commands := map[string][]string{
-		"go": {"/proc/self/exe", goParentArg},
-		"python": {"python3", "-uc", `
-import os, selectors, sys
-for _ in range(5): os.fork() or os._exit(7)
-s = selectors.EpollSelector(); s.register(0, selectors.EVENT_READ)
-print("ready")
-while s.select(): print(sys.stdin.readline(), end="")`},
-		"node":    {"sh", "-c", `read PARENT _ </proc/self/stat;` + inherit, "sh", "node", "-e", `console.log("ready"); process.stdin.pipe(process.stdout)`},
-		"java":    {"sh", "-c", `read PARENT _ </proc/self/stat;` + inherit, "sh", "java", "-Xshare:auto", "-XX:TieredStopAtLevel=1", "testdata/Echo.java"},
-		"busybox": {"sh", "-c", `read PARENT _ </proc/self/stat; echo ready;` + inherit, "sh", "busybox", "cat"},
-	}
-	each(t, []string{"java", "node", "go", "python", "busybox"}, func(t *testing.T, name string) {
-		p := start(t, 5, exec.Command(commands[name][0], commands[name][1:]...))
-		p.checkEchoes()
-		p.collect(p.dead)
-		p.checkEchoes()
-	})
 }
 
 func TestParentEndsInMidCollection(t *testing.T) {

@@ -1,6 +1,0 @@
-public class Echo {
-    public static void main(String[] args) throws Exception {
-        System.out.println("ready");
-        System.in.transferTo(System.out);
-    }
-}
