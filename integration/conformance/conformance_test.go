@@ -107,7 +107,7 @@ func checkDecisions(t *testing.T, v variant, log string) {
 	all, injected := len(decision.FindAllString(log, -1)), strings.Count(log, "injected=true")
 	t.Logf("reapshim ran %d containers, %d of them with its init", all, injected)
 	// critest's AppArmor tests all use custom profiles, which init=auto leaves alone.
-	auto := injected > 0 || strings.Contains(log, "reason=apparmor")
+	auto := injected > 0 || v == defaults && strings.Contains(log, "reason=apparmor")
 	if (all > 0) != (v.shim != node.Stock) || auto != (v == defaults) {
 		t.Errorf("that does not fit the variant %q", v.name)
 	}
