@@ -1,5 +1,5 @@
 // Command reapctl shows which containers hold zombies and why, and installs
-// reapshim on a node.
+// reapshim on a node. Under the name kubectl-reap it is a plugin of kubectl.
 package main
 
 import (
@@ -11,12 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/agent"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/inspect"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/install"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/rollout"
-	"github.com/reapshim/reapshim/internal/version"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/fleet"
 )
 
 func main() {
@@ -27,24 +23,10 @@ func main() {
 }
 
 func newRoot() *cobra.Command {
-	root := &cobra.Command{
-		Use:           "reapctl",
-		Short:         "Find the containers that leak zombies, and set up reapshim on a node",
-		Version:       version.String(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
+	if fleet.Wanted(os.Args) {
+		return fleet.Root(fleet.IsPlugin(os.Args))
 	}
-	flags := root.PersistentFlags()
-	flags.StringP("address", "a", os.Getenv("CONTAINERD_ADDRESS"),
-		"containerd's socket; found by itself if not given [$CONTAINERD_ADDRESS]")
-	flags.StringP("namespace", "n", os.Getenv("CONTAINERD_NAMESPACE"),
-		"containerd namespace, such as k8s.io; all if not given [$CONTAINERD_NAMESPACE]")
-
-	root.AddCommand(inspect.Commands()...)
-	root.AddCommand(agent.Command())
-	root.AddCommand(rollout.Command())
-	root.AddCommand(install.Commands()...)
-	return root
+	return nodeRoot()
 }
 
 func run(ctx context.Context, root *cobra.Command) exitcode.Code {
@@ -66,7 +48,7 @@ func run(ctx context.Context, root *cobra.Command) exitcode.Code {
 	if err == nil {
 		return exitcode.OK
 	}
-	fmt.Fprintln(root.ErrOrStderr(), "reapctl:", err)
+	fmt.Fprintln(root.ErrOrStderr(), root.Name()+":", err)
 	if !started {
 		fmt.Fprintf(root.ErrOrStderr(), "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitcode.Usage

@@ -1,10 +1,11 @@
 // Package cluster makes JSON requests to a Kubernetes API server. client-go
 // supplies the credentials and the transport; its typed clients would double
-// reapctl's size for the sake of three calls.
+// reapctl's size for the sake of a few calls.
 package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -26,8 +27,9 @@ const (
 
 // Client talks to one API server.
 type Client struct {
-	http *http.Client
-	base string
+	config *rest.Config
+	http   *http.Client
+	base   string
 }
 
 // New uses the named kubeconfig file, or with an empty name the service account
@@ -37,8 +39,13 @@ func New(kubeconfig string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	return For(config)
+}
+
+// For uses credentials that the caller has loaded.
+func For(config *rest.Config) (*Client, error) {
 	config.UserAgent = "reapctl/" + version.String()
-	config.Timeout = requestTimeout
+	config.Timeout = cmp.Or(config.Timeout, requestTimeout)
 	base, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return nil, err
@@ -47,7 +54,7 @@ func New(kubeconfig string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{http: client, base: strings.TrimSuffix(base.String(), "/")}, nil
+	return &Client{config: config, http: client, base: strings.TrimSuffix(base.String(), "/")}, nil
 }
 
 func load(kubeconfig string) (*rest.Config, error) {
@@ -76,6 +83,8 @@ type StatusError struct {
 	Code    int    `json:"-"`
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
+
+	retryAfter string
 }
 
 func (e *StatusError) Error() string {
@@ -85,6 +94,10 @@ func (e *StatusError) Error() string {
 // Do sends in and decodes the answer into out; either may be nil. An empty
 // contentType means plain JSON.
 func (c *Client) Do(ctx context.Context, method, path, contentType string, in, out any) error {
+	return c.do(ctx, method, path, contentType, Whole, in, out)
+}
+
+func (c *Client) do(ctx context.Context, method, path, contentType string, view View, in, out any) error {
 	var body []byte
 	if in != nil {
 		var err error
@@ -100,7 +113,7 @@ func (c *Client) Do(ctx context.Context, method, path, contentType string, in, o
 		contentType = "application/json"
 	}
 	request.Header.Set("Content-Type", contentType)
-	request.Header.Set("Accept", "application/json")
+	request.Header.Set("Accept", string(view))
 
 	response, err := c.http.Do(request)
 	if err != nil {
@@ -112,7 +125,7 @@ func (c *Client) Do(ctx context.Context, method, path, contentType string, in, o
 		return fmt.Errorf("%s %s: %w", method, path, err)
 	}
 	if response.StatusCode >= http.StatusMultipleChoices {
-		refusal := &StatusError{Code: response.StatusCode}
+		refusal := &StatusError{Code: response.StatusCode, retryAfter: response.Header.Get("Retry-After")}
 		if json.Unmarshal(answer, refusal) != nil {
 			refusal.Message = fmt.Sprintf("%.200q", answer)
 		}

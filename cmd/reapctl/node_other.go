@@ -1,0 +1,12 @@
+//go:build !linux
+
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/fleet"
+)
+
+// nodeRoot returns the cluster commands, because only Linux can be a node.
+func nodeRoot() *cobra.Command { return fleet.Root(false) }
