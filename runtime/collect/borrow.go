@@ -156,8 +156,8 @@ func (l *loan) inspect() (err error) {
 			return err
 		}
 	}
-	if (l.thread.masked || l.thread.effect == unknown) && !l.showsOwnMask() {
-		return l.chooser.reject(l.thread.tid, notNow("before Linux 5.3 a thread in ppoll or its like cannot be borrowed"))
+	if (l.thread.masked || l.thread.effect == unknown) && (l.Kernel == nil || !l.Kernel.OwnMask) {
+		return l.chooser.reject(l.thread.tid, notNow("the kernel was not seen to show the signal mask of a thread in ppoll or its like, as it does from Linux 5.1"))
 	}
 	l.ownMask, err = l.mask()
 	return err

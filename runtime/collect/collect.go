@@ -58,6 +58,8 @@ type order struct {
 	Memory model.Tracing
 	// IfPidfds says to collect nothing from a parent that may not use pidfds.
 	IfPidfds bool
+	// Kernel is nil until a helper has probed it.
+	Kernel *Kernel
 }
 
 // report is one line of the helper's output. It reports as it goes, so that
@@ -67,6 +69,7 @@ type report struct {
 	Thread    int            `json:",omitempty"` // the one that is to collect them
 	Collected []int          `json:",omitempty"` // the outcome of the last Trying
 	Memory    *model.Tracing `json:",omitempty"`
+	Kernel    *Kernel        `json:",omitempty"`
 	Done      bool           `json:",omitempty"`
 	Skip      *skip          `json:",omitempty"`
 }
@@ -101,7 +104,7 @@ func (h *Helper) Collect(ctx context.Context, parent model.Parent, take []model.
 			return nil, fmt.Errorf("start the collection helper: %w", err)
 		}
 	}
-	o := order{Request: Request{Parent: parent.Process(), Cgroup: parent.Cgroup}, Memory: *memory}
+	o := order{Request: Request{Parent: parent.Process(), Cgroup: parent.Cgroup}, Memory: *memory, Kernel: probed.Load()}
 	for _, z := range take {
 		o.Children = append(o.Children, z.Process())
 		o.IfPidfds = o.IfPidfds || z.Evidence == model.NoPidfd
@@ -132,6 +135,9 @@ func (h *Helper) carryOut(ctx context.Context, o order, memory *model.Tracing) (
 		}
 		if last.Memory != nil {
 			*memory = *last.Memory
+		}
+		if last.Kernel != nil {
+			probed.Store(last.Kernel)
 		}
 	}
 	var exit error
@@ -205,7 +211,9 @@ type helperProcess struct {
 	exited        chan error
 }
 
-func startHelper(spawn Spawner) (*helperProcess, error) {
+func startPlainly(cmd *exec.Cmd) (wait func() error, err error) { return cmd.Wait, cmd.Start() }
+
+func startHelper(spawn Spawner, args ...string) (*helperProcess, error) {
 	stdin, input, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -217,7 +225,7 @@ func startHelper(spawn Spawner) (*helperProcess, error) {
 	}
 	defer stdout.Close()
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{os.Args[0], HelperArg},
+		Path: "/proc/self/exe", Args: append([]string{os.Args[0], HelperArg}, args...),
 		Env: []string{"GOMAXPROCS=2"}, Dir: "/",
 		Stdin: stdin, Stdout: stdout,
 	}

@@ -103,6 +103,7 @@ func must[T any](value T, err error) T {
 type spawner struct {
 	env    []string
 	edit   func(*exec.Cmd)
+	start  func(*exec.Cmd) error
 	exited func()
 	log    strings.Builder
 }
@@ -112,12 +113,16 @@ func (s *spawner) spawn(cmd *exec.Cmd) (func() error, error) {
 	if s.edit != nil {
 		s.edit(cmd)
 	}
+	start := (*exec.Cmd).Start
+	if s.start != nil {
+		start = s.start
+	}
 	return func() error {
 		if s.exited != nil {
 			defer s.exited()
 		}
 		return cmd.Wait()
-	}, cmd.Start()
+	}, start(cmd)
 }
 
 func atStep(step int, env ...string) *spawner {

@@ -35,6 +35,9 @@ type job struct {
 // HelperMain is the helper process. It carries out one order after the other
 // until its input ends, and does not return.
 func HelperMain() {
+	if len(os.Args) > 2 && os.Args[2] == subjectArg {
+		subjectMain()
+	}
 	for orders := json.NewDecoder(os.Stdin); ; {
 		var j job
 		if err := orders.Decode(&j.order); errors.Is(err, io.EOF) {
@@ -69,6 +72,13 @@ func cancelled() bool {
 func (j *job) run(progress func()) error {
 	if err := j.prepare(); err != nil {
 		return err
+	}
+	if j.Kernel == nil {
+		// Without an answer this job assumes the worst, and the next one asks again.
+		if kernel, err := Probe(); err == nil {
+			j.Kernel = &kernel
+			send(report{Kernel: j.Kernel})
+		}
 	}
 	j.chooser = chooser{pid: j.Parent.PID, memory: &j.Memory, watched: map[int]*watched{}}
 	var batch []child

@@ -144,12 +144,9 @@ func (t tracee) setRegisters(r registers) error {
 	return err
 }
 
-// showsOwnMask reports whether mask is right for a thread in ppoll or its
-// like. That came in Linux 5.1; the nearest thing that can be probed, in 5.3.
-func (t tracee) showsOwnMask() bool { return t.request(unix.PTRACE_GET_SYSCALL_INFO, 0, 0) == nil }
-
 // mask returns the blocked signals. In ppoll and its like, that is the mask to
-// which the call will return, not the one that it has put in for the wait.
+// which the call will return, not the one that it has put in for the wait, if
+// the kernel has Kernel.OwnMask.
 func (t tracee) mask() (mask uint64, err error) {
 	_, err = t.transfer(unix.PTRACE_GETSIGMASK, unsafe.Sizeof(mask), unsafe.Pointer(&mask))
 	return mask, err
