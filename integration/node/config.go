@@ -55,7 +55,7 @@ imports = []
   {{ if .V1 }}sandbox_image = "{{ .Pause }}"{{ end }}
 [plugins."{{ $cri }}".cni]
   conf_dir = "/etc/cni/node.d"
-  {{ if .V1 }}bin_dir = "/usr/lib/cni"{{ else }}bin_dirs = ["/usr/lib/cni"]{{ end }}
+  {{ if .OneBinDir }}bin_dir = "/usr/lib/cni"{{ else }}bin_dirs = ["/usr/lib/cni"]{{ end }}
 [plugins."{{ $cri }}".containerd.runtimes.runc]
   runtime_type = "io.containerd.runc.v2"
 {{- range $shim, $path := .Shims }}
@@ -74,11 +74,12 @@ func daemonConfig(t T, version string, shims map[Shim]string) string {
 	t.Helper()
 	var config strings.Builder
 	Must(t, daemonTemplate.Execute(&config, struct {
-		V1, ByName bool
-		Pause      string
-		Shims      map[Shim]string
+		V1, ByName, OneBinDir bool
+		Pause                 string
+		Shims                 map[Shim]string
 	}{
-		V1: strings.HasPrefix(version, "1."),
+		V1:        strings.HasPrefix(version, "1."),
+		OneBinDir: strings.HasPrefix(version, "1.") || version == "2.0",
 		// Debian's 1.6.20 accepts runtime_path, ignores it, and runs the stock shim.
 		ByName: version == "1.6",
 		Pause:  PauseImage,

@@ -23,10 +23,10 @@ import (
 	"github.com/reapshim/reapshim/internal/testwait"
 )
 
-// Versions lists the containerd releases that hack/tools.sh fetches, newest first.
-var Versions = []string{"2.4", "2.2", "1.7", "1.6"}
+// Versions lists the containerd releases to test, of which the first is the usual one.
+var Versions = strings.Fields(cmp.Or(os.Getenv("REAPSHIM_TEST_CONTAINERD"), "2.4 2.2 1.7 1.6"))
 
-// Config describes a containerd. The zero value gives the newest release, with
+// Config describes a containerd. The zero value gives the usual release, with
 // paths of its own and the CRI handlers "runc", "reap" and "reap-default".
 type Config struct {
 	Version string // one of Versions
@@ -41,6 +41,8 @@ type Config struct {
 	Shim string   // the program behind Ours, if not ShimPath
 	Path []string // folders to put first on the daemon's PATH
 	Env  []string // more environment, which shims inherit
+	// Launch starts the daemon's process, if cmd.Start will not do.
+	Launch func(cmd *exec.Cmd) error
 }
 
 // Daemon is a containerd inside the node.
@@ -155,7 +157,11 @@ func (d *Daemon) Start(t T) {
 	cmd := d.command("containerd", "--config", d.File, "--address", d.Address,
 		"--state", d.Dir, "--root", d.Root)
 	cmd.Stdout, cmd.Stderr = log, log
-	Must(t, cmd.Start())
+	if d.Launch != nil {
+		Must(t, d.Launch(cmd))
+	} else {
+		Must(t, cmd.Start())
+	}
 	exited := make(chan struct{})
 	d.cmd, d.exited = cmd, exited
 	go func() {

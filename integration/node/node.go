@@ -14,10 +14,11 @@
 //
 // The environment can replace what the harness would find or build:
 //
-//	REAPSHIM_TEST_TOOLS     the folder that hack/tools.sh filled, instead of .tools
-//	REAPSHIM_TEST_PREBUILT  a folder of programs by base name; with it nothing is compiled
-//	REAPSHIM_TEST_SHIM      the shim under test, such as a race or faults build
-//	REAPSHIM_TEST_SLOWDOWN  a factor for every deadline, for emulated machines
+//	REAPSHIM_TEST_TOOLS       the folder that hack/tools.sh filled, instead of .tools
+//	REAPSHIM_TEST_PREBUILT    a folder of programs by base name; with it nothing is compiled
+//	REAPSHIM_TEST_SHIM        the shim under test, such as a race or faults build
+//	REAPSHIM_TEST_SLOWDOWN    a factor for every deadline, for emulated machines
+//	REAPSHIM_TEST_CONTAINERD  the releases of containerd, such as "2.1"; see Versions
 package node
 
 import (
