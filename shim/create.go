@@ -5,15 +5,18 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/containerd/cgroups/v3"
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
 	"github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2/process"
 	"github.com/containerd/errdefs/pkg/errgrpc"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/reapshim/reapshim/internal/clock"
 	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/inject"
 	"github.com/reapshim/reapshim/runtime/settings"
@@ -159,6 +162,7 @@ func (s *service) tryWithoutHooks(ctx context.Context, bundle *inject.Bundle, r 
 func (s *service) takeBack(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
+	awaitOOMWatch := noteOOMWatches()
 	// Delete alone would first wait ten seconds for the output to end.
 	if _, err := s.TTRPCTaskService.Kill(ctx, &taskapi.KillRequest{ID: id, Signal: uint32(unix.SIGKILL)}); err == nil {
 		_, _ = s.Wait(ctx, &taskapi.WaitRequest{ID: id})
@@ -166,7 +170,28 @@ func (s *service) takeBack(ctx context.Context, id string) error {
 	if _, err := s.TTRPCTaskService.Delete(ctx, &taskapi.DeleteRequest{ID: id}); err != nil {
 		return fmt.Errorf("reapshim: delete the first attempt at %s: %w", id, err)
 	}
+	awaitOOMWatch(ctx)
 	return nil
+}
+
+// noteOOMWatches returns a function that waits until upstream has ended its watch
+// for OOM kills in a deleted container. On cgroup v1 the kernel wakes that watch
+// when the cgroup is removed, and if a second attempt has made the cgroup again
+// by then, upstream reports an OOM kill. Only its eventfd shows that it has ended.
+func noteOOMWatches() (awaitEnd func(context.Context)) {
+	isGone := func(fd string) bool {
+		target, _ := os.Readlink(fd)
+		return target != "anon_inode:[eventfd]"
+	}
+	descriptors, _ := filepath.Glob("/proc/self/fd/*")
+	eventfds := slices.DeleteFunc(descriptors, isGone)
+	return func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, 2*time.Second) // there is no watch without a memory cgroup
+		defer cancel()
+		clock.Until(ctx, 5*time.Millisecond, func() bool {
+			return cgroups.Mode() == cgroups.Unified || slices.ContainsFunc(eventfds, isGone)
+		})
+	}
 }
 
 // holdOpen keeps the client from seeing the end of its FIFOs between two
