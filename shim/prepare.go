@@ -24,6 +24,7 @@ func (c *container) prepare(r *taskapi.CreateTaskRequest) error {
 		return nil
 	}
 	bundle.OwnRootfs = len(r.Rootfs) > 0
+	c.plainRunc = isRunc(runtimeBinary(r)) && !bundle.HasHooks()
 	c.sandbox = inject.IsSandbox(bundle.Spec)
 	if bundle.Spec.Linux != nil {
 		c.cgroupsPath = bundle.Spec.Linux.CgroupsPath
@@ -54,9 +55,8 @@ func (c *container) inject(bundle *inject.Bundle, r *taskapi.CreateTaskRequest, 
 	if c.state.decision = inject.Decide(bundle, c.settings); !c.state.decision.Injected {
 		return
 	}
-	var runc options.Options
-	if r.Options != nil && r.Options.UnmarshalTo(&runc) == nil && isSandboxRuntime(runc.BinaryName) {
-		c.state.decision = inject.Leave(inject.Unsupported, "the runtime "+runc.BinaryName+" hides the container's processes from the host")
+	if binary := runtimeBinary(r); isSandboxRuntime(binary) {
+		c.state.decision = inject.Leave(inject.Unsupported, "the runtime "+binary+" hides the container's processes from the host")
 		return
 	}
 	// This comes last, because asking would not help against the reasons above.
@@ -68,6 +68,13 @@ func (c *container) inject(bundle *inject.Bundle, r *taskapi.CreateTaskRequest, 
 	if c.init, err = inject.Put(bundle, c.settings); err != nil {
 		c.state.decision = inject.Leave(inject.Failed, "cannot put the init in: "+err.Error())
 	}
+}
+
+// runtimeBinary returns the OCI runtime that r names, or "" for runc.
+func runtimeBinary(r *taskapi.CreateTaskRequest) string {
+	var runc options.Options
+	_ = r.GetOptions().UnmarshalTo(&runc) // there may be none, and upstream refuses bad ones
+	return runc.BinaryName
 }
 
 // isSandboxRuntime knows gVisor and Kata. Under others like them Inspect leaves

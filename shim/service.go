@@ -19,12 +19,13 @@ import (
 type service struct {
 	taskapi.TTRPCTaskService
 
-	ctx        context.Context // ends with the shim
-	id         string          // of the container or sandbox that the shim was started for
-	containers table
-	children   *childTracker
-	events     *eventFilter
-	hub        *exits.Hub
+	ctx          context.Context // ends with the shim
+	id           string          // of the container or sandbox that the shim was started for
+	containers   table
+	children     *childTracker
+	events       *eventFilter
+	hub          *exits.Hub
+	runtimeProcs runtimeProcs
 }
 
 // RegisterTTRPC is called by upstream's main loop.

@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime"
 
 	"github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2/manager"
 	"github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2/task"
@@ -33,6 +34,7 @@ func Main() {
 		return
 	}
 	keepRuncOnPath()
+	runtime.GOMAXPROCS(1) // see maxProcsEnv
 	upstreamversion.Revision = "containerd " + upstreamversion.Version
 	upstreamversion.Version = version.String()
 

@@ -3,12 +3,16 @@ package parity_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/containerd/containerd/api/types/runc/options"
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -101,5 +105,60 @@ func TestPoststopRunsBeforeHooksRunAgain(t *testing.T) {
 				t.Errorf("the events were %q, want %q", got, want)
 			}
 		})
+	}
+}
+
+// runc runs on one processor under our shim. A hook or another runtime must not,
+// even in a shim that has run a plain container before, and runs one after.
+func TestHooksAndOtherRuntimesInheritTheStockGOMAXPROCS(t *testing.T) {
+	for _, through := range []string{"hook", "other-runtime", "runc"} {
+		t.Run(through, func(t *testing.T) {
+			t.Parallel()
+			both(t, func(t *testing.T, s side) {
+				dir := t.TempDir()
+				note := "echo $GOMAXPROCS >>" + dir + "/seen"
+				plain := node.Spec{Args: node.Sh("echo ready; exec sleep 1000"), Annotations: map[string]string{loadgen.Group: t.Name()}}
+				spec := plain
+				if through == "hook" {
+					hook := []specs.Hook{{Path: "/bin/sh", Args: node.Sh(note)}}
+					spec.Opts = []oci.SpecOpts{node.Edit(func(s *specs.Spec) { s.Hooks = &specs.Hooks{CreateRuntime: hook, Poststop: hook} })}
+				} else {
+					spec.Runc = &options.Options{BinaryName: filepath.Join(dir, through)}
+					node.WriteFile(t, spec.Runc.BinaryName, "#!/bin/sh\n"+note+"\nexec "+node.Program(t, "runc")+` "$@"`)
+				}
+				s.ready(t, plain)
+				c := s.ready(t, spec)
+				s.ready(t, plain)
+				c.Signal(t, syscall.SIGKILL)
+				c.Wait(t)
+				if through == "hook" {
+					c.Delete(t) // for poststop; a runtime would also be run by containerd's own clean-up
+				}
+				seen, err := os.ReadFile(dir + "/seen")
+				node.Must(t, err)
+				want := map[bool]string{true: "1", false: "4"}[through == "runc" && s.injected]
+				if got := slices.Compact(strings.Fields(string(seen))); !slices.Equal(got, []string{want}) {
+					t.Errorf("GOMAXPROCS was %q, want %s", got, want)
+				}
+			})
+		})
+	}
+}
+
+// On cgroup v1 the removal of a cgroup looks like an OOM kill to upstream, if a
+// cgroup of that name is there again. CRI would call the container OOMKilled.
+func TestASecondAttemptRaisesNoOOMEvent(t *testing.T) {
+	t.Parallel()
+	d := node.Shared(t)
+	events := d.Events(t)
+	for range map[bool]int{false: 12, true: 1}[testing.Short()] {
+		c := d.Run(t, node.Spec{Image: commands, Args: []string{"/app/no-interpreter"}})
+		events.Await(t, c.ID, "/tasks/exit")
+		c.Delete(t)
+		for _, event := range events.Of(c.ID) {
+			if event.Topic == "/tasks/oom" {
+				t.Fatalf("%s had an OOM event", c.ID)
+			}
+		}
 	}
 }

@@ -27,7 +27,7 @@ type Bundle struct {
 	// a directory of the host's.
 	OwnRootfs bool
 
-	raw []byte
+	raw, hooks []byte
 }
 
 // ReadBundle reads the bundle's spec.
@@ -42,6 +42,7 @@ func ReadBundle(dir string) (*Bundle, error) {
 		Annotations map[string]string
 		Process     *specs.Process
 		Mounts      []specs.Mount
+		Hooks       json.RawMessage
 		Linux       *struct {
 			Namespaces              []specs.LinuxNamespace
 			Seccomp                 *specs.LinuxSeccomp
@@ -55,7 +56,7 @@ func ReadBundle(dir string) (*Bundle, error) {
 	if l := parts.Linux; l != nil {
 		spec.Linux = &specs.Linux{Namespaces: l.Namespaces, Seccomp: l.Seccomp, CgroupsPath: l.CgroupsPath, MountLabel: l.MountLabel}
 	}
-	return &Bundle{Dir: dir, Spec: spec, raw: raw}, nil
+	return &Bundle{Dir: dir, Spec: spec, raw: raw, hooks: parts.Hooks}, nil
 }
 
 // mountPoint returns where the init goes in the container, or "". The runtime

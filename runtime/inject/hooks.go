@@ -7,9 +7,9 @@ import (
 
 // HasHooks reports whether the spec names any OCI hook.
 func (b *Bundle) HasHooks() bool {
-	var spec struct{ Hooks map[string][]json.RawMessage }
-	_ = json.Unmarshal(b.raw, &spec) // the runtime will refuse hooks of another shape
-	for _, hooks := range spec.Hooks {
+	var byStage map[string][]json.RawMessage
+	_ = json.Unmarshal(b.hooks, &byStage) // there may be none, and the runtime refuses another shape
+	for _, hooks := range byStage {
 		if len(hooks) > 0 {
 			return true
 		}

@@ -2,6 +2,8 @@ package inject
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"testing"
 )
 
@@ -10,7 +12,15 @@ func TestHasHooks(t *testing.T) {
 		`{}`: false, `{"hooks":null}`: false, `{"hooks":{"prestart":[]}}`: false,
 		`{"hooks":{"poststop":[{"path":"/x"}]}}`: true, `{"hooks":{"future":[{}]}}`: true,
 	} {
-		if got := (&Bundle{raw: []byte(spec)}).HasHooks(); got != want {
+		dir := t.TempDir()
+		if err := os.WriteFile(filepath.Join(dir, configName), []byte(spec), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		bundle, err := ReadBundle(dir)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := bundle.HasHooks(); got != want {
 			t.Errorf("%s: got %v", spec, got)
 		}
 	}
