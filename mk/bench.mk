@@ -1,6 +1,6 @@
 .PHONY: bench
 
-# ROWS is some of start,exec,pods,init,orphans,leaks,scale,probe. EFFORT scales the
+# ROWS is some of start,exec,output,pods,init,orphans,leaks,scale,probe. EFFORT scales the
 # number of rounds: less for a quick look, more for narrower intervals.
 ROWS   ?=
 EFFORT ?= 1

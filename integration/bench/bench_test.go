@@ -28,6 +28,7 @@ type row struct {
 var rows = []row{
 	{"start", measureStart},
 	{"exec", measureExec},
+	{"output", measureOutput},
 	{"pods", measurePods},
 	{"init", measureInit},
 	{"orphans", measureOrphans},

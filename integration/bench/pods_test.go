@@ -57,16 +57,14 @@ func measurePods(t *testing.T) {
 		peer, ours := each(func(r resident) float64 { return loadgen.Memory(t, r.shim, field) })
 		comparison{what: what, unit: "kB", ours: ours, peer: peer, peerName: "stock shim", summary: series.mean, goal: g}.print()
 	}
-	memory(fmt.Sprintf("shim memory (PSS) per pod, %d pods", count), "Pss", atMost(1.05))
+	memory(fmt.Sprintf("shim memory (PSS) per pod, %d pods", count), "Pss", atMost(0.85))
 	memory("of which heap, stacks and data", "Anonymous", goal{})
 
 	peer, ours := peerAfter.minus(peerBefore), oursAfter.minus(oursBefore)
 	comparison{
-		what: fmt.Sprintf("idle CPU per container, shim and init, over %v", window), unit: "% of core",
-		ours: ours, peer: peer, peerName: "stock shim", summary: series.mean,
+		what: fmt.Sprintf("idle CPU per pod, shim and init, over %v", window), unit: "% of core",
+		ours: ours, peer: peer, peerName: "stock shim", summary: series.mean, goal: atMost(0.4),
 	}.print()
-	printEstimate("in all", "% of core", bootstrap(ours, peer, func(a, _ series) float64 { return a.mean() }), atMost(0.02))
-	printEstimate("added", "% of core", bootstrap(ours, peer, func(a, b series) float64 { return a.mean() - b.mean() }), atMost(0.02))
 }
 
 func settle(t *testing.T, d *node.Daemon, shim node.Shim) (r resident) {
