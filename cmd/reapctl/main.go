@@ -16,6 +16,7 @@ import (
 )
 
 func main() {
+	serveAsHelper()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal asks the command to finish; a second one ends it.
 	context.AfterFunc(ctx, stop)

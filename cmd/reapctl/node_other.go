@@ -10,3 +10,6 @@ import (
 
 // nodeRoot returns the cluster commands, because only Linux can be a node.
 func nodeRoot() *cobra.Command { return fleet.Root(false) }
+
+// serveAsHelper does nothing, because only Linux has the collector.
+func serveAsHelper() {}

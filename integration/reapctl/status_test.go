@@ -73,7 +73,7 @@ func TestArgumentsAndExitCodes(t *testing.T) {
 		{"explain nothing", 5, `no such container or pod: "nothing"`},
 		{"explain -n shop cart", 5, "a pod is named as NAMESPACE/POD"},
 		{"explain done", 0, "State: stopped"},
-		{"collect done", 1, "does not run under reapshim"},
+		{"collect done", 0, "no zombies"},
 		{"collect ended", 0, "no zombies"},
 		{"explain", 2, "name one container or pod"},
 		{"status -o yaml", 2, "want text or json"},
@@ -171,6 +171,6 @@ func TestBrokenNodeConfigIsShown(t *testing.T) {
 		t.Errorf("status: %+v", got)
 	}
 	contains(t, expect(t, 0, d, "status", patient), "no:bad-node-config", filepath.Base(node.ConfigPath))
-	contains(t, expect(t, 1, d, "collect", c.ID), "config was broken")
+	contains(t, expect(t, 1, d, "collect", c.ID, patient), "config is broken", "sometimes")
 	startAgent(t, d).await(t, `reapshim_container_config_error{container="default/`+c.ID+`",namespace="",pod=""} 1`)
 }

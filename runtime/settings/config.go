@@ -45,6 +45,19 @@ type table = map[string]any
 
 // Parse reads the text of a config file.
 func Parse(data []byte) (*Config, error) {
+	top, err := decode(data)
+	if err != nil {
+		return nil, err
+	}
+	c := &Config{}
+	if err := eachKey(top, c.set); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// decode returns a file's keys, but for its version.
+func decode(data []byte) (table, error) {
 	if len(data) > MaxSize {
 		return nil, fmt.Errorf("larger than the limit of %d KiB", MaxSize>>10)
 	}
@@ -64,12 +77,7 @@ func Parse(data []byte) (*Config, error) {
 		return nil, fmt.Errorf("version: %s is not allowed: this release reads version %d", quote(scalar(v)), formatVersion)
 	}
 	delete(top, "version")
-
-	c := &Config{}
-	if err := eachKey(top, c.set); err != nil {
-		return nil, err
-	}
-	return c, nil
+	return top, nil
 }
 
 // eachKey goes in sorted order, so that a file always gives the same error.
@@ -111,7 +119,22 @@ func (c *Config) setOverrides(value any) error {
 }
 
 func (c *Config) setRules(value any) error {
-	errShape := errors.New("begin each rule with [[rule]], in double brackets")
+	return eachTable("rule", value, func(t table) error {
+		var r rule
+		if err := eachKey(t, r.set); err != nil {
+			return err
+		}
+		if r.namespaces == nil && r.containers == nil {
+			return errors.New("needs a namespace, a container or both")
+		}
+		c.rules = append(c.rules, r)
+		return nil
+	})
+}
+
+// eachTable goes through the value of a key that was written as [[name]].
+func eachTable(name string, value any, add func(table) error) error {
+	errShape := fmt.Errorf("begin each %s with [[%[1]s]], in double brackets", name)
 	list, ok := value.([]any)
 	if !ok {
 		return errShape
@@ -121,14 +144,9 @@ func (c *Config) setRules(value any) error {
 		if !ok {
 			return errShape
 		}
-		var r rule
-		if err := eachKey(t, r.set); err != nil {
+		if err := add(t); err != nil {
 			return fmt.Errorf("number %d: %w", i+1, err)
 		}
-		if r.namespaces == nil && r.containers == nil {
-			return fmt.Errorf("number %d: needs a namespace, a container or both", i+1)
-		}
-		c.rules = append(c.rules, r)
 	}
 	return nil
 }

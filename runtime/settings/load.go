@@ -17,21 +17,23 @@ const MaxSize = 64 << 10
 
 // Load reads the config file at path. A missing file is the default config; an
 // error means that the node's config is bad.
-func Load(path string) (*Config, error) {
+func Load(path string) (*Config, error) { return load(path, Parse) }
+
+func load[T any](path string, parse func([]byte) (T, error)) (none T, _ error) {
 	// A link that leads nowhere is not "missing": the file that it stood for
 	// may have said to leave containers alone.
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		return &Config{}, nil
+		return parse(nil)
 	}
 	data, err := readRegular(path)
 	if err != nil {
-		return nil, fmt.Errorf("node config: %w", err)
+		return none, fmt.Errorf("node config: %w", err)
 	}
-	c, err := Parse(data)
+	parsed, err := parse(data)
 	if err != nil {
-		return nil, fmt.Errorf("node config %s: %w", path, err)
+		return none, fmt.Errorf("node config %s: %w", path, err)
 	}
-	return c, nil
+	return parsed, nil
 }
 
 // readRegular reads at most one byte past MaxSize, and waits for no writer

@@ -1,6 +1,8 @@
 package watch
 
 import (
+	"slices"
+
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/internal/evidence"
 	"github.com/reapshim/reapshim/runtime/policy"
@@ -73,6 +75,9 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 	snapshot, err := w.census.Scan(thorough)
 	if err != nil {
 		return evidence.Search{}, err
+	}
+	if w.config.Exempt != nil {
+		snapshot.Parents = slices.DeleteFunc(snapshot.Parents, w.config.Exempt)
 	}
 	w.histories.learn(snapshot)
 	search := evidence.Search{Now: snapshot.Now, Forks: &w.forks.ForkRecord}

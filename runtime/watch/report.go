@@ -33,13 +33,20 @@ type Finding struct {
 // Report takes a census and says what the policy makes of it. It collects
 // nothing. However often it is called, a large container's census is repeated
 // only as often as its cost allows.
-func (w *Watcher) Report(ctx context.Context) (Report, error) {
+func (w *Watcher) Report(ctx context.Context) (Report, error) { return w.report(ctx, false) }
+
+// Glance is Report for a caller that asks again and again. It takes no census of
+// a container in which the polls have seen no zombie and no change since the last.
+func (w *Watcher) Glance(ctx context.Context) (Report, error) { return w.report(ctx, true) }
+
+func (w *Watcher) report(ctx context.Context, trustPolls bool) (Report, error) {
 	return serve(ctx, w, "watch-report", func(ctx context.Context) (report Report, err error) {
 		err = w.withCensus(ctx, func() error {
 			if !w.census.Running() {
 				return ErrStopped
 			}
-			if w.snapshot.Now == 0 || w.stale || census.Now() >= w.pace.thorough.restedAt(urgentRest) {
+			still := trustPolls && len(w.snapshot.Parents) == 0 && w.pace.dead == 0 && w.pace.moved < w.snapshot.Now && !w.pace.near()
+			if w.snapshot.Now == 0 || w.stale || !still && census.Now() >= w.pace.thorough.restedAt(urgentRest) {
 				if _, err := w.scan(true, w.showsEvidence()); err != nil {
 					return err
 				}

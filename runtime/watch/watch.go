@@ -40,6 +40,8 @@ type Config struct {
 
 	Settings settings.Settings
 	Spawn    collect.Spawner
+	// Exempt, if not nil, picks parents that are neither reported nor touched.
+	Exempt func(model.Parent) bool
 	// Collected is told of each zombie that was collected. Neither it nor Log
 	// may call the Watcher, and both may be nil.
 	Collected func(Exit)

@@ -1,5 +1,6 @@
 // Package agent is `reapctl agent`: it reads the node at intervals, serves
-// the result to Prometheus, and can post a Warning event on a pod that leaks.
+// the result to Prometheus, can post a Warning event on a pod that leaks, and
+// can collect where no reapshim does.
 package agent
 
 import (
@@ -9,14 +10,13 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/cluster"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/daemon"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
 )
@@ -32,18 +32,24 @@ type agent struct {
 	kubeconfig, node string
 	leaks            leaks
 
+	collect   bool
+	collector *collector // nil unless collect is set
+	reader    reader
+
 	log     *slog.Logger
 	metrics *metrics
 }
 
 // Command returns the command. The root must define the flags address and namespace.
 func Command() *cobra.Command {
-	var a agent
+	a := agent{reader: reader{problems: map[string]string{}}}
 	cmd := &cobra.Command{
 		Use:   "agent",
 		Short: "Serve Prometheus metrics, and warn of leaking pods",
 		Long: "Serve Prometheus metrics on /metrics for every container of the node, under any runc shim.\n" +
-			"With --pod-events, also post a Warning event that names the leaking program on its pod.",
+			"With --pod-events, also post a Warning event that names the leaking program on its pod.\n" +
+			"With --collect, also collect zombies as the shim would: in containers that no reapshim\n" +
+			"watches, and in the systemd units that /etc/reapshim/units.toml names.",
 		Example: "  reapctl agent\n  reapctl agent --listen :9847 --pod-events --kubeconfig /etc/reapshim/kubeconfig",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -60,6 +66,7 @@ func Command() *cobra.Command {
 	flags.StringVar(&a.listen, "listen", "127.0.0.1:9847", "where to serve /metrics and /healthz")
 	flags.DurationVar(&a.interval, "interval", 15*time.Second, "time between two readings of the node")
 	flags.DurationVar(&a.timeout, "timeout", 5*time.Second, "how long to wait for a shim")
+	flags.BoolVar(&a.collect, "collect", false, "apply the policy to containers that no reapshim watches, and to the named units")
 	flags.BoolVar(&a.podEvents, "pod-events", false, "post a Warning event on a pod that leaks")
 	flags.StringVar(&a.kubeconfig, "kubeconfig", "", "credentials for --pod-events; without it, those of the agent's own pod")
 	flags.StringVar(&a.node, "node-name", "", "the node to name as the source of events")
@@ -120,20 +127,19 @@ func (a *agent) run(ctx context.Context) error {
 
 	ticker := time.NewTicker(a.interval)
 	defer ticker.Stop()
-	var lastProblem string
+	if a.collect {
+		a.collector = &collector{timeout: a.timeout, log: a.log}
+		defer a.collector.stop()
+	}
 	for {
 		// containerd may come later than we do, so a failure is no reason to stop.
-		containers, err := a.read(ctx)
-		a.metrics.update(containers, err, time.Now())
+		containers, units, err := a.read(ctx)
+		a.metrics.update(slices.Concat(containers, units), err, time.Now())
 		if err == nil {
-			lastProblem = ""
 			select {
 			case readings <- containers:
 			default:
 			}
-		} else if err.Error() != lastProblem {
-			lastProblem = err.Error()
-			a.log.Error("cannot list the node's containers", "error", err)
 		}
 
 		select {
@@ -144,22 +150,6 @@ func (a *agent) run(ctx context.Context) error {
 			return nil
 		}
 	}
-}
-
-func (a *agent) read(ctx context.Context) ([]inventory.Container, error) {
-	d, err := daemon.Find(a.address)
-	if err != nil {
-		return nil, err
-	}
-	tasks, err := d.Tasks()
-	if err != nil {
-		return nil, err
-	}
-	bundles, err := bundle.List(tasks, a.namespace)
-	if err != nil {
-		return nil, err
-	}
-	return inventory.Read(ctx, bundles, a.timeout), nil
 }
 
 func (a *agent) warn(ctx context.Context, client *cluster.Client, readings <-chan []inventory.Container) {

@@ -22,6 +22,8 @@ var (
 		"1 if the container could be read in full, 0 if for instance its shim did not answer.")
 	configErrorDesc = describe("container_config_error",
 		"1 if the container runs as under the stock shim because the node's config was broken when it was created.")
+	refusedDesc = describe("container_refused",
+		"1 if the agent, which was told to collect, collects nothing from the container.", "reason")
 	zombiesDesc = describe("zombies",
 		"Dead processes in the container that their parents have not waited for.")
 	skippedDesc = describe("zombies_uncollectable",
@@ -52,6 +54,7 @@ type metrics struct {
 	registry    *prometheus.Registry
 	lastReading prometheus.Gauge
 	readErrors  prometheus.Counter
+	unitsError  prometheus.Gauge
 	podEvents   *prometheus.CounterVec
 
 	mu         sync.Mutex
@@ -69,6 +72,9 @@ func newMetrics() *metrics {
 		readErrors: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "reapshim_agent_survey_errors_total", Help: "Times that the agent could not list the node's containers.",
 		}),
+		unitsError: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "reapshim_agent_units_config_error", Help: "1 if the file that names the host's units is broken.",
+		}),
 		podEvents: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "reapshim_agent_pod_events_total", Help: "Warning events that the agent has tried to post.",
 		}, []string{"result"}),
@@ -79,7 +85,7 @@ func newMetrics() *metrics {
 		Name: "reapshim_agent_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version.String()},
 	})
 	build.Set(1)
-	m.registry.MustRegister(m, m.lastReading, m.readErrors, m.podEvents, build,
+	m.registry.MustRegister(m, m.lastReading, m.readErrors, m.unitsError, m.podEvents, build,
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
@@ -122,7 +128,7 @@ func (m *metrics) update(containers []inventory.Container, err error, now time.T
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		infoDesc, readableDesc, configErrorDesc, zombiesDesc, skippedDesc, reapedDesc, pidsUsedDesc, pidsLimitDesc, panicsDesc,
-		collectedDesc, failuresDesc, failedForksDesc,
+		collectedDesc, failuresDesc, failedForksDesc, refusedDesc,
 	} {
 		out <- desc
 	}
@@ -163,6 +169,9 @@ func (s series) container(c inventory.Container) {
 	}
 	s.write(infoDesc, gauge, 1, text.Clean(c.Shim, maxCode), text.Clean(pid1, maxCode))
 	s.write(readableDesc, gauge, oneIf(c.Error == ""))
+	if c.Refusal != nil {
+		s.write(refusedDesc, gauge, 1, string(c.Refusal.Reason))
+	}
 	if totals != nil {
 		s.write(configErrorDesc, gauge, oneIf(c.ConfigError != ""))
 		s.write(panicsDesc, counter, c.ShimPanics)

@@ -3,14 +3,12 @@
 package bundle
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -52,6 +50,7 @@ type Bundle struct {
 
 	ShimBinary  string // the path, if containerd recorded it
 	ShimAddress string
+	Runtime     string // the program that a runc shim runs in place of runc
 	Ours        bool
 	Init        model.InitDecision // if Ours; of a record that cannot be read, only Detail
 
@@ -61,24 +60,7 @@ type Bundle struct {
 
 // List returns the containers in tasks, as daemon.Tasks names it, ordered by
 // pod. An empty namespace stands for all.
-func List(tasks, namespace string) ([]Bundle, error) {
-	dirs, err := Dirs(tasks, namespace)
-	if err != nil {
-		return nil, err
-	}
-	var bundles []Bundle
-	for _, dir := range dirs {
-		if b, ok := Read(dir); ok {
-			bundles = append(bundles, b)
-		}
-	}
-	slices.SortFunc(bundles, func(a, b Bundle) int {
-		return cmp.Or(
-			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pod.Namespace, b.Pod.Namespace),
-			cmp.Compare(a.Pod.Name, b.Pod.Name), cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
-	})
-	return bundles, nil
-}
+func List(tasks, namespace string) ([]Bundle, error) { return new(Cache).List(tasks, namespace) }
 
 // Dirs returns the directories that List reads.
 func Dirs(tasks, namespace string) ([]string, error) {
@@ -151,6 +133,7 @@ func (b *Bundle) readShim() {
 		b.ShimBinary = readLine(filepath.Join(filepath.Dir(b.Dir), filepath.Base(b.SandboxID)), "shim-binary-path")
 	}
 
+	b.Runtime = readLine(b.Dir, "runtime")
 	b.ShimAddress, _ = api.Address(b.Dir) // absent until the shim has started
 
 	// On a full disk the shim runs the container without writing its record.

@@ -16,16 +16,24 @@ func (b Bundle) named(arg string) bool {
 	return arg != "" && (arg == b.ID || arg == b.Pod.String() || arg == b.Label())
 }
 
+// idScheme begins a container's id in a pod's status.
+const idScheme = "containerd://"
+
+// inNamespace reports whether arg is the namespace of the container's pod, as "NAMESPACE/".
+func (b Bundle) inNamespace(arg string) bool { return b.Pod.Name != "" && arg == b.Pod.Namespace+"/" }
+
 // Matches reports whether arg could stand for the container, or for its pod. It
 // is for containers yet to come, where nothing can be ambiguous.
 func (b Bundle) Matches(arg string) bool {
-	return arg != "" && (b.named(arg) || arg == b.Pod.Name || strings.HasPrefix(b.ID, arg) || strings.HasPrefix(b.SandboxID, arg))
+	arg = strings.TrimPrefix(arg, idScheme)
+	return arg != "" && (b.named(arg) || b.inNamespace(arg) || arg == b.Pod.Name || strings.HasPrefix(b.ID, arg) || strings.HasPrefix(b.SandboxID, arg))
 }
 
 // Select returns the containers that arg stands for. It takes a full name,
-// then a pod's bare name, then the start of an id. The id of a sandbox stands
+// then a namespace, then a pod's bare name, then the start of an id. The id of a sandbox stands
 // for the whole pod, as it does for crictl.
 func Select(bundles []Bundle, arg string) ([]Bundle, error) {
+	arg = strings.TrimPrefix(arg, idScheme)
 	byID := func(b Bundle) string { return b.Namespace + ":" + b.ID }
 	byPod := func(b Bundle) string { return b.Pod.String() }
 	for _, way := range []struct {
@@ -34,6 +42,7 @@ func Select(bundles []Bundle, arg string) ([]Bundle, error) {
 	}{
 		{func(b Bundle) bool { return arg == b.ID }, byID},
 		{func(b Bundle) bool { return b.named(arg) }, byPod},
+		{func(b Bundle) bool { return b.inNamespace(arg) }, func(Bundle) string { return arg }},
 		{func(b Bundle) bool { return arg == b.Pod.Name }, byPod},
 		{func(b Bundle) bool { return strings.HasPrefix(b.ID, arg) }, byID},
 	} {

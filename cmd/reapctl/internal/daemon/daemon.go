@@ -19,6 +19,9 @@ import (
 // bundle for each running container as NAMESPACE/ID.
 const tasksName = "io.containerd.runtime.v2.task"
 
+// ErrNotFound means that no containerd is in any of the usual places.
+var ErrNotFound = errors.New("found no containerd, k3s or rke2 on this node: give its socket with --address")
+
 // Daemon is one containerd. It need not be running: its containers outlive it.
 type Daemon struct {
 	// Address is the path of the socket.
@@ -69,7 +72,7 @@ func choose(candidates []Daemon) (Daemon, error) {
 			}
 		}
 	}
-	return Daemon{}, errors.New("found no containerd, k3s or rke2 on this node: give its socket with --address")
+	return Daemon{}, ErrNotFound
 }
 
 func (d Daemon) hasBundles() bool {

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,29 +13,50 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// tasksOfShims finds a state directory that is in no usual place. containerd's
-// API does not tell it, but every shim has the daemon's address on its command
-// line and a bundle as its working directory.
+// AllTasks is Tasks for every containerd of the node that runs a container.
+func AllTasks() []string {
+	dirs := slices.Collect(shimTasks(func(string) bool { return true }))
+	for _, d := range known {
+		if d.hasBundles() {
+			dirs = append(dirs, filepath.Join(d.State, tasksName))
+		}
+	}
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
+}
+
+// tasksOfShims finds a state directory that is in no usual place.
 func tasksOfShims(address string) string {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || !isShimOf(pid, address) {
-			continue
-		}
-		cwd := procfs.Path(pid, "cwd")
-		bundle, err := os.Readlink(cwd)
-		tasks := filepath.Dir(filepath.Dir(bundle))
-		// A process in a container can take a shim's name and arguments, but its
-		// directory is then not the one that we see under that path.
-		if err == nil && filepath.Base(tasks) == tasksName && sameFile(cwd, bundle) && ownedByUs(tasks) {
-			return tasks
-		}
+	for tasks := range shimTasks(func(theirs string) bool { return samePath(theirs, address) }) {
+		return tasks
 	}
 	return ""
 }
 
-func isShimOf(pid int, address string) bool {
+// shimTasks yields the directory of each shim's bundles. containerd's API does not
+// tell it, but every shim has the daemon's address on its command line and a
+// bundle as its working directory.
+func shimTasks(wanted func(address string) bool) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		entries, _ := os.ReadDir("/proc")
+		for _, entry := range entries {
+			pid, err := strconv.Atoi(entry.Name())
+			if err != nil || !isShimOf(pid, wanted) {
+				continue
+			}
+			cwd := procfs.Path(pid, "cwd")
+			bundle, err := os.Readlink(cwd)
+			tasks := filepath.Dir(filepath.Dir(bundle))
+			// A process in a container can take a shim's name and arguments, but its
+			// directory is then not the one that we see under that path.
+			if err == nil && filepath.Base(tasks) == tasksName && sameFile(cwd, bundle) && ownedByUs(tasks) && !yield(tasks) {
+				return
+			}
+		}
+	}
+}
+
+func isShimOf(pid int, wanted func(address string) bool) bool {
 	// The name comes first because reading it cannot block, as cmdline can.
 	name, err := procfs.ReadFile(procfs.Path(pid, "comm"))
 	if err != nil || !strings.HasPrefix(string(name), "containerd-shim") {
@@ -46,7 +68,7 @@ func isShimOf(pid int, address string) bool {
 	}
 	args := strings.Split(string(cmdline), "\x00")
 	i := slices.Index(args, "-address")
-	return i >= 0 && i+1 < len(args) && samePath(args[i+1], address)
+	return i >= 0 && i+1 < len(args) && wanted(args[i+1])
 }
 
 func sameFile(a, b string) bool {

@@ -32,6 +32,13 @@ type Finding struct {
 	What    string `json:"what"`
 	Action  string `json:"action"`
 	Fix     string `json:"fix"`
+
+	// Command is the parent's command line.
+	Command string `json:"command,omitempty"`
+	// Outlook says how fast the pile grows, and which limit it will meet.
+	Outlook string `json:"outlook,omitempty"`
+	// Next is the command to run next, if there is one.
+	Next string `json:"next,omitempty"`
 }
 
 // Container returns a container's findings, the largest pile first.
@@ -91,6 +98,8 @@ func Parent(c inventory.Container, p model.Pile) Finding {
 		f.What = pile + ": children that it has not waited for."
 		f.Fix = fixNeglect(p)
 	}
+	f.What += fromProbes(p)
+	f.Command, f.Outlook, f.Next = c.Programs[p.HostPID].Command, outlook(c, p), next(c, p)
 	return f
 }
 
@@ -143,18 +152,25 @@ func lost(c inventory.Container, p model.Pile) (text string) {
 
 func action(c inventory.Container, p model.Pile) string {
 	switch {
+	case c.Refusal != nil:
+		return "None, and reapctl collects nothing here: " + sentence(c.Refusal.Detail) + evidence(p.Evidence)
+	case c.OneProcess:
+		return "None by this command." + byHand(p)
+	case c.Agent: // it has the last word, whatever the shim was told
 	case !c.Bundle.Ours:
-		return "None: the container does not run under reapshim. The zombies stay until their parent waits or exits."
+		return "None by the shim: the container does not run under reapshim." + byHand(p)
 	case c.ConfigError != "":
-		return "None: the node's config was broken when the container was created. Repair it, and recreate the container."
-	case c.Settings != nil && c.Settings.Disabled:
-		return "None: the node's config disables reapshim for this container."
+		return "None by the shim: the node's config was broken when the container was created." + byHand(p)
+	case c.ShimStandsBy():
+		return "None by the shim: the node's config disabled reapshim when the container was created." + byHand(p)
 	case p.Reason == "":
 		return "Not known: the shim gave no report."
 	}
 
 	text := fmt.Sprintf("Leaving them for now (%s): %s", p.Reason, sentence(p.Detail))
-	if p.Due > 0 {
+	if keptInCheck(c, p) {
+		text = fmt.Sprintf("Keeping the leak in check (%s): reapshim collects from it whenever the pile outgrows max-zombies or nears a pids limit.", p.Reason)
+	} else if p.Due > 0 {
 		text = fmt.Sprintf("Collecting %d (%s): %s", p.Due, p.Reason, sentence(p.Detail))
 	} else if p.Reason == string(policy.Evidence) {
 		text = fmt.Sprintf("Collecting within seconds (%s): %s", p.Reason, sentence(p.Detail))
@@ -192,6 +208,8 @@ func fixNeglect(p model.Pile) string {
 
 func fixOrphans(c inventory.Container) string {
 	switch {
+	case c.OneProcess && c.Bundle.ID == "":
+		return "A program that adopts orphans must reap them."
 	case !c.Bundle.Ours:
 		return "PID 1 must reap orphans. Run the container under reapshim, or give the image an init, such as tini, as its entrypoint."
 	case c.Init.Reason == "":
@@ -240,6 +258,9 @@ func sentence(s string) string { return strings.TrimSuffix(s, ".") + "." }
 func Count[N int | uint64](n N, noun string) string {
 	if n == 1 {
 		return "1 " + noun
+	}
+	if strings.HasSuffix(noun, "child") {
+		return fmt.Sprintf("%d %sren", n, noun)
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -21,7 +21,7 @@ func TestFindingFitsTheCase(t *testing.T) {
 		"skipped":            {func(_ *c, p *p) { p.Skip = &model.Skip{Reason: "traced", Detail: "gdb"} }, "skipped (traced): gdb.", "None"},
 		"another shim":       {func(c *c, _ *p) { c.Bundle.Ours = false }, "does not run under reapshim", "Leaving"},
 		"broken config":      {func(c *c, _ *p) { c.ConfigError = "bad" }, "config was broken", "Leaving"},
-		"disabled":           {func(c *c, _ *p) { c.Settings = &inventory.Settings{Disabled: true} }, "disables reapshim", "Leaving"},
+		"disabled":           {func(c *c, _ *p) { c.Settings = &inventory.Settings{Disabled: true} }, "disabled reapshim", "Leaving"},
 		"hung shim":          {func(_ *c, p *p) { p.Reason = "" }, "gave no report", "Leaving"},
 		"a helper":           {func(_ *c, p *p) { p.FromStartup = true }, "helper & exec program", "signal"},
 		"a burst at startup": {func(_ *c, p *p) { p.FromStartup, p.Zombies = true, 50 }, `3 "wc", 47 others`, "entrypoint"},

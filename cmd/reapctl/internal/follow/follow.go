@@ -5,7 +5,6 @@ package follow
 import (
 	"cmp"
 	"context"
-	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -172,16 +171,11 @@ func (n *names) of(id string) (inventory.Identity, bool) {
 	return inventory.Identify(b), n.wanted(b)
 }
 
-// scanner reads a bundle again only while its directory changes.
+// scanner lists the node's shims again and again.
 type scanner struct {
 	Config
-	tasks string
-	read  map[string]scanned // by directory
-}
-
-type scanned struct {
-	bundle.Bundle
-	modified time.Time
+	tasks   string
+	bundles bundle.Cache
 }
 
 // scan returns a wanted container for each shim of ours.
@@ -192,27 +186,12 @@ func (s *scanner) scan() (map[string]bundle.Bundle, error) {
 			return nil, err
 		}
 	}
-	dirs, err := bundle.Dirs(s.tasks, s.Namespace)
-	if err != nil {
-		return nil, err
-	}
-	shims, read := map[string]bundle.Bundle{}, map[string]scanned{}
-	for _, dir := range dirs {
-		info, err := os.Stat(dir)
-		if err != nil {
-			continue
-		}
-		entry := s.read[dir]
-		// A file is created, which dates the directory, before it is written.
-		if !entry.modified.Equal(info.ModTime()) || time.Since(entry.modified) < time.Second {
-			entry.Bundle, _ = bundle.Read(dir)
-			entry.modified = info.ModTime()
-		}
-		read[dir] = entry
-		if entry.Ours && entry.ShimAddress != "" && s.Wanted(entry.Bundle) {
-			shims[entry.ShimAddress] = entry.Bundle
+	bundles, err := s.bundles.List(s.tasks, s.Namespace)
+	shims := map[string]bundle.Bundle{}
+	for _, b := range bundles {
+		if b.Ours && b.ShimAddress != "" && s.Wanted(b) {
+			shims[b.ShimAddress] = b
 		}
 	}
-	s.read = read
-	return shims, nil
+	return shims, err
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/follow"
 	"github.com/reapshim/reapshim/internal/model"
 )
@@ -31,6 +32,7 @@ func eventsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			warnOfSilence(cmd, args)
 			ctx, cancel := context.WithCancel(cmd.Context())
 			defer cancel()
 			queue, done := follow.NewQueue(), make(chan error, 1)
@@ -60,6 +62,30 @@ func eventsCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&replay, "replay", false, "start with each container's last exits, and a sum of the earlier ones")
 	return o.attach(cmd, defaultTimeout)
+}
+
+// warnOfSilence says which of the containers asked for will never have an event.
+func warnOfSilence(cmd *cobra.Command, args []string) {
+	bundles, err := selected(cmd, nil)
+	if exitcode.Of(err) == exitcode.NoMatch {
+		cmd.PrintErrln(err)
+	}
+	for _, arg := range args {
+		if !slices.ContainsFunc(bundles, func(b bundle.Bundle) bool { return b.Matches(arg) }) && err == nil {
+			cmd.PrintErrln(clean(fmt.Sprintf("Nothing matches %q yet.", arg)))
+		}
+	}
+	silent := slices.DeleteFunc(bundles, func(b bundle.Bundle) bool {
+		return b.Ours || b.Sandbox || len(args) > 0 && !slices.ContainsFunc(args, b.Matches)
+	})
+	if len(silent) == 0 {
+		return
+	}
+	which := silent[0].Label()
+	if len(silent) > 1 {
+		which += " and " + diagnose.Count(len(silent)-1, "other container")
+	}
+	cmd.PrintErrln(clean("No events will come from " + which + ": only reapshim sends them, and another shim runs there. reapctl status shows the zombies."))
 }
 
 func writeEvents(out io.Writer, events []follow.Event, asJSON bool) error {

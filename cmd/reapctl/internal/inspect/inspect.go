@@ -18,6 +18,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/rescue"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/text"
 )
@@ -79,11 +80,30 @@ func (f timeoutFlag) Set(value string) (err error) {
 	return nil
 }
 
-func oneTarget(_ *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return errors.New("name one container or pod: an id or its start, NAMESPACE/POD or NAMESPACE/POD/CONTAINER")
+// oneTarget wants one argument, or else exactly one of the flags.
+func oneTarget(flags ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		given := len(args)
+		for _, name := range flags {
+			if flag := cmd.Flag(name); flag.Changed && flag.Value.String() != "false" {
+				given++
+			}
+		}
+		if given != 1 {
+			return fmt.Errorf("name one container or pod (an id or its start, NAMESPACE/POD or NAMESPACE/POD/CONTAINER), or else give one of --%s", strings.Join(flags, ", --"))
+		}
+		return nil
 	}
-	return nil
+}
+
+// rules returns what the node and the pods allow.
+func (o *options) rules(cmd *cobra.Command) *rescue.Rules {
+	// A containerd that hangs must not hold up a rescue.
+	const longest = 10 * time.Second
+	d, _, _ := locate(cmd) // without one there are no pods to ask about
+	rules := &rescue.Rules{}
+	rules.Load(d.Address, min(o.timeout, longest))
+	return rules
 }
 
 // locate returns the daemon and the containerd namespace that the flags name.
@@ -105,6 +125,9 @@ func selected(cmd *cobra.Command, args []string) ([]bundle.Bundle, error) {
 		return nil, err
 	}
 	all, err := bundle.List(tasks, namespace)
+	if err == nil && len(all) == 0 && namespace != "" {
+		err = mistakenNamespace(tasks, namespace)
+	}
 	if err != nil || len(args) == 0 {
 		return all, err
 	}
@@ -122,6 +145,17 @@ func selected(cmd *cobra.Command, args []string) ([]bundle.Bundle, error) {
 		}
 	}
 	return slices.DeleteFunc(all, func(b bundle.Bundle) bool { return !wanted[b.Dir] }), nil
+}
+
+// mistakenNamespace returns an error if namespace, in which containerd has
+// nothing, is that of some pod. An empty list would read as good news.
+func mistakenNamespace(tasks, namespace string) error {
+	all, _ := bundle.List(tasks, "")
+	if !slices.ContainsFunc(all, func(b bundle.Bundle) bool { return b.Pod.Namespace == namespace }) {
+		return nil
+	}
+	return exitcode.With(exitcode.NoMatch, fmt.Errorf(
+		"--namespace is containerd's, and %q is a namespace of pods. Write %s/ for all of them; a pod is named as NAMESPACE/POD", namespace, clean(namespace)))
 }
 
 // read returns the containers that args name.
@@ -169,14 +203,16 @@ func incomplete(containers []inventory.Container) error {
 	return exitcode.With(exitcode.Incomplete, fmt.Errorf("%s could not be read in full", diagnose.Count(n, "container")))
 }
 
-func writeJSON[T any](out io.Writer, containers []T) error {
+// writeJSON leaves out host if it is empty.
+func writeJSON[C, H any](out io.Writer, containers []C, host []H) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(struct {
 		Version    int `json:"version"`
-		Containers []T `json:"containers"`
-	}{jsonVersion, append([]T{}, containers...)})
+		Containers []C `json:"containers"`
+		Host       []H `json:"host_processes,omitempty"`
+	}{jsonVersion, append([]C{}, containers...), host})
 }
 
 // clean is for all that goes to a terminal: even a pod's name is only an

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -11,8 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/daemon"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/hostproc"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
 	"github.com/reapshim/reapshim/internal/model"
 )
@@ -25,24 +28,30 @@ func statusCommand() *cobra.Command {
 		Use:   "status [CONTAINER|POD...]",
 		Short: "Show each container's zombies, and who holds them",
 		Long: "Show each container's zombies, and who holds them, the largest pile first.\n" +
-			"Containers under the stock shim are covered too. Nothing is changed.",
+			"Containers under the stock shim are covered too, and so are processes on the host.\nNothing is changed.",
 		Example: "  reapctl status\n  reapctl status kube-system/kube-proxy-node1\n  reapctl status --fail-at 50 -o json",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			containers, err := o.read(cmd, args)
-			if err != nil {
+			var host []hostproc.Parent
+			var hostErr error
+			if len(args) == 0 && (err == nil || errors.Is(err, daemon.ErrNotFound)) {
+				host, hostErr = hostproc.Parents(cmd.Context(), everyBundle, o.timeout)
+			}
+			if err != nil && len(host) == 0 {
 				return err
 			}
+			noContainerd := err
 			if !all {
 				containers = withoutIdleSandboxes(containers)
 			}
 			slices.SortStableFunc(containers, func(a, b inventory.Container) int { return cmp.Compare(zombies(b), zombies(a)) })
 
 			if o.json {
-				err = writeJSON(cmd.OutOrStdout(), containers)
+				err = writeJSON(cmd.OutOrStdout(), containers, host)
 			} else {
-				err = writeStatus(cmd.OutOrStdout(), containers)
+				err = cmp.Or(writeStatus(cmd.OutOrStdout(), containers), writeHost(cmd.OutOrStdout(), host))
 			}
-			return cmp.Or(err, tooMany(containers, failAt), incomplete(containers))
+			return cmp.Or(err, noContainerd, tooMany(containers, failAt), incomplete(containers), exitcode.With(exitcode.Incomplete, hostErr))
 		},
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "also list pod sandboxes that have nothing to report")
@@ -57,15 +66,21 @@ func zombies(c inventory.Container) int {
 	return c.Zombies
 }
 
+// inhabited returns the ids of the sandboxes that have a container.
+func inhabited(containers []inventory.Container) map[string]bool {
+	ids := map[string]bool{}
+	for _, c := range containers {
+		if !c.Sandbox {
+			ids[c.Bundle.SandboxID] = true
+		}
+	}
+	return ids
+}
+
 // withoutIdleSandboxes keeps a sandbox that has something to tell, or that is
 // all there is of its pod.
 func withoutIdleSandboxes(containers []inventory.Container) []inventory.Container {
-	inhabited := map[string]bool{}
-	for _, c := range containers {
-		if !c.Sandbox {
-			inhabited[c.Bundle.SandboxID] = true
-		}
-	}
+	inhabited := inhabited(containers)
 	return slices.DeleteFunc(containers, func(c inventory.Container) bool {
 		return c.Sandbox && inhabited[c.ID] && len(diagnose.Container(c)) == 0
 	})
@@ -154,10 +169,14 @@ func statusNotes(containers []inventory.Container) []string {
 			notes = append(notes, line)
 		}
 	}
+	inhabited := inhabited(containers)
 	for _, c := range containers {
 		label := c.Bundle.Label()
 		if c.Error != "" {
 			note("(!) %s: %s", label, c.Error)
+		}
+		if c.Sandbox && !inhabited[c.ID] {
+			note("%s: no container of the pod is running. For the cause: reapctl explain %[1]s", label)
 		}
 		if c.ConfigError != "" {
 			note("Some containers run as under the stock shim, because the node's config was broken when they were created: %s", c.ConfigError)

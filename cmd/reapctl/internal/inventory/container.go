@@ -5,6 +5,7 @@ import (
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 // The types of this file are reapctl's JSON output: fields are only ever added.
@@ -54,13 +55,37 @@ type Container struct {
 	Settings    *Settings          `json:"settings,omitempty"`
 	ConfigError string             `json:"config_error,omitempty"`
 
-	// Totals is nil unless our shim answered.
+	// Agent says that the agent which made this reading watches the container.
+	Agent bool `json:"agent,omitempty"`
+	// Refusal says why reapctl itself collects nothing here. Only explain and the
+	// agent find that out.
+	Refusal *model.Skip `json:"refusal,omitempty"`
+	// Programs describes parents by their host pid. Only explain reads them.
+	Programs map[int]Program `json:"-"`
+	// OneProcess says that the census is of the process PID alone.
+	OneProcess bool `json:"-"`
+
+	// Totals is nil unless our shim answered, or Agent is set.
 	Totals        *model.Totals `json:"totals,omitempty"`
 	RecentExits   []Exit        `json:"recent_exits,omitempty"`
 	LastCollected *Exit         `json:"last_collected,omitempty"`
 
 	// Census is nil unless the container is running.
 	*model.Census
+}
+
+// ShimStandsBy reports whether our shim has said that it acts as the stock one,
+// because the node's config was broken or disabled it when the container was created.
+func (c Container) ShimStandsBy() bool {
+	return c.Bundle.Ours && (c.ConfigError != "" || c.Settings != nil && c.Settings.Disabled)
+}
+
+// SettingsOf converts settings.
+func SettingsOf(s settings.Settings) *Settings {
+	return &Settings{
+		Disabled: s.Disabled, LeftAlone: s.LeftAlone, Init: string(s.Init), Signals: string(s.Signals),
+		Collect: string(s.Collect), GraceSeconds: s.Grace.Seconds(), MaxZombies: s.MaxZombies,
+	}
 }
 
 // Settings are those in force.

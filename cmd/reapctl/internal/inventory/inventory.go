@@ -21,6 +21,7 @@ import (
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/shim/api"
 )
 
@@ -56,11 +57,17 @@ func Read(ctx context.Context, bundles []bundle.Bundle, timeout time.Duration) [
 	return kept
 }
 
-func readOne(ctx context.Context, b bundle.Bundle, answer func() (*api.StatusResponse, error), timeout time.Duration) Container {
+// New returns a container of which only the bundle is known.
+func New(b bundle.Bundle) Container {
 	c := Container{Identity: Identify(b), Bundle: b, State: Unknown, PID: b.PID, Shim: shimName(b), Init: b.Init}
 	if !b.Ours {
 		c.Init = model.InitDecision{Reason: "other-shim", Detail: "the container does not run under reapshim"}
 	}
+	return c
+}
+
+func readOne(ctx context.Context, b bundle.Bundle, answer func() (*api.StatusResponse, error), timeout time.Duration) Container {
+	c := New(b)
 	var shimErr error
 	if answer != nil {
 		var shim *api.StatusResponse
@@ -89,9 +96,9 @@ func (c *Container) countLocally(ctx context.Context, timeout time.Duration) err
 	if c.Bundle.Err != nil {
 		return c.Bundle.Err
 	}
-	census, err := localCensus(ctx, c.Bundle, timeout)
+	census, err := walk(ctx, c.Bundle.Dir, timeout, c.Bundle.Scope, summary)
 	switch {
-	case errors.Is(err, errStopped):
+	case procfs.Gone(err):
 		c.State = Stopped
 		return nil
 	case err == nil:

@@ -1,85 +1,76 @@
 package inventory
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"runtime"
-	"strings"
+	"strconv"
 	"time"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/guard"
-	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/runtime/watch"
 )
-
-var errStopped = errors.New("the container has stopped")
 
 // walkers bounds the walks of /proc that run at once, and with them the threads.
 var walkers = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
 
-func localCensus(ctx context.Context, b bundle.Bundle, timeout time.Duration) (*model.Census, error) {
-	return walk(ctx, b, timeout, func(c *census.Census) (*model.Census, error) {
-		snapshot, err := c.Scan(true)
-		if err != nil {
-			return nil, err
-		}
-		return watch.Report{Snapshot: snapshot}.Summary(), nil
-	})
+// CensusOf counts the zombies in a scope. If that has ended, the error satisfies
+// procfs.Gone.
+func CensusOf(ctx context.Context, scope census.Container, timeout time.Duration) (*model.Census, error) {
+	return walk(ctx, strconv.Itoa(scope.PID), timeout, func() (census.Container, error) { return scope, nil }, summary)
 }
 
-// Tree returns the processes of a running container.
-func Tree(ctx context.Context, b bundle.Bundle, timeout time.Duration) ([]census.Process, error) {
-	return walk(ctx, b, timeout, (*census.Census).Tree)
+func summary(c *census.Census) (*model.Census, error) {
+	snapshot, err := c.Scan(true)
+	if err != nil {
+		return nil, err
+	}
+	return watch.Report{Snapshot: snapshot}.Summary(), nil
 }
 
-// walk gives up on a read that takes too long: one of /proc can wait for a
-// process that is stuck in exec, and cannot be cancelled.
-func walk[T any](ctx context.Context, b bundle.Bundle, timeout time.Duration, read func(*census.Census) (T, error)) (T, error) {
+// Tree returns the processes in a scope.
+func Tree(ctx context.Context, scope census.Container, timeout time.Duration) ([]census.Process, error) {
+	return walk(ctx, strconv.Itoa(scope.PID), timeout, func() (census.Container, error) { return scope, nil }, (*census.Census).Tree)
+}
+
+// Scope is b.Scope with a time limit.
+func Scope(ctx context.Context, b bundle.Bundle, timeout time.Duration) (census.Container, error) {
+	return Within(ctx, b.Dir, timeout, b.Scope)
+}
+
+func walk[T any](ctx context.Context, target string, timeout time.Duration, find func() (census.Container, error), read func(*census.Census) (T, error)) (T, error) {
 	walkers <- struct{}{}
 	defer func() { <-walkers }()
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	result, err := guard.Await(ctx, "census", b.Dir, func() (none T, _ error) {
-		c, err := open(b)
+	return Within(ctx, target, timeout, func() (none T, _ error) {
+		scope, err := find()
+		if err != nil {
+			return none, err
+		}
+		c, err := census.Open(scope)
 		if err != nil {
 			return none, err
 		}
 		return read(c)
 	})
-	switch {
-	case procfs.Gone(err):
-		err = errStopped
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, guard.ErrHung):
-		err = fmt.Errorf("could not read the container's processes within %v", timeout)
-	}
-	return result, err
 }
 
-func open(b bundle.Bundle) (*census.Census, error) {
-	first, err := procfs.Identify(b.PID)
-	if err != nil {
-		return nil, fmt.Errorf("find the container's first process: %w", err)
-	}
-	// The bundle of a stopped container names a pid that may be another's by now.
-	cgroups, err := procfs.ReadFile(procfs.Path(b.PID, "cgroup"))
-	if err != nil {
-		return nil, fmt.Errorf("find the container's cgroup: %w", err)
-	}
-	if !bytes.Contains(cgroups, []byte(cgroupName(b))) {
-		return nil, errStopped
-	}
-	return census.Open(census.Container{PID: b.PID, StartTime: first.StartTime, ID: b.ID, CgroupsPath: b.CgroupsPath, Init: b.Init.Injected})
+// Within gives up on a read that takes too long: one of /proc can wait for a
+// process that is stuck in exec, and cannot be cancelled.
+func Within[T any](ctx context.Context, target string, timeout time.Duration, read func() (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	result, err := guard.Await(ctx, "census", target, read)
+	return result, Overdue(err, timeout)
 }
 
-// cgroupName returns the last part of /a/b/NAME or of systemd's slice:prefix:NAME.
-// Without a path runc names the cgroup after the container.
-func cgroupName(b bundle.Bundle) string {
-	path := strings.TrimRight(b.CgroupsPath, "/")
-	return cmp.Or(path[strings.LastIndexAny(path, "/:")+1:], b.ID)
+// Overdue words the error of a read that has taken too long.
+func Overdue(err error, timeout time.Duration) error {
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, guard.ErrHung) {
+		return fmt.Errorf("could not read the container's processes within %v", timeout)
+	}
+	return err
 }
