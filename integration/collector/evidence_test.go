@@ -70,6 +70,8 @@ func TestGoKeepsTheChildThatItStillHolds(t *testing.T) {
 func TestGoIsGivenAWholeGraceFirst(t *testing.T) {
 	t.Parallel()
 	c := run(t, golang.spec(t, "exec @ pipes 20 0 0"), node.Ours, nil)
+	await(t, c.Stdout.String, "done")
+	awaitZombies(t, c, 20, 20)
 	parent := awaitParent(t, c, "the zombies to age", longDead)
 	if parent.Zombies != 20 || parent.Reason != "few" || !strings.Contains(parent.Detail, "pidfds") {
 		t.Errorf("the shim reports %v", parent)

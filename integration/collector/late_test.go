@@ -37,6 +37,8 @@ func TestLateWaitersGetEveryStatus(t *testing.T) {
 		"Go before 1.23":                            {oldGo, "exec @", 0, "few"},
 		"Go under a filter that refuses pidfds":     {golang, "exec @ launch 20 0", 0, "few"},
 		"execSync in Node":                          {nodeJS, "exec @ sync", 0, "few"},
+		"execSync in a handler in Node":             {nodeJS, "exec @ hangup", 0, "few"},
+		"a program that is only called node":        {golang, "cp @ /tmp/node; exec /tmp/node launch 20 0", 0, "few"},
 		"busy worker in Node":                       {nodeJS, "exec @ worker", 0, "few"},
 		"PID 1 with children in their own sessions": {python, "exec @ sessions", 0, "few"},
 		"PID 1 in Go":                               {golang, "exec @ launch 20 0", 0, "few"},

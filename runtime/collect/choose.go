@@ -51,6 +51,7 @@ type chooser struct {
 	pid     int
 	memory  *model.Tracing
 	watched map[int]*watched
+	urgent  bool // there is no time to sit out a timeout
 
 	current   thread    // the last choice
 	windowEnd time.Time // until when its timeout may be restarted
@@ -226,7 +227,7 @@ func (c *chooser) admitTimed(t thread, w *watched, switches uint64, waited time.
 		return true
 	case justBegun:
 	case socket && !everPutOff: // only a stop shows whether it has a timeout
-	case (socket || t.timeout > shortTimeout) && waited > lastResort && switches > last.Switches:
+	case (c.urgent || (socket || t.timeout > shortTimeout) && waited > lastResort) && switches > last.Switches:
 	default:
 		return false
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/reapshim/reapshim/internal/clock"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/guard"
+	"github.com/reapshim/reapshim/runtime/internal/evidence"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -60,18 +61,23 @@ type order struct {
 	IfPidfds bool
 	// Kernel is nil until a helper has probed it.
 	Kernel *Kernel
+	// Urgent says that forks are about to fail.
+	Urgent bool
+	// ReadRuntime says only to read the parent's executable.
+	ReadRuntime bool
 }
 
 // report is one line of the helper's output. It reports as it goes, so that
 // little is lost if it is killed.
 type report struct {
-	Trying    []int          `json:",omitempty"` // zombies now, and next in turn
-	Thread    int            `json:",omitempty"` // the one that is to collect them
-	Collected []int          `json:",omitempty"` // the outcome of the last Trying
-	Memory    *model.Tracing `json:",omitempty"`
-	Kernel    *Kernel        `json:",omitempty"`
-	Done      bool           `json:",omitempty"`
-	Skip      *skip          `json:",omitempty"`
+	Trying    []int            `json:",omitempty"` // zombies now, and next in turn
+	Thread    int              `json:",omitempty"` // the one that is to collect them
+	Collected []int            `json:",omitempty"` // the outcome of the last Trying
+	Memory    *model.Tracing   `json:",omitempty"`
+	Runtime   evidence.Runtime `json:",omitempty"`
+	Kernel    *Kernel          `json:",omitempty"`
+	Done      bool             `json:",omitempty"`
+	Skip      *skip            `json:",omitempty"`
 }
 
 // Helper collects from one parent after another. It starts its process when one
@@ -84,35 +90,46 @@ type Helper struct {
 
 // Collect makes parent wait for the zombies of take, in that order, and returns
 // the pids of those that it collected. It reads and updates memory. It returns
-// within two seconds of the end of ctx, whatever the parent does.
+// within two seconds of the end of ctx, whatever the parent does. If urgent, it
+// puts a short timeout of the parent's off rather than sit it out.
 //
 // A zombie that had gone already is no error. The error is a *model.Skip unless
 // no helper could be started.
-func (h *Helper) Collect(ctx context.Context, parent model.Parent, take []model.Zombie, memory *model.Tracing) ([]int, error) {
+func (h *Helper) Collect(ctx context.Context, parent model.Parent, take []model.Zombie, urgent bool, memory *model.Tracing) ([]int, error) {
 	if len(take) == 0 {
 		return nil, nil
 	}
 	if memory.Barred != nil {
 		return nil, memory.Barred
 	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	if h.process == nil {
-		var err error
-		if h.process, err = startHelper(h.Spawn); err != nil {
-			return nil, fmt.Errorf("start the collection helper: %w", err)
-		}
-	}
-	o := order{Request: Request{Parent: parent.Process(), Cgroup: parent.Cgroup}, Memory: *memory, Kernel: probed.Load()}
+	o := order{Request: Request{Parent: parent.Process(), Cgroup: parent.Cgroup}, Memory: *memory, Urgent: urgent, Kernel: probed.Load()}
 	for _, z := range take {
 		o.Children = append(o.Children, z.Process())
 		o.IfPidfds = o.IfPidfds || z.Evidence == model.NoPidfd
 	}
-	return h.carryOut(ctx, o, memory)
+	return h.carryOut(ctx, o, func(r report) {
+		if r.Memory != nil {
+			*memory = *r.Memory
+		}
+	})
 }
 
-func (h *Helper) carryOut(ctx context.Context, o order, memory *model.Tracing) (collected []int, err error) {
+// ReadRuntime has the helper read the executable of parent, which it does not touch.
+func (h *Helper) ReadRuntime(ctx context.Context, parent model.Parent) (runtime evidence.Runtime, err error) {
+	o := order{Request: Request{Parent: parent.Process(), Cgroup: parent.Cgroup}, ReadRuntime: true}
+	_, err = h.carryOut(ctx, o, func(r report) { runtime = r.Runtime })
+	return runtime, err
+}
+
+func (h *Helper) carryOut(ctx context.Context, o order, heard func(report)) (collected []int, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if h.process == nil {
+		if h.process, err = startHelper(h.Spawn); err != nil {
+			return nil, fmt.Errorf("start the collection helper: %w", err)
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, runLimit)
 	defer cancel()
 	process := h.process
@@ -133,9 +150,7 @@ func (h *Helper) carryOut(ctx context.Context, o order, memory *model.Tracing) (
 		if !last.Done {
 			unsure = last
 		}
-		if last.Memory != nil {
-			*memory = *last.Memory
-		}
+		heard(last)
 		if last.Kernel != nil {
 			probed.Store(last.Kernel)
 		}

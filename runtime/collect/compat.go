@@ -30,7 +30,7 @@ func Run(ctx context.Context, spawn Spawner, req Request) (Result, error) {
 	}
 	helper, memory := Helper{Spawn: spawn}, memories.of(req.Parent)
 	defer helper.Close()
-	collected, err := helper.Collect(ctx, model.Parent{PID: req.Parent.PID, StartTime: req.Parent.StartTime, Cgroup: req.Cgroup}, take, &memory)
+	collected, err := helper.Collect(ctx, model.Parent{PID: req.Parent.PID, StartTime: req.Parent.StartTime, Cgroup: req.Cgroup}, take, false, &memory)
 	memories.keep(req.Parent, memory)
 	if s, ok := errors.AsType[*skip](err); ok {
 		return Result{collected, s.Reason, s.Detail, s.Retry}, nil

@@ -1,6 +1,7 @@
 package collect
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/runtime/internal/evidence"
 )
 
 const (
@@ -29,6 +32,7 @@ type job struct {
 	images   []image
 	chooser  chooser
 	leftover error // why some child was passed over
+	runtime  evidence.Runtime
 	lock     *os.File
 }
 
@@ -55,7 +59,7 @@ func HelperMain() {
 			select {} // the timer has the last word
 		}
 		_ = j.lock.Close()
-		send(report{Done: true, Skip: why})
+		send(report{Done: true, Skip: why, Runtime: j.runtime})
 	}
 }
 
@@ -69,7 +73,11 @@ func cancelled() bool {
 	return n > 0
 }
 
-func (j *job) run(progress func()) error {
+func (j *job) run(progress func()) (err error) {
+	if j.ReadRuntime {
+		j.runtime, err = evidence.ReadRuntime(j.Parent.PID)
+		return cmp.Or(err, checkAlive(j.Parent))
+	}
 	if err := j.prepare(); err != nil {
 		return err
 	}
@@ -80,7 +88,7 @@ func (j *job) run(progress func()) error {
 			send(report{Kernel: j.Kernel})
 		}
 	}
-	j.chooser = chooser{pid: j.Parent.PID, memory: &j.Memory, watched: map[int]*watched{}}
+	j.chooser = chooser{pid: j.Parent.PID, memory: &j.Memory, urgent: j.Urgent, watched: map[int]*watched{}}
 	var batch []child
 	for misses := 0; ; {
 		progress()

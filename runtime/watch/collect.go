@@ -14,6 +14,7 @@ import (
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/collect"
 	"github.com/reapshim/reapshim/runtime/guard"
+	"github.com/reapshim/reapshim/runtime/internal/evidence"
 	"github.com/reapshim/reapshim/runtime/policy"
 )
 
@@ -45,7 +46,8 @@ type Outcome struct {
 
 // helper is a *collect.Helper, except in tests.
 type helper interface {
-	Collect(context.Context, model.Parent, []model.Zombie, *model.Tracing) ([]int, error)
+	Collect(ctx context.Context, parent model.Parent, take []model.Zombie, urgent bool, memory *model.Tracing) ([]int, error)
+	ReadRuntime(context.Context, model.Parent) (evidence.Runtime, error)
 	Close()
 }
 
@@ -142,7 +144,7 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	var pids []int
 	if err == nil {
 		err = w.holds.unlessHeld(ctx, func(ctx context.Context) (err error) {
-			pids, err = h.Collect(ctx, d.Parent, take, &tracing)
+			pids, err = h.Collect(ctx, d.Parent, take, d.Urgent(), &tracing)
 			return err
 		})
 	}

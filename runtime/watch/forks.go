@@ -54,8 +54,7 @@ func (f *forkRecord) poll(now time.Duration) (crowded bool) {
 	if f.IsOpen() && !f.wanted && (f.explained == 0 || now > f.explained+forksLinger) {
 		f.Close()
 	}
-	crowded, _ = f.Read()
-	return crowded
+	return f.Read()
 }
 
 // CheckForkRecord returns why this node does not let the calling process record

@@ -80,8 +80,8 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 		snapshot.Parents = slices.DeleteFunc(snapshot.Parents, w.config.Exempt)
 	}
 	w.histories.learn(snapshot)
-	search := evidence.Search{Now: snapshot.Now, Forks: &w.forks.ForkRecord}
-	_, search.Cost = w.forks.Read() // up to the newest zombie's fork
+	search := evidence.Search{Now: snapshot.Now, Forks: &w.forks.ForkRecord, ReadRuntime: w.readRuntime}
+	w.forks.Read() // up to the newest zombie's fork
 	for i := range snapshot.Parents {
 		p := &snapshot.Parents[i]
 		h := w.histories.of(*p)
@@ -91,6 +91,11 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 	}
 	snapshot.Cost += search.Cost
 	w.snapshot, w.stale = snapshot, false
+	if len(snapshot.Parents) > 0 {
+		// A scan for an operator uses up the news, of a failed fork for
+		// instance, so the policy must be asked all the same.
+		w.pace.remind(snapshot.Now)
+	}
 	if thorough {
 		w.pace.thorough = effort{at: snapshot.Now, cost: snapshot.Cost}
 	}

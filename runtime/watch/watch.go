@@ -65,20 +65,21 @@ type Watcher struct {
 	collected atomic.Uint64
 	poked     atomic.Bool
 
-	// deciding is held from a decision until it has been carried out. It guards
-	// the rations, and is taken before reading.
+	// deciding is held from a decision until it has been carried out. It is taken
+	// before reading.
 	deciding lock
 	rations  rations
 
-	// reading guards the rest. It is never held while a helper runs, so that
+	// reading guards the rest. It is never held while a helper collects, so that
 	// Report need not wait for one.
-	reading   lock
-	census    *census.Census // nil until the first poll
-	snapshot  model.Snapshot
-	stale     bool // a collection has overtaken the snapshot
-	pace      pace
-	histories histories
-	forks     forkRecord
+	reading     lock
+	census      *census.Census // nil until the first poll
+	snapshot    model.Snapshot
+	stale       bool // a collection has overtaken the snapshot
+	pace        pace
+	histories   histories
+	forks       forkRecord
+	executables executables
 }
 
 // Start begins to watch a container. It only sets a timer: the first poll comes

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/internal/evidence"
 	"github.com/reapshim/reapshim/runtime/internal/fakecontainer"
 	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/settings"
@@ -75,7 +76,11 @@ func (s *scene) locked(fn func()) {
 
 func (s *scene) Close() {}
 
-func (s *scene) Collect(ctx context.Context, parent model.Parent, take []model.Zombie, _ *model.Tracing) ([]int, error) {
+func (s *scene) ReadRuntime(context.Context, model.Parent) (evidence.Runtime, error) {
+	return evidence.OtherRuntime, nil
+}
+
+func (s *scene) Collect(ctx context.Context, parent model.Parent, take []model.Zombie, _ bool, _ *model.Tracing) ([]int, error) {
 	r := request{Parent: parent, Children: take, ctx: ctx, answer: make(chan func() ([]int, error), 1)}
 	for requests := s.requests; ; requests = nil {
 		select {
@@ -254,6 +259,28 @@ func TestALoweredLimitIsNoticed(t *testing.T) {
 	s.parent.Do(t, "zombies 1 0")
 	s.grant(s.nextRequest())
 	s.awaitLog("collected zombies: pressure")
+}
+
+func TestAReportDoesNotSwallowAFailedFork(t *testing.T) {
+	s := newScene(t, bounded)
+	s.parent.Do(t, "zombies 70 0")
+	s.cgroup.Limit(t, 100)
+	s.awaitReport("the zombies to age", func(r Report) bool {
+		return r.Snapshot.Zombies() == 70 && r.Snapshot.Now-r.Snapshot.Parents[0].Zombies[69].Died > 3*time.Second
+	})
+	// Nothing else moves, and the watcher cannot poll before the report has seen it.
+	if err := s.deciding.take(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	s.parent.Do(t, "zombies 15 0")
+	s.parent.Do(t, "reap 15")
+	s.cgroup.Limit(t, 1)
+	s.parent.Do(t, "overfork")
+	s.cgroup.Limit(t, 100)
+	s.awaitReport("the failed fork", func(r Report) bool { return r.Snapshot.Container.FailedForks > 0 })
+	s.deciding.release()
+	s.grant(s.nextRequest())
+	s.awaitLog("collected zombies: fork-failed")
 }
 
 func TestAContainerThatCannotBeFoundSaysWhy(t *testing.T) {

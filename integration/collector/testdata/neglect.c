@@ -67,6 +67,7 @@ static void flood(void) {
 }
 
 // pool WORKERS INTERVAL ROUNDS has each worker leak one child every INTERVAL ms.
+// It passes the time in timeouts that a helper would rather sit out.
 static void pool(char **args) {
 	int workers = atoi(args[0]), interval = atoi(args[1]), finished[2];
 	check(pipe(finished) == 0, "pipe");
@@ -76,9 +77,10 @@ static void pool(char **args) {
 		if (pid > 0)
 			continue;
 		poll(NULL, 0, i * interval / workers);
-		for (int round = atoi(args[2]); round > 0; round--) {
+		for (int round = atoi(args[2]), fd = epoll_create1(0); round > 0; round--) {
 			forget();
-			check(poll(NULL, 0, interval) == 0, "poll");
+			for (int left = interval; left > 0; left -= 2000)
+				check(epoll_wait(fd, &(struct epoll_event){0}, 1, 2000) == 0, "epoll_wait");
 		}
 		close(finished[1]);
 		for (;;)

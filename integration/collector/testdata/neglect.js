@@ -27,6 +27,14 @@ const modes = {
     hold(() => execSync('cat', { stdio: 'inherit' }));
   },
 
+  // hangup is sync in a signal's handler. The loop has then read the children's
+  // SIGCHLD along with that signal, and has not got to it yet.
+  hangup() {
+    process.on('SIGHUP', () => execSync('cat', { stdio: 'inherit' }));
+    process.kill(process.pid, 'SIGHUP');
+    hold(() => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 900));
+  },
+
   // worker has that happen in a worker, while the main loop is idle.
   worker() {
     new Worker(__filename, { workerData: 'blocked' });

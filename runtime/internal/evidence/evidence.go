@@ -28,6 +28,8 @@ const (
 type Search struct {
 	Now   time.Duration
 	Forks *ForkRecord
+	// ReadRuntime has a helper call the function of that name for a parent.
+	ReadRuntime func(model.Parent, File) (Runtime, error)
 
 	// Cost estimates the CPU time used so far.
 	Cost time.Duration
@@ -35,6 +37,8 @@ type Search struct {
 	Again time.Duration
 	// WantsForks says that a record of forks could explain zombies like these.
 	WantsForks bool
+
+	leaders map[int]int // the parent of each session's leader, or 0 if that is dead
 }
 
 // Mark sets the Evidence of p's zombies. program is what earlier searches have
@@ -57,7 +61,7 @@ func (s *Search) Mark(p model.Parent, program *Program) {
 		switch {
 		case recorded && forker == stranger:
 			z.Evidence = model.Adopted
-		case fromOtherSession(p, *z):
+		case !recorded && fromOtherSession(p, *z) && !s.leadsForParent(z.Session, p):
 			z.Evidence = model.OtherSession
 		case sign != "" && sign != model.NoPidfd:
 			z.Evidence = sign
@@ -80,7 +84,7 @@ func (s *Search) noteUnproven(p model.Parent, z model.Zombie, program *Program) 
 	// /proc does not show which processes adopt orphans, other than PID 1.
 	const subreaperDoubt = time.Hour
 	if z.Evidence == "" && program.asksRuntime() {
-		s.remind(max(program.checked+recheck, s.Now+lasting))
+		s.remind(max(program.checked+recheck, program.reread, s.Now+lasting))
 	}
 	if z.Evidence != "" && z.Evidence != model.Daemonised && z.Evidence != model.NoPidfd {
 		return
@@ -104,6 +108,22 @@ func (s *Search) remind(at time.Duration) {
 func fromOtherSession(p model.Parent, z model.Zombie) bool {
 	neverLeft := p.First || p.Session != p.PID
 	return neverLeft && p.Session > 0 && z.Session > 0 && z.Session != p.Session && z.Session != z.PID
+}
+
+// leadsForParent reports whether a live child of p leads a session. That child
+// may start others for p, with CLONE_PARENT.
+func (s *Search) leadsForParent(session int, p model.Parent) bool {
+	if s.leaders == nil {
+		s.leaders = map[int]int{}
+	}
+	if _, known := s.leaders[session]; !known {
+		s.Cost += fileCost
+		s.leaders[session] = 0
+		if stat, err := procfs.ReadTaskStat(session, session); err == nil && !stat.Zombie() {
+			s.leaders[session] = stat.PPID
+		}
+	}
+	return s.leaders[session] == p.PID
 }
 
 // mayBeDaemon reports whether z is a fork that made itself a session and never

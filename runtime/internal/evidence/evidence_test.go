@@ -32,7 +32,9 @@ func TestSignsOfAdoption(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	const pid, born = 500, now - time.Minute
+	const pid = 500
+	born := time.Duration(stat.StartTime)*model.Tick + time.Minute
+	now := born + time.Minute
 	pid1 := model.Parent{PID: self, InnerPID: 1, Session: self, First: true}
 	leader, member := model.Parent{PID: self, InnerPID: 7, Session: self}, model.Parent{PID: self, InnerPID: 7, Session: 9}
 	own, daemon := model.Zombie{Session: self}, model.Zombie{Session: pid, NeverExeced: true, Name: "timeout"}
@@ -48,9 +50,12 @@ func TestSignsOfAdoption(t *testing.T) {
 		{"started by the parent", pid1, own, fork{at: born, forker: int32(self)}, ""},
 		{"a record of an earlier holder of the pid", pid1, own, fork{at: born - time.Second, forker: dead}, ""},
 		{"a record of a later one", pid1, own, fork{at: now, forker: dead}, ""},
-		{"another session", pid1, model.Zombie{Session: 9}, fork{}, model.OtherSession},
-		{"another session than a subreaper's", member, model.Zombie{Session: 10}, fork{}, model.OtherSession},
-		{"a session that the parent may have left", leader, model.Zombie{Session: 9}, fork{}, ""},
+		{"another session", pid1, model.Zombie{Session: dead}, fork{}, model.OtherSession},
+		// These two are what CLONE_PARENT looks like.
+		{"another session, started by one who lives", model.Parent{PID: dead, First: true, Session: 8}, model.Zombie{Session: dead}, fork{at: born, forker: int32(self)}, ""},
+		{"the session of a live child", model.Parent{PID: os.Getppid(), First: true, Session: 8}, model.Zombie{Session: self}, fork{}, ""},
+		{"another session than a subreaper's", member, model.Zombie{Session: dead}, fork{}, model.OtherSession},
+		{"a session that the parent may have left", leader, model.Zombie{Session: dead}, fork{}, ""},
 		{"an unknown session", pid1, model.Zombie{}, fork{}, ""},
 		{"its own session, after exec", pid1, model.Zombie{Session: pid}, fork{}, ""},
 		{"a daemon", pid1, daemon, fork{}, model.Daemonised},
@@ -67,21 +72,11 @@ func TestSignsOfAdoption(t *testing.T) {
 		z := test.zombie
 		z.PID, z.StartTime, z.Died = pid, uint64(born/model.Tick), born+time.Second
 		test.parent.Zombies = []model.Zombie{z}
-		search := Search{Now: now, Forks: &record}
+		search := Search{Now: now, Forks: &record, ReadRuntime: func(model.Parent, File) (Runtime, error) { return OtherRuntime, nil }}
 		search.Mark(test.parent, &Program{NoPidfds: true})
 		if got := test.parent.Zombies[0].Evidence; got != test.want {
 			t.Errorf("%s: got %q, want %q", test.name, got, test.want)
 		}
-	}
-}
-
-// That is what CLONE_PARENT looks like.
-func TestAZombieWhoseForkerLivesWasNotAdopted(t *testing.T) {
-	var record ForkRecord
-	const late = 1000 * 24 * time.Hour
-	record.add(500, int32(os.Getpid()), late)
-	if origin, _ := record.forker(model.Zombie{PID: 500, Died: late}, 400, new(time.Duration)); origin == stranger {
-		t.Error("taken for an orphan")
 	}
 }
 
@@ -154,27 +149,29 @@ func (e *endless) ReadAt(into []byte, offset int64) (int, error) {
 	return len(into), nil
 }
 
-func TestWhichGoProgramsGiveASign(t *testing.T) {
+func TestWhichExecutablesGiveASign(t *testing.T) {
 	for _, test := range []struct {
 		functions, imports string
-		want               bool
+		want               Runtime
 	}{
-		{"main.main\x00os.pidfdWorks\x00", "getaddrinfo\x00pthread_atfork\x00", true},
-		{"main.main\x00", "", false},
-		{"os.pidfdWorks\x00syscall.ForkExec\x00", "", false},
-		{"os.pidfdWorks\x00", "\x00popen\x00", false},
+		{"main.main\x00os.pidfdWorks\x00", "getaddrinfo\x00pthread_atfork\x00", golang},
+		{"", "fork\x00uv_spawn\x00", node},
+		{"", "libnode.so.108\x00", node},
+		{"main.main\x00", "", OtherRuntime},
+		{"os.pidfdWorks\x00syscall.ForkExec\x00", "", OtherRuntime},
+		{"os.pidfdWorks\x00", "\x00popen\x00", OtherRuntime},
 	} {
 		file := forgeExecutable(test.functions, test.imports, uint64(len(test.functions)))
-		if got, _ := startsChildrenWithPidfds(bytes.NewReader(file)); got != test.want {
+		if got := runtimeOf(bytes.NewReader(file)); got != test.want {
 			t.Errorf("%+v: got %v", test, got)
 		}
 	}
 	const functions = "os.pidfdWorks\x00"
-	if got, _ := startsChildrenWithPidfds(bytes.NewReader(forgeExecutable(functions, "", 100))); got {
+	if runtimeOf(bytes.NewReader(forgeExecutable(functions, "", 100))) != OtherRuntime {
 		t.Error("a table that is cut short gives a sign")
 	}
 	huge := &endless{start: forgeExecutable(functions, "", 1<<40)}
-	if got, _ := startsChildrenWithPidfds(huge); got || huge.read > 1<<20 {
+	if got := runtimeOf(huge); got != OtherRuntime || huge.read > 1<<20 {
 		t.Errorf("a terabyte of names: got %v after reading %d bytes", got, huge.read)
 	}
 }
@@ -188,7 +185,7 @@ func FuzzExecutable(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		file := &endless{start: data}
-		if startsChildrenWithPidfds(file); file.read > 2*maxNames+1<<20 {
+		if runtimeOf(file); file.read > 2*maxNames+1<<20 {
 			t.Errorf("read %d bytes", file.read)
 		}
 	})

@@ -17,6 +17,8 @@ const (
 	maxForks = 1 << 16
 	// minSweep is the size from which ended processes are swept out of it.
 	minSweep = 1024
+	// sweepRest, for each entry swept, holds sweeping to about 1% of a core.
+	sweepRest = 300 * time.Microsecond
 )
 
 // origin says who started a process, as far as its present parent is concerned.
@@ -40,6 +42,7 @@ type ForkRecord struct {
 	rings   []ring
 	forks   map[int32]fork // by the child's pid
 	sweepAt int
+	rested  time.Time // when the last sweep's cost has been made up for
 }
 
 // Open starts to record the forks in a cgroup and below it. While it is open,
@@ -63,16 +66,16 @@ func (r *ForkRecord) Close() {
 }
 
 // Read takes in the forks since the last call. It reports whether they came so
-// fast that it should be called more often, and what that cost.
-func (r *ForkRecord) Read() (crowded bool, cost time.Duration) {
+// fast that it should be called more often.
+func (r *ForkRecord) Read() (crowded bool) {
 	for _, ring := range r.rings {
 		crowded = ring.read(r.add) || crowded
 	}
-	if len(r.forks) > max(r.sweepAt, minSweep) {
-		cost = time.Duration(len(r.forks)) * fileCost / 4
+	if len(r.forks) > max(r.sweepAt, minSweep) && time.Now().After(r.rested) {
+		r.rested = time.Now().Add(time.Duration(len(r.forks)) * sweepRest)
 		r.sweep()
 	}
-	return crowded, cost
+	return crowded
 }
 
 // add keeps the latest fork of a pid. Each CPU has a ring, so they come in any order.

@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,6 +17,8 @@ const (
 	// the epoll, and just after it the pipe that signals go through.
 	lastLoopFD = 63
 	lastEpoll  = lastLoopFD - 4
+	// firstThreads covers those that Node starts before its main loop.
+	firstThreads = 8
 	// signalMessage is the size of what libuv's handler writes to that pipe.
 	signalMessage = 16
 	// idleSamples is how often a busy loop is given the chance to be seen idle.
@@ -38,24 +41,47 @@ func nodeHasCaughtUp(s *Search, pid int) bool {
 	case (status.Pending|status.SharedPending)&sigchld != 0:
 		return false
 	}
+	var epolls []int
 	for fd := 3; fd <= lastLoopFD; fd++ {
 		s.Cost += fileCost
-		if n, err := unreadInPipe(pid, fd); n >= signalMessage || err != nil && !procfs.Gone(err) {
+		if link, _ := os.Readlink(fdPath(pid, fd)); link == "anon_inode:[eventpoll]" {
+			epolls = append(epolls, fd)
+		} else if n, err := unreadInPipe(pid, fd); n >= signalMessage || err != nil && !procfs.Gone(err) {
 			return false
 		}
 	}
 	for range idleSamples {
-		s.Cost += fileCost
-		call, err := procfs.ReadSyscall(pid, pid)
-		if err != nil {
-			return false
-		}
-		if link, _ := os.Readlink(fdPath(pid, int(call.Args[0]))); call.Number >= 0 && link == "anon_inode:[eventpoll]" {
-			return call.Args[0] <= lastEpoll
+		if idlesInMainLoop(s, pid, epolls) {
+			return true
 		}
 		time.Sleep(time.Millisecond)
 	}
 	return false
+}
+
+// idlesInMainLoop reports whether the main thread sleeps in the main loop. A loop
+// of execSync is newer, so the main one would lie below it with no thread in it.
+// Of the loops that are older than the main one, only the first, which is for
+// tracing, has no thread.
+func idlesInMainLoop(s *Search, pid int, epolls []int) bool {
+	firstArgument := func(tid int) int {
+		s.Cost += fileCost
+		if call, err := procfs.ReadSyscall(pid, tid); err == nil && call.Number >= 0 {
+			return int(call.Args[0])
+		}
+		return -1
+	}
+	main := slices.Index(epolls, firstArgument(pid))
+	if main < 0 || epolls[main] > lastEpoll {
+		return false
+	}
+	unattended := slices.Clone(epolls[min(1, main):main])
+	threads, _ := procfs.Tasks(pid)
+	for i := 0; i < min(len(threads), firstThreads) && len(unattended) > 0; i++ {
+		fd := firstArgument(threads[i])
+		unattended = slices.DeleteFunc(unattended, func(epoll int) bool { return epoll == fd })
+	}
+	return len(unattended) == 0
 }
 
 func fdPath(pid, fd int) string { return procfs.Path(pid, "fd/"+strconv.Itoa(fd)) }

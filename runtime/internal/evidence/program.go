@@ -16,21 +16,19 @@ import (
 // recheck spaces the questions to a runtime that has not yet let go of a zombie.
 const recheck = 4 * time.Second
 
-type kind int
+// startup is how long a runtime may take to start the threads that show what it is.
+const startup = time.Minute
 
-const (
-	otherProgram kind = iota
-	neverWaiting
-	jvm
-	node
-	golang
-)
+// helperCost is about what it takes to start a helper that reads an executable.
+const helperCost = 10 * time.Millisecond
 
 // Program is what is known of the program that one parent runs.
 type Program struct {
-	file    executable // the rest holds until the parent runs another
-	kind    kind
-	checked time.Duration // when its runtime was last asked
+	file executable // the rest holds until the parent runs another
+	kind Runtime
+	// reread is when to try again to recognise it; 0 once that is settled.
+	firstSeen, reread time.Duration
+	checked           time.Duration // when its runtime was last asked
 
 	// forgotten says that the runtime does not know the zombies that were dead
 	// by then, except those to which it held a pidfd.
@@ -41,8 +39,14 @@ type Program struct {
 }
 
 type executable struct {
-	name          string // of the process, which an applet of busybox changes
+	name string // of the process, which an applet of busybox changes
+	File
+}
+
+// File identifies an executable.
+type File struct {
 	device, inode uint64
+	changed       unix.StatxTimestamp
 }
 
 // Sign returns the evidence that the program gives for one of its zombies.
@@ -63,22 +67,32 @@ func (p *Program) Sign(z model.Zombie) model.Evidence {
 	return ""
 }
 
-func (p *Program) asksRuntime() bool { return p.kind == node || p.kind == golang && !p.NoPidfds }
+func (p *Program) asksRuntime() bool {
+	return p.reread > 0 || p.kind == node || p.kind == golang && !p.NoPidfds
+}
 
 func (p *Program) refresh(s *Search, parent model.Parent) {
 	s.Cost += fileCost
 	// This does not ask the file system, which may be the workload's own.
 	var stat unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, procfs.Path(parent.PID, "exe"), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat) != nil {
+	if unix.Statx(unix.AT_FDCWD, procfs.Path(parent.PID, "exe"), unix.AT_STATX_DONT_SYNC, unix.STATX_INO|unix.STATX_CTIME, &stat) != nil {
 		*p = Program{NoPidfds: p.NoPidfds}
 		return
 	}
-	if file := (executable{parent.Name, unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino}); file != p.file {
-		*p = Program{file: file, kind: recognise(s, parent), NoPidfds: p.NoPidfds}
+	if file := (executable{parent.Name, File{unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino, stat.Ctime}}); file != p.file {
+		*p = Program{file: file, firstSeen: s.Now, reread: s.Now, NoPidfds: p.NoPidfds}
+	}
+	if p.reread > 0 && s.Now >= p.reread {
+		var err error
+		if p.kind, err = recognise(s, parent, p.file); err == nil && (p.kind != OtherRuntime || s.Now > p.firstSeen+startup) {
+			p.reread = 0
+		} else {
+			p.reread = s.Now + recheck
+		}
 	}
 
 	unsigned := func(z model.Zombie) bool { return z.Died <= s.Now-lasting && p.Sign(z) == "" }
-	if !p.asksRuntime() || s.Now < p.checked+recheck || !slices.ContainsFunc(parent.Zombies, unsigned) {
+	if p.reread > 0 || !p.asksRuntime() || s.Now < p.checked+recheck || !slices.ContainsFunc(parent.Zombies, unsigned) {
 		return
 	}
 	p.checked = s.Now
@@ -91,22 +105,32 @@ func (p *Program) refresh(s *Search, parent model.Parent) {
 	}
 }
 
-func recognise(s *Search, p model.Parent) kind {
+func recognise(s *Search, p model.Parent, exe executable) (Runtime, error) {
 	link, _ := os.Readlink(procfs.Path(p.PID, "exe"))
 	file := path.Base(strings.TrimSuffix(link, " (deleted)"))
 	switch {
 	// Containers are kept alive with `sleep infinity`, `tail -f /dev/null` or `cat`.
 	case slices.Contains([]string{"sleep", "tail", "cat"}, p.Name) && p.Threads == 1 &&
 		slices.Contains([]string{p.Name, "busybox", "coreutils"}, file):
-		return neverWaiting
+		return neverWaiting, nil
 	case file == "java" && s.hasThread(p, "VM Thread"):
-		return jvm
-	case file == "node" || file == "nodejs":
-		return node
-	case usesPidfds(s, p):
-		return golang
+		return jvm, nil
 	}
-	return otherProgram
+	// Reading the executable takes a helper. Go and Node both have threads, and
+	// only Go catches SIGURG as a matter of course.
+	s.Cost += fileCost
+	status, err := procfs.ReadStatus(p.PID)
+	mayBeGo, mayBeNode := status.Caught&(1<<(unix.SIGURG-1)) != 0 && kernelHasPidfds(), file == "node" || file == "nodejs"
+	if err != nil || p.Threads < 2 || !mayBeGo && !mayBeNode {
+		return OtherRuntime, err
+	}
+	began := time.Now()
+	runtime, err := s.ReadRuntime(p, exe.File)
+	s.Cost += min(time.Since(began), helperCost)
+	if runtime == golang && mayBeGo || runtime == node && mayBeNode {
+		return runtime, nil
+	}
+	return OtherRuntime, err
 }
 
 // hasThread looks among the first threads, which is where a runtime's own are.
