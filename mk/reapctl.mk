@@ -10,5 +10,5 @@ test-alerts: ## Check contrib/alerts with promtool, and run its rule tests
 test-pod-events: root k8s-tools ## Post the agent's Warning events to a real API server
 	REAPSHIM_TEST_TOOLS=$(TOOLS) $(GO) test -count=1 -tags k8s -run RealAPIServer ./integration/reapctl
 
-bench-reapctl: root test-tools ## Time reapctl status with 110 pods, and a storm of orphans with stalled readers
+bench-reapctl: root test-tools ## Time reapctl status with 110 pods, the agent beside them, and a storm of orphans with stalled readers
 	REAPSHIM_TEST_TOOLS=$(TOOLS) $(GO) test -run '^$$' -bench . -benchtime 10x -timeout 30m ./integration/reapctl

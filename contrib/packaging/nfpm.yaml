@@ -21,6 +21,9 @@ contents:
     dst: /usr/bin/reapctl
     expand: true
     file_info: {mode: 0755}
+  - src: contrib/packaging/reapshim-agent.service
+    dst: /usr/lib/systemd/system/reapshim-agent.service
+    file_info: {mode: 0644}
   - dst: /usr/share/doc/reapshim
     type: dir
     file_info: {mode: 0755}

@@ -20,6 +20,7 @@ func served(t *testing.T) map[string]map[string]bool {
 	c := podContainer("web", "app", 30, 1)
 	c.Pids, c.Parents[0].Skip = model.Pids{Used: 40, Limit: 100}, &model.Skip{Reason: "traced"}
 	c.Totals.Add(model.Exit{By: model.ByCollector, Evidence: model.Adopted})
+	c.Refusal = &model.Skip{Reason: "bad-annotation"}
 	m := newMetrics()
 	m.update([]inventory.Container{c}, nil, time.Now())
 	if problems, err := testutil.GatherAndLint(m.registry); err != nil || len(problems) > 0 {

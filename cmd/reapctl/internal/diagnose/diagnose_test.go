@@ -27,6 +27,14 @@ func TestFindingFitsTheCase(t *testing.T) {
 		"a burst at startup": {func(_ *c, p *p) { p.FromStartup, p.Zombies = true, 50 }, `3 "wc", 47 others`, "entrypoint"},
 		"killed":             {func(_ *c, p *p) { p.Children[0].Killed = 3 }, "killing a child", "entrypoint"},
 		"orphans":            {func(c *c, p *p) { p.Shape, c.Init.Reason = model.Orphans, "seccomp" }, "left out (seccomp)", "waitpid"},
+		"a steady leaker between two collections": {func(c *c, p *p) {
+			p.PerMinute, c.Pids = 20, model.Pids{Used: 260, Limit: 300}
+			c.Totals, c.LastCollected = &model.Totals{Collected: 2215}, &inventory.Exit{Parent: "server"}
+		}, "grows by about 20 a minute. The pids limit of 300 is reached in about 2 minutes if nothing is collected. Keeping the leak in check", "too few"},
+		"a full pod":  {func(c *c, _ *p) { c.PodPids = model.Pids{Used: 300, Limit: 300} }, "pod's pids limit of 300 is used up", "reached"},
+		"a probe":     {func(_ *c, p *p) { p.PID, p.Shape, p.Children[0].Name = 1, model.Orphans, "timeout" }, "exec probe", "waitpid"},
+		"refused":     {func(c *c, _ *p) { c.Refusal = &model.Skip{Detail: "a typo"} }, "collects nothing here: a typo.", "reapctl collect "},
+		"by an agent": {func(c *c, _ *p) { c.Bundle.Ours, c.Agent = false, true }, "Leaving them for now", "None"},
 		"collected before": {func(c *c, _ *p) {
 			c.Totals, c.LastCollected = &model.Totals{Collected: 8}, &inventory.Exit{Parent: "server"}
 		}, "So far 8 have been collected", "None"},
@@ -41,7 +49,7 @@ func TestFindingFitsTheCase(t *testing.T) {
 			t.Errorf("%s: %+v, want one finding about the server", name, findings)
 			continue
 		}
-		text := findings[0].What + findings[0].Action + findings[0].Fix
+		text := strings.Join([]string{findings[0].What, findings[0].Outlook, findings[0].Action, findings[0].Fix, findings[0].Next}, " ")
 		if !strings.Contains(text, test.want) || strings.Contains(text, test.wantNot) {
 			t.Errorf("%s: want %q and not %q in: %s", name, test.want, test.wantNot, text)
 		}

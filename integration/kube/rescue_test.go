@@ -1,0 +1,85 @@
+//go:build k8s
+
+package kube_test
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/reapshim/reapshim/integration/kube"
+	"github.com/reapshim/reapshim/integration/node"
+)
+
+// Nothing of reapshim is installed on the machine.
+func TestCollectRescuesAStockPodThatCannotFork(t *testing.T) {
+	cluster, namespace := kube.Shared(t), newNamespace(t)
+	m := cluster.AddMachine(t, kube.MachineSpec{SystemdCgroup: true})
+	m.Import(t, node.Image{Name: "node.test/stuck:1"}.Archive(t))
+	program := filepath.Join(programs(t), "reapctl")
+
+	// watch, as PID 1, reaps no orphan and outlasts a failed fork.
+	cluster.Apply(t, fmt.Sprintf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: stuck, namespace: %s, annotations: {reapshim/grace: 1h}}
+spec:
+  nodeName: %s
+  terminationGracePeriodSeconds: 0
+  containers:
+    - name: app
+      image: node.test/stuck:1
+      command: [watch, -t, -n, "0.2", "for i in 1 2 3 4 5 6 7 8 9 10; do sleep 0.1 & done; echo forked"]`, namespace, m.Name))
+	before := cluster.AwaitPod(t, namespace, "stuck", "Ready", kube.Pod.Ready)
+	log := func() string { return cluster.AwaitLog(t, before, "app", "forked") }
+	kube.Await(t, "the pod to be unable to fork", func() error {
+		text := log()
+		if failures := strings.Count(text[strings.LastIndex(text, "forked"):], "can't fork"); failures < 5 {
+			return fmt.Errorf("%d forks in a row have failed", failures)
+		}
+		return nil
+	})
+	target := namespace + "/stuck"
+	explanation := strings.Join(strings.Fields(m.Run(t, program, "explain", target, "--timeout=1m")), " ")
+	if want := "Next: reapctl collect " + target + "/app"; !strings.Contains(explanation, want) {
+		t.Errorf("no %q in: %s", want, explanation)
+	}
+
+	forked, began := strings.Count(log(), "forked"), time.Now()
+	output := m.Run(t, program, "collect", target)
+	kube.Await(t, "the pod to fork again", func() error {
+		if strings.Count(log(), "forked") == forked {
+			return fmt.Errorf("collect said: %s", output)
+		}
+		return nil
+	})
+	t.Logf("the pod was seen forking %v after the command began, which said:\n%s", time.Since(began).Round(time.Millisecond), output)
+
+	after := cluster.AwaitPod(t, namespace, "stuck", "Ready", kube.Pod.Ready).Container("app")
+	if living, _ := after.Processes(t); after.ID() != before.Container("app").ID() || after.RestartCount != 0 || len(living) == 0 {
+		t.Errorf("the container was %+v, and is %+v", before.Container("app"), after)
+	}
+
+	// The packaged unit keeps it from coming back.
+	node.WriteFile(t, m.Path("/etc/systemd/system/reapshim-agent.service"), kube.Output(t, exec.Command("cat", filepath.Join(node.Root(), "contrib/packaging/reapshim-agent.service"))))
+	m.Run(t, "cp", program, "/usr/local/bin/reapctl")
+	m.Run(t, "cp", node.Build(t, "./integration/fixture"), "/usr/local/bin/leaky")
+	node.WriteFile(t, m.Path("/etc/reapshim/units.toml"), "[[unit]]\nname = 'leaky'\ncollect = 'eager'\ngrace = '1s'\n")
+	m.Run(t, "systemd-run", "--unit=leaky", "/usr/local/bin/leaky", "forget", "7", "true")
+	m.Run(t, "systemctl", "daemon-reload")
+	m.Run(t, "systemctl", "start", "reapshim-agent")
+	kube.Await(t, "the agent to collect from the pod and from the unit", func() error {
+		metrics, _ := m.Command("busybox", "wget", "-qO-", "http://127.0.0.1:9847/metrics").CombinedOutput()
+		const counter = `reapshim_reaped_total{by="collector",container=`
+		ofPod := counter + `"app",namespace="` + namespace + `",pod="stuck"} `
+		if text := string(metrics); !strings.Contains(text, counter+`"systemd/leaky.service",namespace="",pod=""} 7`) ||
+			!strings.Contains(text, ofPod) || strings.Contains(text, ofPod+"0") {
+			status, _ := m.Command("systemctl", "status", "reapshim-agent").CombinedOutput()
+			return fmt.Errorf("%s\n%s", status, metrics)
+		}
+		return nil
+	})
+}
