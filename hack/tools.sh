@@ -6,7 +6,7 @@
 #
 #   demo, test        everything that `make demo` or `make test` needs
 #   containerd-2.4    containerd, ctr and the stock shim, in TOOLS/containerd/2.4;
-#                     likewise 2.2, 1.7 and 1.6
+#                     likewise 2.3, 2.2, 2.1, 2.0, 1.7 and 1.6
 #   supervisors       s6 and runit, unpacked in TOOLS/supervisors
 #   old-go            a Go from before 1.23, in TOOLS/old-go: conda-forge's 1.22 if
 #                     there is micromamba, and else Debian's 1.19
@@ -24,7 +24,10 @@ PATH=$PATH:/usr/sbin:/sbin
 
 declare -A containerd=(
 	[2.4]=github.com/containerd/containerd/v2@v2.4.2
+	[2.3]=github.com/containerd/containerd/v2@v2.3.8
 	[2.2]=github.com/containerd/containerd/v2@v2.2.10
+	[2.1]=github.com/containerd/containerd/v2@v2.1.9
+	[2.0]=github.com/containerd/containerd/v2@v2.0.14
 	[1.7]=github.com/containerd/containerd@v1.7.32
 )
 
@@ -193,7 +196,7 @@ done
 packages=() versions=() unpacked=()
 for name in "${names[@]}"; do
 	case $name in
-	containerd-2.4 | containerd-2.2 | containerd-1.7 | containerd-1.6) versions+=("${name#*-}") ;;
+	containerd-2.[0-4] | containerd-1.[67]) versions+=("${name#*-}") ;;
 	supervisors | registry | releases | old-go) unpacked+=("$name") ;;
 	*)
 		[ -n "${provides[$name]:-}" ] || die "unknown tool '$name'; the top of this file lists the names."

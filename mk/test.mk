@@ -1,6 +1,6 @@
 # Suites that take long sit behind build tags, and have targets of their own.
 
-.PHONY: test test-tools demo root
+.PHONY: test test-containerds test-tools demo root
 
 # Most of a suite's time goes in waiting, so more tests than cores run at once.
 TEST_FLAGS ?= -parallel 8 -timeout 15m
@@ -8,6 +8,17 @@ TEST_FLAGS ?= -parallel 8 -timeout 15m
 test: root test-tools build ## Fetch what the tests need, then run the unit tests and the quick suites
 	REAPSHIM_TEST_TOOLS=$(TOOLS) REAPSHIM_TEST_SHIM=$(abspath $(BIN))/containerd-shim-reap-v2 \
 		$(GO) test -count=1 $(TEST_FLAGS) ./...
+
+CONTAINERDS       ?= 2.3 2.1 2.0
+CONTAINERD_SUITES ?= compat orphans parity collector reapctl
+
+test-containerds: root test-tools build ## Run the quick suites on the releases of containerd that `make test` leaves out (CONTAINERDS, CONTAINERD_SUITES choose)
+	TOOLS=$(TOOLS) hack/tools.sh $(CONTAINERDS:%=containerd-%)
+	@failed=; for version in $(CONTAINERDS); do \
+		$(TOOLS)/containerd/$$version/containerd --version; \
+		REAPSHIM_TEST_CONTAINERD=$$version REAPSHIM_TEST_TOOLS=$(TOOLS) REAPSHIM_TEST_SHIM=$(abspath $(BIN))/containerd-shim-reap-v2 \
+			$(GO) test -count=1 $(TEST_FLAGS) $(CONTAINERD_SUITES:%=./integration/%) || failed="$$failed $$version"; \
+	done; [ -z "$$failed" ] || { echo "Failed on containerd$$failed" >&2; exit 1; }
 
 test-tools: ## Fetch the programs that the tests run
 	TOOLS=$(TOOLS) hack/tools.sh test
