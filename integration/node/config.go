@@ -37,7 +37,7 @@ func WriteFile(t T, path, content string) {
 }
 
 // Lowering oom_score_adj needs CAP_SYS_RESOURCE, which sandboxed CI machines
-// lack. NRI's socket is at a fixed path, which daemons side by side would share.
+// lack. NRI's usual socket is at a fixed path, which daemons side by side would share.
 var daemonTemplate = template.Must(template.New("config.toml").Parse(`
 {{- $cri := "io.containerd.cri.v1.runtime" }}
 {{- if .V1 }}{{ $cri = "io.containerd.grpc.v1.cri" -}}
@@ -46,7 +46,9 @@ version = 2
 version = 3
 imports = []
 [plugins."io.containerd.nri.v1.nri"]
-  disable = true
+  {{ with .NRI }}socket_path = "{{ . }}"{{ else }}disable = true{{ end }}
+  plugin_request_timeout = "1m"
+  plugin_registration_timeout = "1m"
 [plugins."io.containerd.cri.v1.images".pinned_images]
   sandbox = "{{ .Pause }}"
 {{- end }}
@@ -70,12 +72,12 @@ imports = []
 {{- end }}
 `))
 
-func daemonConfig(t T, version string, shims map[Shim]string) string {
+func daemonConfig(t T, version, nri string, shims map[Shim]string) string {
 	t.Helper()
 	var config strings.Builder
 	Must(t, daemonTemplate.Execute(&config, struct {
 		V1, ByName, OneBinDir bool
-		Pause                 string
+		Pause, NRI            string
 		Shims                 map[Shim]string
 	}{
 		V1:        strings.HasPrefix(version, "1."),
@@ -83,6 +85,7 @@ func daemonConfig(t T, version string, shims map[Shim]string) string {
 		// Debian's 1.6.20 accepts runtime_path, ignores it, and runs the stock shim.
 		ByName: version == "1.6",
 		Pause:  PauseImage,
+		NRI:    nri,
 		Shims:  shims,
 	}))
 	return config.String()

@@ -37,6 +37,8 @@ type Config struct {
 	// its own, ending in Extra.
 	File  string
 	Extra string
+	// NRI is a socket for NRI plugins, which containerd 2 then accepts.
+	NRI string
 
 	Shim string   // the program behind Ours, if not ShimPath
 	Path []string // folders to put first on the daemon's PATH
@@ -129,7 +131,7 @@ func newDaemon(t T, config Config) *Daemon {
 	}
 	if d.File == "" {
 		d.File = filepath.Join(d.home, "config.toml")
-		WriteFile(t, d.File, daemonConfig(t, d.Version, map[Shim]string{Ours: link, Default: defaultLink})+d.Extra)
+		WriteFile(t, d.File, daemonConfig(t, d.Version, d.NRI, map[Shim]string{Ours: link, Default: defaultLink})+d.Extra)
 		WriteFile(t, cniConfigPath, cniConfig)
 	}
 

@@ -32,12 +32,12 @@ var suites = []suite{
 	{name: "watch", pkg: "./runtime/watch"},
 	{name: "collect", pkg: "./runtime/collect", sve: true},
 	{name: "orphans", pkg: "./integration/orphans", node: true},
-	{name: "parity", pkg: "./integration/parity", node: true,
+	{name: "parity", pkg: "./integration/parity", node: true, programs: []string{"./cmd/reapctl"},
 		sampled: "most of the 256 exit codes and of the ways to reach each real init: each costs seconds here, and depends on neither cgroups nor architecture"},
 	{name: "collector", pkg: "./integration/collector", node: true, programs: []string{"./integration/collector/neglect"}, leftOut: []omission{
 		{pattern: "^TestLateWaitersGetEveryStatus$/^(ForkExec_in_Go|Go_before_1.23)$", reason: "the guest has no Go to build these two"},
 	}},
-	{name: "vm", pkg: "./integration/vm", tags: "vm", node: true, leftOut: []omission{
+	{name: "vm", pkg: "./integration/vm", tags: "vm", node: true, programs: []string{"./cmd/reapctl"}, leftOut: []omission{
 		{arch: "arm64", reason: "only the amd64 guest has criu and AppArmor's parser"},
 	}},
 	// The upstream tests that skip themselves on a machine without AppArmor or criu.
