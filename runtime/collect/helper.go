@@ -83,6 +83,7 @@ func (j *job) run(progress func()) (err error) {
 	}
 	if j.Kernel == nil {
 		// Without an answer this job assumes the worst, and the next one asks again.
+		progress()
 		if kernel, err := Probe(); err == nil {
 			j.Kernel = &kernel
 			send(report{Kernel: j.Kernel})

@@ -43,7 +43,9 @@ var (
 // program. It waits for that child, so the caller must not be one that reaps them
 // all, as the shim does. If ptrace is refused, the error is an fs.ErrPermission.
 func Probe() (kernel Kernel, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), stallLimit/2)
+	// A probe that fails must leave the helper time to go on without it.
+	deadline := time.Now().Add(stallLimit * 4 / 5)
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
 	subject, err := startHelper(startPlainly, subjectArg)
 	if err != nil {
@@ -52,7 +54,7 @@ func Probe() (kernel Kernel, err error) {
 	defer func() { _ = subject.end(false) }()
 
 	var tid int
-	_ = subject.output.SetReadDeadline(time.Now().Add(stallLimit / 2))
+	_ = subject.output.SetReadDeadline(deadline)
 	if subject.reports.Decode(&tid) != nil || !clock.Until(ctx, 5*time.Millisecond, func() bool {
 		status, _ := procfs.ReadStatus(tid)
 		return status.State == 'S' && status.Blocked == waitMask
