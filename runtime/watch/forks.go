@@ -70,3 +70,6 @@ func CheckForkRecord() error {
 	defer record.Close()
 	return record.Open(root)
 }
+
+// KernelHasPidfds reports whether Go programs here can give the evidence NoPidfd.
+func KernelHasPidfds() bool { return evidence.KernelHasPidfds() }

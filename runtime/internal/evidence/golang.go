@@ -16,9 +16,9 @@ import (
 // maxDescriptors bounds what is read of a Go program. One with more gives no sign.
 const maxDescriptors = 16384
 
-// kernelHasPidfds tries the newest of the calls that Go needs. The error is
+// KernelHasPidfds tries the newest of the calls that Go needs. The error is
 // EBADF from Linux 5.4 on, and EINVAL before.
-func kernelHasPidfds() bool {
+func KernelHasPidfds() bool {
 	const noSuchFD = 1<<31 - 1
 	if !errors.Is(unix.Waitid(unix.P_PIDFD, noSuchFD, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG, nil), unix.EBADF) {
 		return false

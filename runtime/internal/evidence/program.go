@@ -120,7 +120,7 @@ func recognise(s *Search, p model.Parent, exe executable) (Runtime, error) {
 	// only Go catches SIGURG as a matter of course.
 	s.Cost += fileCost
 	status, err := procfs.ReadStatus(p.PID)
-	mayBeGo, mayBeNode := status.Caught&(1<<(unix.SIGURG-1)) != 0 && kernelHasPidfds(), file == "node" || file == "nodejs"
+	mayBeGo, mayBeNode := status.Caught&(1<<(unix.SIGURG-1)) != 0 && KernelHasPidfds(), file == "node" || file == "nodejs"
 	if err != nil || p.Threads < 2 || !mayBeGo && !mayBeNode {
 		return OtherRuntime, err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
 	"github.com/reapshim/reapshim/internal/datadir"
 	"github.com/reapshim/reapshim/internal/version"
+	"github.com/reapshim/reapshim/runtime/collect"
 	"github.com/reapshim/reapshim/runtime/settings"
 	"github.com/reapshim/reapshim/runtime/watch"
 )
@@ -83,6 +84,8 @@ func doctorCommand() *cobra.Command {
 
 func examine(ctx context.Context, o options) []finding {
 	root, forks := os.DirFS("/"), checkForks(watch.CheckForkRecord())
+	kernel, probeErr := collect.Probe()
+	features := checkFeatures(watch.KernelHasPidfds(), kernel, probeErr)
 	in, err := newInstaller(o)
 	if err == nil {
 		err = in.askContainerd(ctx)
@@ -92,7 +95,7 @@ func examine(ctx context.Context, o options) []finding {
 		if in != nil && in.record.Pending != nil {
 			advice = "An install or uninstall did not finish: run it again."
 		}
-		return []finding{failed("containerd", err.Error(), advice), checkSettings(), checkKernel(root), checkCgroups(root, false), checkPtrace(root, 0), forks}
+		return []finding{failed("containerd", err.Error(), advice), checkSettings(), checkKernel(root), checkCgroups(root, false), checkPtrace(root, 0, probeErr), forks, features}
 	}
 	containerd := ok("containerd", fmt.Sprintf("%s at %s", in.containerd.Version, in.record.Address))
 	if err := in.containerd.Release.CheckRuntimePath(); err != nil {
@@ -106,8 +109,9 @@ func examine(ctx context.Context, o options) []finding {
 		checkSettings(),
 		checkKernel(root),
 		checkCgroups(root, in.containerd.Handlers.ByName["runc"].SystemdCgroup()),
-		checkPtrace(root, in.containerd.PID),
+		checkPtrace(root, in.containerd.PID, probeErr),
 		forks,
+		features,
 	}, in.checkInit(in.record.Goal), in.checkRunningShims())
 }
 

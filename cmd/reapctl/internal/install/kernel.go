@@ -1,6 +1,7 @@
 package install
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"regexp"
@@ -9,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/runtime/collect"
 )
 
 // The doctor's checks of the kernel read a file system, so that a test can
@@ -62,13 +65,41 @@ func checkForks(refusal error) finding {
 	return ok("forks", "the kernel records them, which shows the collector who is an orphan")
 }
 
+// checkFeatures takes the outcome of collect.Probe. If that failed, nothing is
+// known of what ptrace can do.
+func checkFeatures(pidfds bool, kernel collect.Kernel, probeErr error) finding {
+	var lost []string
+	if !pidfds {
+		lost = append(lost, "without pidfds (Linux 5.4), children that a Go program has forgotten are collected late, or stay")
+	}
+	if probeErr == nil && !kernel.OwnMask {
+		lost = append(lost, "ptrace hides the signal mask of a thread in ppoll or its like (Linux 5.1), so a parent that waits only there is skipped")
+	}
+	if probeErr == nil && !kernel.Rseq {
+		lost = append(lost, "ptrace does not show restartable sequences (Linux 5.13), so a parent that only computes is skipped")
+	}
+	switch {
+	case len(lost) > 0:
+		return warning("features", strings.Join(lost, "; "), "All else works. For these, boot a newer kernel.")
+	case errors.Is(probeErr, fs.ErrPermission):
+		return ok("features", "the kernel has pidfds; those of ptrace cannot be tried")
+	case probeErr != nil:
+		return warning("features", "cannot try ptrace: "+probeErr.Error(), "Run doctor again.")
+	}
+	return ok("features", "the kernel has all that the collector uses")
+}
+
 var boundingSet = regexp.MustCompile(`(?m)^CapBnd:\s*([0-9a-f]+)$`)
 
 // checkPtrace looks at containerd, because shims inherit its limits, not ours.
-func checkPtrace(root fs.FS, containerd int) finding {
+// probeErr, from collect.Probe, shows what binds the whole node.
+func checkPtrace(root fs.FS, containerd int, probeErr error) finding {
 	const loss = "zombies are reported and none is collected" + initCures
 	if scope, _ := readText(root, "proc/sys/kernel/yama/ptrace_scope"); scope == "3" {
 		return warning("ptrace", "kernel.yama.ptrace_scope is 3: "+loss, "Set it to 2 or less in /etc/sysctl.d and reboot; 2 still keeps ptrace to root.")
+	}
+	if errors.Is(probeErr, fs.ErrPermission) {
+		return warning("ptrace", "this node refuses ptrace, even of doctor's own child: "+loss, "Look at SELinux's deny_ptrace, at other security modules, and at seccomp filters.")
 	}
 	status, _ := readText(root, fmt.Sprintf("proc/%d/status", containerd))
 	match := boundingSet.FindStringSubmatch(status)
