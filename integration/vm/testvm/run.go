@@ -75,6 +75,10 @@ func (r runner) run(ctx context.Context, arch string, s suite, skip []string) (t
 		job.Files["/tools/containerd"] = filepath.Join(r.tools, "vm", arch, "containerd")
 	}
 
+	if s.prelude != "" {
+		job.Args = append([]string{"sh", "-c", s.prelude + ` && exec "$@"`, "sh"}, job.Args...)
+	}
+
 	ctx, cancel := context.WithTimeout(ctx, suiteTimeout+2*time.Minute)
 	defer cancel()
 	status, err := qemu.Run(ctx, job)

@@ -16,6 +16,8 @@ type suite struct {
 	// sampled says what -short leaves out; without it the suite runs in full.
 	sampled string
 	leftOut []omission
+	// prelude is a shell command that prepares the guest.
+	prelude string
 }
 
 // An omission is a test that the guest does not run. docs/conformance.md lists
@@ -34,6 +36,9 @@ var suites = []suite{
 	{name: "orphans", pkg: "./integration/orphans", node: true},
 	{name: "parity", pkg: "./integration/parity", node: true, programs: []string{"./cmd/reapctl"},
 		sampled: "most of the 256 exit codes and of the ways to reach each real init: each costs seconds here, and depends on neither cgroups nor architecture"},
+	{name: "yama", pkg: "./integration/kernels", node: true, programs: []string{"./cmd/reapctl"},
+		prelude: "echo 3 >/proc/sys/kernel/yama/ptrace_scope",
+		leftOut: []omission{{pattern: "^Test(PerfAndBPFRefused|Linux418)$", reason: "they need ptrace"}}},
 	{name: "collector", pkg: "./integration/collector", node: true, programs: []string{"./integration/collector/neglect"}, leftOut: []omission{
 		{pattern: "^TestLateWaitersGetEveryStatus$/^(ForkExec_in_Go|Go_before_1.23)$", reason: "the guest has no Go to build these two"},
 	}},
