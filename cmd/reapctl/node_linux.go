@@ -9,7 +9,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/fleet"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inspect"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/readport"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/nodeconfig"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/rollout"
 	"github.com/reapshim/reapshim/internal/version"
 	"github.com/reapshim/reapshim/runtime/collect"
@@ -38,8 +38,8 @@ func nodeRoot() *cobra.Command {
 		"containerd namespace, such as k8s.io; all if not given [$CONTAINERD_NAMESPACE]")
 
 	root.AddCommand(inspect.Commands()...)
-	root.AddCommand(readport.Attach(agent.Command()))
-	root.AddCommand(rollout.Command())
+	root.AddCommand(agent.Command())
+	root.AddCommand(rollout.Command(), nodeconfig.Command())
 	root.AddCommand(install.Commands()...)
 	fleet.Advertise(root)
 	return root

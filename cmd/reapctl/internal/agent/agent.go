@@ -19,6 +19,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/cluster"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/readport"
 )
 
 const minInterval = 100 * time.Millisecond
@@ -26,6 +27,7 @@ const minInterval = 100 * time.Millisecond
 type agent struct {
 	address, namespace string
 	listen             string
+	readPort           uint16
 	interval, timeout  time.Duration
 
 	podEvents        bool
@@ -64,6 +66,7 @@ func Command() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&a.listen, "listen", "127.0.0.1:9847", "where to serve /metrics and /healthz")
+	flags.Uint16Var(&a.readPort, readport.Flag, 0, "serve status and explain on this `port` of 127.0.0.1, for the cluster commands")
 	flags.DurationVar(&a.interval, "interval", 15*time.Second, "time between two readings of the node")
 	flags.DurationVar(&a.timeout, "timeout", 5*time.Second, "how long to wait for a shim")
 	flags.BoolVar(&a.collect, "collect", false, "apply the policy to containers that no reapshim watches, and to the named units")
@@ -110,6 +113,12 @@ func (a *agent) run(ctx context.Context) error {
 			return err
 		}
 		go a.warn(ctx, client, readings)
+	}
+
+	if a.readPort != 0 {
+		if err := readport.Serve(ctx, a.readPort, a.metrics.watched, "--address="+a.address, "--namespace="+a.namespace); err != nil {
+			return err
+		}
 	}
 
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", a.listen)

@@ -154,6 +154,15 @@ func TestExplainAndCollectRunOnThePodsNode(t *testing.T) {
 	}
 }
 
+func TestHostProcessesAreShownOnlyForTheWholeCluster(t *testing.T) {
+	(&mock{nodes: []mockNode{{host: `{"host_pid":812,"name":"api","unit":"api.service","zombies":70,"parents":[{"name":"api","pid":812}]}`}}}).start(t)
+	expect(t, exitcode.OK, "kubectl-reap status -A", "- - (host) api.service node-0 70 api[812]", "On node-0: reapctl explain --pid 812")
+	expect(t, exitcode.OK, "kubectl-reap status -A -o json", `"containers": [], "host_processes": [ {`)
+	if out := expect(t, exitcode.OK, "kubectl-reap status"); strings.Contains(out, "api") {
+		t.Errorf("a namespace has:\n%s", out)
+	}
+}
+
 func TestACrowdedNodeSaysWhatItLeftOut(t *testing.T) {
 	(&mock{nodes: []mockNode{{containers: strings.Repeat(leaking(0, 2)+",", readport.MaxRows+6) + leaking(0, 1)}}}).start(t)
 	expect(t, exitcode.Incomplete, "kubectl-reap status", "7 containers with smaller piles did not fit")

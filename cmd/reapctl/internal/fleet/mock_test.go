@@ -29,8 +29,8 @@ type mockNode struct {
 	noAgent, notReady, old bool
 	// hangs is "handshake" or "answer".
 	hangs string
-	// containers is what reapctl status prints there.
-	containers string
+	// containers and host are what reapctl status prints there.
+	containers, host string
 	// raw, if set, is sent in place of the agent's answer.
 	raw string
 	// output is that of explain and collect.
@@ -210,7 +210,7 @@ func (m *mock) stream(test context.Context, w http.ResponseWriter, r *http.Reque
 	answer := httptest.NewRecorder()
 	readport.Handler(func(_ context.Context, args ...string) (cluster.Output, error) {
 		if m.ran(args); args[0] == "status" {
-			return cluster.Output{Stdout: `{"version":1,"containers":[` + n.containers + `]}`}, nil
+			return cluster.Output{Stdout: `{"version":1,"containers":[` + n.containers + `],"host_processes":[` + n.host + `]}`}, nil
 		}
 		return n.output, nil
 	}).ServeHTTP(answer, httptest.NewRequest(http.MethodGet, strings.Fields(string(request))[1], nil))

@@ -108,7 +108,7 @@ func (s *survey) verdict(rows []row, failAt uint) error {
 
 func (r row) label() string {
 	if r.Pod.Name == "" {
-		return cell(r.ID)
+		return cell(cmp.Or(r.ID, r.Name)) + " on " + r.node
 	}
 	return cell(r.Pod.Namespace) + "/" + cell(r.Pod.Name) + "/" + cell(r.Name)
 }
@@ -152,8 +152,12 @@ func (r row) cells() []string {
 	if r.Sandbox {
 		name = "(sandbox)"
 	}
+	owner := r.owner.String()
+	if r.host {
+		name, owner = "(host)", r.Unit
+	}
 	zombies := r.State
-	if r.State == "running" {
+	if r.State == "running" || r.host {
 		zombies = strconv.Itoa(r.Zombies)
 	}
 	if r.Truncated {
@@ -179,7 +183,7 @@ func (r row) cells() []string {
 	case p.Used > 0:
 		pids = strconv.FormatUint(p.Used, 10)
 	}
-	return []string{r.Pod.Namespace, r.Pod.Name, name, r.owner.String(), r.node, zombies, parent, collected, pids}
+	return []string{r.Pod.Namespace, r.Pod.Name, name, owner, r.node, zombies, parent, collected, pids}
 }
 
 // footnotes says what does not fit in a cell. It always says how many nodes
@@ -201,7 +205,7 @@ func (s *survey) footnotes(rows []row) []string {
 		if r.Error != "" {
 			problems = append(problems, fmt.Sprintf("(!) %s: %s", r.label(), r.Error))
 		}
-		if r.Leaks() {
+		if r.Leaks() && !r.host {
 			leaking++
 		}
 		if r.ownerErr != nil && !cluster.Refused(r.ownerErr, http.StatusNotFound) {
@@ -222,8 +226,11 @@ func (s *survey) footnotes(rows []row) []string {
 	}
 	notes = append(notes, summary+".")
 	// The hint is for pasting into a shell, so it takes no name that is not one.
-	if leaking > 0 && isName(rows[0].Pod.Namespace) && isName(rows[0].Pod.Name) {
-		notes = append(notes, "For the cause and the fix: "+s.hint("explain", rows[0].Pod.Namespace, rows[0].Pod.Name))
+	if i := slices.IndexFunc(rows, func(r row) bool { return r.Leaks() && isName(r.Pod.Namespace) && isName(r.Pod.Name) }); i >= 0 {
+		notes = append(notes, "For the cause and the fix: "+s.hint("explain", rows[i].Pod.Namespace, rows[i].Pod.Name))
+	}
+	if i := slices.IndexFunc(rows, func(r row) bool { return r.host }); i >= 0 {
+		notes = append(notes, fmt.Sprintf("A process outside any pod holds zombies. On %s: reapctl explain --pid %d", rows[i].node, rows[i].HostPID))
 	}
 	return notes
 }
@@ -237,15 +244,20 @@ func (s *survey) writeJSON(out io.Writer, rows []row) error {
 	document := struct {
 		Version    int         `json:"version"`
 		Containers []fields    `json:"containers"`
+		Host       []fields    `json:"host_processes,omitempty"`
 		Nodes      []nodeState `json:"nodes"`
 		Notes      []string    `json:"notes,omitempty"`
-	}{jsonVersion, []fields{}, []nodeState{}, s.notes}
+	}{jsonVersion, []fields{}, nil, []nodeState{}, s.notes}
 	for _, r := range rows {
 		container, err := cleanObject(r.raw)
 		if err != nil {
 			return err
 		}
-		document.Containers = append(document.Containers, container.placed(r.node, r.owner))
+		list := &document.Containers
+		if r.host {
+			list = &document.Host
+		}
+		*list = append(*list, container.placed(r.node, r.owner))
 	}
 	for _, n := range s.nodes {
 		state := nodeState{Name: n.name, Omitted: n.omitted}

@@ -32,10 +32,11 @@ type node struct {
 	err     error
 }
 
-// row is one container.
+// row is one container, or one process on the host.
 type row struct {
 	readport.Container
 	raw   json.RawMessage
+	host  bool
 	node  string
 	owner owner
 	// ownerErr says why the pod could not be read.
@@ -161,16 +162,16 @@ func (n *node) take(body []byte) error {
 		return fmt.Errorf("decode the answer: %w", err)
 	case answer.Version != jsonVersion:
 		return fmt.Errorf("the answer is of version %d, and this release reads version %d", answer.Version, jsonVersion)
-	case len(answer.Containers) > readport.MaxRows:
+	case len(answer.Containers)+len(answer.Host) > readport.MaxRows:
 		return errors.New("the answer has more containers than an agent sends")
 	}
 	var rows []row
-	for _, raw := range answer.Containers {
-		r := row{raw: raw, node: n.name}
+	for i, raw := range slices.Concat(answer.Containers, answer.Host) {
+		r := row{raw: raw, node: n.name, host: i >= len(answer.Containers)}
 		if err := json.Unmarshal(raw, &r.Container); err != nil {
 			return fmt.Errorf("decode the answer: %w", err)
 		}
-		if n.query.Wants(r.Container) {
+		if n.query.Wants(r.Container) && (!r.host || n.query.WantsHost()) {
 			rows = append(rows, r)
 		}
 	}

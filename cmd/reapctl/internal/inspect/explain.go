@@ -116,7 +116,7 @@ func byHand(s settings.Settings, refusal *rescue.Refusal) *rescue.Refusal {
 // examine returns the tree of processes, and adds to c its parents' programs and,
 // if no shim has told it, the evidence.
 func (o *options) examine(ctx context.Context, c *inventory.Container, scope census.Container) ([]*process, error) {
-	if c.Zombies > 0 && (c.OneProcess || !c.Bundle.Ours || c.ShimStandsBy()) {
+	if c.Zombies > 0 && !c.Agent && (c.OneProcess || !c.Bundle.Ours || c.ShimStandsBy()) {
 		ctx, cancel := context.WithTimeout(ctx, policy.Settle+o.timeout)
 		defer cancel()
 		// The census without the evidence is still true.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/readport"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/rescue"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/text"
@@ -165,6 +167,11 @@ func (o *options) read(cmd *cobra.Command, args []string) ([]inventory.Container
 		return nil, err
 	}
 	containers := inventory.Read(cmd.Context(), bundles, o.timeout)
+	if os.Getenv(readport.ReadingEnv) != "" {
+		if err := inventory.AddAgentReading(containers, cmd.InOrStdin()); err != nil {
+			return nil, err
+		}
+	}
 	return containers, context.Cause(cmd.Context()) // Ctrl-C is not the shims' fault
 }
 

@@ -20,7 +20,7 @@ const Flag = "read-port"
 // MaxAnswer bounds what a node may send for one request, in bytes.
 const MaxAnswer = 512 << 10
 
-// MaxRows bounds the containers in a Survey.
+// MaxRows bounds the containers and host processes in a Survey.
 const MaxRows = 500
 
 // Query asks for a Survey, or for an explanation.
@@ -61,16 +61,19 @@ func (q Query) URL(path string) string {
 type Survey struct {
 	Version    int               `json:"version"`
 	Containers []json.RawMessage `json:"containers"`
+	Host       []json.RawMessage `json:"host_processes,omitempty"`
 	// Omitted counts what did not fit.
 	Omitted int `json:"omitted,omitempty"`
 }
 
-// Container holds the fields of a Survey's container that a row shows.
+// Container holds the fields of a Survey's container, or of its host
+// process, that a row shows.
 type Container struct {
-	ID, Name, State, Shim, Error string
+	ID, Name, State, Unit, Error string
 
 	Pod     struct{ Namespace, Name string }
 	Sandbox bool
+	HostPID int `json:"host_pid"`
 
 	Zombies       int
 	Truncated     bool
@@ -103,6 +106,9 @@ func (q Query) Wants(c Container) bool {
 	}
 	return len(q.Targets) == 0 && (q.Namespace == "" || q.Namespace == c.Pod.Namespace) && (c.Leaks() || c.Error != "")
 }
+
+// WantsHost reports whether processes outside any container belong in the answer to q.
+func (q Query) WantsHost() bool { return q.Namespace == "" && len(q.Targets) == 0 }
 
 // Is reports whether a target names the container or its pod.
 func (c Container) Is(target string) bool {

@@ -14,45 +14,38 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
-
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/cluster"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 )
 
 // maxTimeout keeps one reader from holding a turn for long.
 const maxTimeout = time.Minute
 
-// Attach gives the agent's command the flag, and has it serve the port while it runs.
-func Attach(agent *cobra.Command) *cobra.Command {
-	port := agent.Flags().Uint16(Flag, 0, "serve status and explain on this `port` of 127.0.0.1, for the cluster commands")
-	run := agent.RunE
-	agent.RunE = func(cmd *cobra.Command, args []string) error {
-		if *port == 0 {
-			return run(cmd, args)
-		}
-		listener, err := new(net.ListenConfig).Listen(cmd.Context(), "tcp", "127.0.0.1:"+strconv.Itoa(int(*port)))
-		if err != nil {
-			return fmt.Errorf("open --%s: %w", Flag, err)
-		}
-		address, _ := cmd.Flags().GetString("address")
-		namespace, _ := cmd.Flags().GetString("namespace")
-		server := &http.Server{
-			Handler:     Handler(self("--address="+address, "--namespace="+namespace)),
-			ReadTimeout: 10 * time.Second, WriteTimeout: 3 * maxTimeout, MaxHeaderBytes: 64 << 10,
-		}
-		defer server.Close()
-		go func() { _ = server.Serve(listener) }()
-		return run(cmd, args)
+// ReadingEnv, if set, tells status and explain that the agent's last reading
+// comes on their standard input.
+const ReadingEnv = "REAPCTL_AGENT_READING"
+
+// Serve serves the port until ctx ends. flags say where containerd is.
+func Serve(ctx context.Context, port uint16, reading func() ([]byte, error), flags ...string) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:"+strconv.Itoa(int(port)))
+	if err != nil {
+		return fmt.Errorf("open --%s: %w", Flag, err)
 	}
-	return agent
+	server := &http.Server{
+		Handler:     Handler(self(reading, flags)),
+		ReadTimeout: 10 * time.Second, WriteTimeout: 3 * maxTimeout, MaxHeaderBytes: 64 << 10,
+	}
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	go func() { _ = server.Serve(listener) }()
+	return nil
 }
 
 // Reapctl runs a command of reapctl.
 type Reapctl func(ctx context.Context, args ...string) (cluster.Output, error)
 
-// self runs each reading in a process of its own, so that it gives exactly what
-// an operator on the node would get, and leaves no memory behind in the agent.
-func self(flags ...string) Reapctl {
+// self runs each reading in a process of its own, so that it is as fresh as
+// an operator's on the node, and leaves no memory behind in the agent.
+func self(reading func() ([]byte, error), flags []string) Reapctl {
 	turns := make(chan struct{}, 2)
 	return func(ctx context.Context, args ...string) (cluster.Output, error) {
 		select {
@@ -61,9 +54,14 @@ func self(flags ...string) Reapctl {
 		case <-ctx.Done():
 			return cluster.Output{}, ctx.Err()
 		}
+		last, err := reading()
+		if err != nil {
+			return cluster.Output{}, err
+		}
 		var stdout, stderr strings.Builder
 		cmd := exec.Command("/proc/self/exe", slices.Concat(flags, args)...)
 		cmd.Args[0], cmd.Stdout, cmd.Stderr = "reapctl", &stdout, &stderr
+		cmd.Env, cmd.Stdin = append(cmd.Environ(), ReadingEnv+"=1"), bytes.NewReader(last)
 		if err := cmd.Run(); cmd.ProcessState == nil || !cmd.ProcessState.Exited() {
 			return cluster.Output{}, fmt.Errorf("run reapctl %s: %w", args[0], err)
 		}
@@ -124,13 +122,18 @@ func (reapctl Reapctl) status(ctx context.Context, q Query) (Survey, error) {
 		return Survey{}, err
 	}
 	var all Survey
-	if json.Unmarshal([]byte(output.Stdout), &all) != nil {
+	// With no containerd the host's processes are still printed, and are not the whole truth.
+	if json.Unmarshal([]byte(output.Stdout), &all) != nil || exitcode.Code(output.Code) == exitcode.Failed {
 		return Survey{}, errors.New(strings.TrimSpace(output.Stderr))
 	}
 
 	survey := Survey{Version: all.Version}
 	room := MaxAnswer - 4<<10 // the rest is for the headers
-	for _, raw := range all.Containers {
+	if !q.WantsHost() {
+		all.Host = nil
+	}
+	// The host's few parents go first, so that a crowd of pods cannot hide them.
+	for i, raw := range slices.Concat(all.Host, all.Containers) {
 		var c Container
 		var compact bytes.Buffer
 		if err := errors.Join(json.Unmarshal(raw, &c), json.Compact(&compact, raw)); err != nil {
@@ -139,11 +142,14 @@ func (reapctl Reapctl) status(ctx context.Context, q Query) (Survey, error) {
 		if !q.Wants(c) {
 			continue
 		}
-		if room -= compact.Len() + 1; room < 0 || len(survey.Containers) == MaxRows {
+		switch room -= compact.Len() + 1; {
+		case room < 0 || len(survey.Host)+len(survey.Containers) == MaxRows:
 			survey.Omitted++
-			continue
+		case i < len(all.Host):
+			survey.Host = append(survey.Host, compact.Bytes())
+		default:
+			survey.Containers = append(survey.Containers, compact.Bytes())
 		}
-		survey.Containers = append(survey.Containers, compact.Bytes())
 	}
 	return survey, nil
 }
