@@ -3,9 +3,12 @@
 test: test-alerts
 test-k8s: test-pod-events
 
-test-alerts: ## Check contrib/alerts with promtool, and run its rule tests
+test-alerts: ## Check the alerts and the dashboard with promtool, and run the rule tests
 	promtool=$$(TOOLS=$(TOOLS) hack/promtool.sh) && cd contrib/alerts && \
-	"$$promtool" check rules reapshim.rules.yaml && "$$promtool" test rules reapshim.test.yaml
+	"$$promtool" check rules reapshim.rules.yaml && "$$promtool" test rules reapshim.test.yaml && \
+	{ echo 'groups: [{name: dashboard, rules: ['; \
+	sed -n 's/\$$__rate_interval/5m/g; s/.*"expr": \(".*"\), "legendFormat".*/{record: panel, expr: \1},/p' ../chart/files/dashboard.json; \
+	echo ']}]'; } | "$$promtool" check rules --lint=none /dev/stdin
 
 test-pod-events: root k8s-tools ## Post the agent's Warning events to a real API server
 	REAPSHIM_TEST_TOOLS=$(TOOLS) $(GO) test -count=1 -tags k8s -run RealAPIServer ./integration/reapctl

@@ -23,13 +23,13 @@ tests:
     interval: 1m
     input_series:
       - series: 'reapshim_pids_used{instance="n1", namespace="shop", pod="web-0", container="app", scope="pod"}'
-        values: 90x10
+        values: 95x10
       - series: 'reapshim_pids_limit{instance="n1", namespace="shop", pod="web-0", container="app", scope="pod"}'
         values: 100x10
       - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="app"}'
         values: 70x10
       - series: 'reapshim_pids_used{instance="n1", namespace="shop", pod="web-0", container="jvm", scope="pod"}'
-        values: 90x10
+        values: 95x10
       - series: 'reapshim_pids_limit{instance="n1", namespace="shop", pod="web-0", container="jvm", scope="pod"}'
         values: 100x10
       - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="jvm"}'
@@ -41,8 +41,86 @@ tests:
         exp_alerts:
           - exp_labels: {instance: n1, namespace: shop, pod: web-0, container: app, scope: pod, severity: critical}
             exp_annotations:
-              summary: "shop/web-0/app holds zombies at 90% of its pod's pids limit"
+              summary: "shop/web-0/app holds zombies at 95% of its pod's pids limit"
               description: "At the limit it can no longer fork, and its exec probes fail."
+
+  - name: a contained pile does not alert, and one that the collector leaves to grow does
+    interval: 1m
+    input_series:
+      - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="fast"}'
+        values: 900x60
+      - series: 'reapshim_reaped_total{instance="n1", namespace="shop", pod="web-0", container="fast", by="collector"}'
+        values: 0+180x60
+      - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="slow"}'
+        values: 200x60
+      - series: 'reapshim_reaped_total{instance="n1", namespace="shop", pod="web-0", container="slow", by="collector"}'
+        values: 0x60
+      - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="opted-out"}'
+        values: 400x60
+      - series: 'reapshim_reaped_total{instance="n1", namespace="shop", pod="web-0", container="opted-out", by="collector"}'
+        values: 0x60
+    alert_rule_test:
+      - alertname: ZombiesPilingUp
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {instance: n1, namespace: shop, pod: web-0, container: opted-out, severity: warning}
+            exp_annotations:
+              summary: "shop/web-0/opted-out holds 400 zombies"
+              description: "On its node, `reapctl explain` names the program and the fix."
+
+  - name: a failed fork alerts at once, where zombies are
+    interval: 1m
+    input_series:
+      - series: 'reapshim_failed_forks_total{instance="n1", namespace="shop", pod="web-0", container="app", scope="pod"}'
+        values: 0x4 6x20
+      - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="app"}'
+        values: 280x25
+      - series: 'reapshim_failed_forks_total{instance="n1", namespace="shop", pod="web-0", container="jvm", scope="pod"}'
+        values: 0x4 6x20
+      - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="jvm"}'
+        values: 0x25
+    alert_rule_test:
+      - {alertname: ZombiesBlockForks, eval_time: 4m, exp_alerts: []}
+      - alertname: ZombiesBlockForks
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {instance: n1, namespace: shop, pod: web-0, container: app, scope: pod, severity: critical}
+            exp_annotations:
+              summary: "shop/web-0/app holds zombies, and forks have failed at its pod's pids limit"
+              description: "`kubectl reap collect` clears the zombies with no restart."
+      - {alertname: ZombiesBlockForks, eval_time: 15m, exp_alerts: []}
+
+  - name: a leaker that the collector holds at 88% does not alert
+    interval: 1m
+    input_series:
+      - series: 'reapshim_pids_used{instance="n1", namespace="shop", pod="web-0", container="app", scope="pod"}'
+        values: 88x10
+      - series: 'reapshim_pids_limit{instance="n1", namespace="shop", pod="web-0", container="app", scope="pod"}'
+        values: 100x10
+      - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="app"}'
+        values: 70x10
+    alert_rule_test:
+      - {alertname: ZombiesNearPidsLimit, eval_time: 9m, exp_alerts: []}
+
+  - name: collected failures alert only without evidence
+    interval: 1m
+    input_series:
+      - series: 'reapshim_collected_failures_total{instance="n1", namespace="shop", pod="web-0", container="app"}'
+        values: 0x4 2x10
+      - series: 'reapshim_collected_total{instance="n1", namespace="shop", pod="web-0", container="app", evidence="none"}'
+        values: _x5 260x10
+      - series: 'reapshim_collected_failures_total{instance="n1", namespace="shop", pod="web-0", container="probed"}'
+        values: 0+1x15
+      - series: 'reapshim_collected_total{instance="n1", namespace="shop", pod="web-0", container="probed", evidence="adopted"}'
+        values: 0+1x15
+    alert_rule_test:
+      - alertname: FailedChildrenCollected
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: n1, namespace: shop, pod: web-0, container: app, severity: warning}
+            exp_annotations:
+              summary: "reapshim has collected failed children in shop/web-0/app, whose parent might yet have waited"
+              description: "If it waits now, it may take a failure for a success. `reapctl explain` names the program."
 
   - name: collecting alerts, and reaping orphans does not
     interval: 1m

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"regexp"
@@ -21,6 +22,7 @@ func served(t *testing.T) map[string]map[string]bool {
 	c.Pids, c.Parents[0].Skip = model.Pids{Used: 40, Limit: 100}, &model.Skip{Reason: "traced"}
 	c.Totals.Add(model.Exit{By: model.ByCollector, Evidence: model.Adopted})
 	c.Refusal = &model.Skip{Reason: "bad-annotation"}
+	c.Totals.Add(model.Exit{By: model.ByCollector})
 	m := newMetrics()
 	m.update([]inventory.Container{c}, nil, time.Now())
 	if problems, err := testutil.GatherAndLint(m.registry); err != nil || len(problems) > 0 {
@@ -60,7 +62,7 @@ func TestAlertsUseWhatIsServed(t *testing.T) {
 	if len(alerts) == 0 {
 		t.Fatal("no alerts")
 	}
-	label := regexp.MustCompile(`\$labels\.(\w+)|\{(\w+="\w+")\}`)
+	label := regexp.MustCompile(`\$labels\.(\w+)|(\w+)\{(\w+="\w+")\}`)
 	for _, alert := range alerts {
 		title, _, _ := strings.Cut(alert, "\n")
 		names := metricName.FindAllString(alert, -1)
@@ -74,8 +76,8 @@ func TestAlertsUseWhatIsServed(t *testing.T) {
 		}
 		// The result of a rule has the labels of its first metric.
 		for _, match := range label.FindAllStringSubmatch(alert, -1) {
-			if used := match[1] + match[2]; !metrics[names[0]][used] {
-				t.Errorf("%s uses the label %s, which %s does not have", title, used, names[0])
+			if name, used := cmp.Or(match[2], names[0]), match[1]+match[3]; !metrics[name][used] {
+				t.Errorf("%s uses the label %s, which %s does not have", title, used, name)
 			}
 		}
 	}
