@@ -25,10 +25,12 @@ uninstall: ## Remove what `make install` copied, unless this node still runs it
 	$(if $(DESTDIR),,sh contrib/packaging/preremove.sh remove '$(PREFIX)/bin')
 	rm -f $(PROGRAMS:%='$(DESTDIR)$(PREFIX)/bin/%')
 
-dist: $(NFPM) ## Build tarballs, packages, the image and the chart into dist/
+dist: $(NFPM) ## Build tarballs, packages, the image, the chart and kubectl-reap into dist/
 	@set -e; for arch in $(DIST_ARCHES); do \
 		GOFLAGS='$(GOFLAGS) $(DIST_GOFLAGS)' $(MAKE) --no-print-directory build \
 			GOARCH=$$arch VERSION='$(VERSION)' BIN='$(DIST)/build/'$$arch; \
+		GOFLAGS='$(GOFLAGS) $(DIST_GOFLAGS)' GOOS=darwin $(MAKE) --no-print-directory reapctl \
+			GOARCH=$$arch VERSION='$(VERSION)' BIN='$(DIST)/build/darwin-'$$arch; \
 	done
 	GO='$(GO)' NFPM='$(NFPM)' contrib/packaging/package.sh '$(VERSION)' '$(DIST)' $(DIST_ARCHES)
 

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Turns the programs in DIST/build/ARCH into the files of a release, in DIST.
+# Turns the programs in DIST/build/ARCH and DIST/build/darwin-ARCH into the files of a release, in DIST.
 # `make dist` runs it from the top of the checkout.
 #
 # Usage: package.sh VERSION DIST ARCH...
@@ -52,6 +52,16 @@ for arch; do
 	mkdir "$work/$name"
 	cp -r "$programs"/{containerd-shim-reap-v2,reapctl} LICENSE docs contrib/packaging/reapshim-agent.service "$work/$name/"
 	archive "$name.tar.gz" "$name"
+
+	# reapctl is kubectl's plugin when it has that name.
+	for system in linux darwin; do
+		plugin=reapshim-$version-kubectl-$system-$arch from=$programs
+		[ $system = linux ] || from=$dist/build/$system-$arch
+		mkdir "$work/$plugin"
+		cp "$from/reapctl" "$work/$plugin/kubectl-reap"
+		cp LICENSE "$work/$plugin/"
+		archive "$plugin.tar.gz" "$plugin"
+	done
 
 	for format in deb rpm; do
 		ARCH=$arch SEMVER=$semver PROGRAMS=$programs MAINTAINER=${MAINTAINER:-reapshim} \

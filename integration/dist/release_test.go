@@ -4,6 +4,7 @@ package dist_test
 
 import (
 	"debug/elf"
+	"debug/macho"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -70,7 +71,7 @@ func TestChecksumsCoverEveryFile(t *testing.T) {
 	out := sh(t, current(t).dir, "sha256sum --check SHA256SUMS")
 	files, err := filepath.Glob(current(t).file("*"))
 	node.Must(t, err)
-	if len(files) != 8 || strings.Count(out, ": OK") != len(files) {
+	if len(files) != 12 || strings.Count(out, ": OK") != len(files) {
 		t.Errorf("the files are %q, and the check says:\n%s", files, out)
 	}
 }
@@ -109,6 +110,25 @@ func TestEveryFileHoldsStaticProgramsForItsArchitecture(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestThePluginIsBuiltForLinuxAndMacOS(t *testing.T) {
+	unpack := func(platform string) string {
+		dir := t.TempDir()
+		sh(t, dir, `tar -xf "$1" --strip-components=1`, current(t).file("kubectl-"+platform+".tar.gz"))
+		return dir
+	}
+	if help := sh(t, unpack("linux-"+runtime.GOARCH), "./kubectl-reap --help"); !strings.Contains(help, "kubectl reap [command]") {
+		t.Errorf("its help is:\n%s", help)
+	}
+	for arch, cpu := range map[string]macho.Cpu{"amd64": macho.CpuAmd64, "arm64": macho.CpuArm64} {
+		program, err := macho.Open(filepath.Join(unpack("darwin-"+arch), "kubectl-reap"))
+		node.Must(t, err)
+		if program.Cpu != cpu {
+			t.Errorf("the plugin for %s is for %v", arch, program.Cpu)
+		}
+		node.Must(t, program.Close())
 	}
 }
 
