@@ -8,8 +8,8 @@ k8s-tools:
 	hack/k8s-tools.sh '$(TOOLS)'
 	$(GO) mod download
 
-test-k8s-quick: k8s-tools ## Install the chart onto a real Kubernetes node and run the main job
-	$(K8S_TEST) -run 'OntoAStockNode|Values' ./integration/kube
+test-k8s-quick: k8s-tools ## Install the chart onto a real Kubernetes node in both modes, and run the main job
+	$(K8S_TEST) -run 'AStockNode|Values' ./integration/kube
 
 test-k8s: k8s-tools ## Run every test that needs real Kubernetes, test-dist included
 	TOOLS='$(TOOLS)' hack/tools.sh containerd-2.2 containerd-1.7 gcc libc6-dev musl-tools

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: reapshim
-description: Installs the containerd shim that keeps zombies from piling up
+description: Keeps zombies from piling up, with a containerd shim or with an agent alone
 type: application
 # `make dist` fills in both versions.
 version: 0.0.0

@@ -1,4 +1,4 @@
-{{- if and .Values.admissionPolicy (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
+{{- if and .Values.admissionPolicy (include "reapshim.hasPolicies" .) (not (include "reapshim.alone" .)) }}
 # RBAC can grant only "patch any part of any node". This narrows the grant.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -1,3 +1,8 @@
+{{- $alone := include "reapshim.alone" . }}
+{{- range $key := list "defaultRuntime" "uninstall" "installArgs" "uninstallArgs" }}
+{{- if and $alone (get $.Values $key) }}{{ fail (printf "%s is for mode=install: the agent alone changes no node" $key) }}{{ end }}
+{{- end }}
+
 {{- $installer := concat (list "install") .Values.installArgs }}
 {{- if .Values.defaultRuntime }}{{ $installer = append $installer "--default" }}{{ end }}
 {{- if and .Values.defaultRuntime (kindIs "bool" .Values.defaultInit) }}{{ $installer = append $installer (printf "--init=%t" .Values.defaultInit) }}{{ end }}
@@ -6,7 +11,15 @@
 
 {{- $rollout := list "--node=$(NODE_NAME)" "--state=/state" (print "--lease=" .Release.Name) (print "--lease-namespace=" .Release.Namespace) }}
 
-{{- $agent := list "agent" (printf "--listen=:%d" (int .Values.agent.port)) }}
+{{- $agent := list "agent" (printf "--listen=:%d" (int .Values.agent.port)) (print "--read-port=" (ternary 9849 9848 (eq (int .Values.agent.port) 9848))) }}
+{{- $collect := ternary .Values.agent.collect $alone (kindIs "bool" .Values.agent.collect) }}
+{{- if and .Values.hostUnits (not $collect) }}{{ fail "only the agent collects from hostUnits: set agent.collect=true" }}{{ end }}
+{{- if and $collect (not .Values.uninstall) }}{{ $agent = append $agent "--collect" }}{{ end }}
+
+{{- $annotations := dict "kubectl.kubernetes.io/default-container" "agent" }}
+{{- if and $alone (not (include "reapshim.hasPolicies" .)) }}
+{{- range list "config" "agent" }}{{ $_ := set $annotations (print "container.apparmor.security.beta.kubernetes.io/" .) "unconfined" }}{{ end }}
+{{- end }}
 {{- if .Values.agent.events }}{{ $agent = concat $agent (list "--pod-events" "--node-name=$(NODE_NAME)") }}{{ end -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -17,23 +30,35 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "reapshim.selector" . | nindent 6 }}
+  {{- with .Values.updateStrategy }}
+  updateStrategy: {{- toYaml . | nindent 4 }}
+  {{- end }}
   template:
     metadata:
-      labels: {{- include "reapshim.labels" . | nindent 8 }}
-      annotations: {{- merge (deepCopy .Values.podAnnotations) (dict "kubectl.kubernetes.io/default-container" "agent") | toYaml | nindent 8 }}
+      labels: {{- merge (include "reapshim.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      annotations: {{- merge (deepCopy .Values.podAnnotations) $annotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
       hostPID: true
       enableServiceLinks: false
+      {{- if $alone }}
+      automountServiceAccountToken: {{ .Values.agent.events }}
+      {{- else }}
       # Time for a running installer to finish or roll back. There is no preStop
       # hook: pods also stop for upgrades and reboots, which must change nothing.
       terminationGracePeriodSeconds: 600
+      {{- end }}
       {{- range $key := list "imagePullSecrets" "nodeSelector" "affinity" "tolerations" "priorityClassName" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
       initContainers:
+        # The rules are in place before the shim is, and go only after it.
+        {{- if not .Values.uninstall }}
+        {{- include "reapshim.configStep" . | nindent 8 }}
+        {{- end }}
+        {{- if not $alone }}
         - name: install
           {{- include "reapshim.container" . | nindent 10 }}
           args: {{ concat (list "rollout" "apply") $rollout (list "--") $installer | toJson }}
@@ -53,6 +78,10 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: state, mountPath: /state, readOnly: true}
+        {{- end }}
+        {{- if .Values.uninstall }}
+        {{- include "reapshim.configStep" . | nindent 8 }}
+        {{- end }}
       containers:
         - name: agent
           {{- include "reapshim.container" . | nindent 10 }}
@@ -62,18 +91,25 @@ spec:
           readinessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
-          # It reads every container's /proc, and needs the node's view of cgroups.
-          securityContext:
-            privileged: true
-            readOnlyRootFilesystem: true
+          securityContext: {{- include "reapshim.securityContext" (list . "SYS_PTRACE" "SYS_ADMIN" "DAC_READ_SEARCH") | nindent 12 }}
           volumeMounts:
             # Without propagation this would pin the root file systems and
             # network namespaces of pods that have since been deleted.
             - {name: run, mountPath: /run, readOnly: true, mountPropagation: HostToContainer}
             - {name: cgroup, mountPath: /sys/fs/cgroup, readOnly: true}
+            # Collectors keep out of each other's way with a lock on a file in
+            # /proc, and each mount of /proc has locks of its own.
+            - {name: proc, mountPath: /proc}
+            - {name: etc, mountPath: /etc}
       volumes:
+        {{- if not $alone }}
         - name: state
           emptyDir: {}
+        {{- end }}
+        - name: etc
+          emptyDir: {}
+        - name: proc
+          hostPath: {path: /proc, type: Directory}
         - name: run
           hostPath: {path: /run, type: Directory}
         - name: cgroup

@@ -1,9 +1,11 @@
+{{- $alone := include "reapshim.alone" . -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ .Release.Name | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "reapshim.labels" . | nindent 4 }}
+{{- if not $alone }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -16,6 +18,7 @@ rules:
     resources: [leases]
     resourceNames: [{{ .Release.Name | quote }}]
     verbs: [get, patch]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -23,16 +26,18 @@ metadata:
   name: {{ .Release.Name | quote }}
   labels: {{- include "reapshim.labels" . | nindent 4 }}
 rules:
+  {{- if not $alone }}
   # To see that a node is Ready again, and to label it.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, patch]
+  {{- end }}
   {{- if .Values.agent.events }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
   {{- end }}
-{{- range $kind := list "Role" "ClusterRole" }}
+{{- range $kind := ternary (list "Role" "ClusterRole") (list "ClusterRole") (empty $alone) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding

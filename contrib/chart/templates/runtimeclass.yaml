@@ -1,4 +1,4 @@
-{{- if and .Values.runtimeClass.create (not .Values.uninstall) }}
+{{- if and .Values.runtimeClass.create (not .Values.uninstall) (not (include "reapshim.alone" .)) }}
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata:
