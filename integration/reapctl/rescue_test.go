@@ -2,6 +2,9 @@ package reapctl
 
 import (
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -192,6 +195,23 @@ func TestAgentCollectsWhereNoShimDoes(t *testing.T) {
 	for c, want := range map[counted]int{eager: 0, plain: 0, standingBy: 0, watched: 3, off: 2, typo: 2, etcd: 2} {
 		hasZombies(t, c, want)
 	}
+}
+
+func TestAgentWarnsThePodThatItCollectsFrom(t *testing.T) {
+	t.Parallel()
+	d := node.StartDaemon(t, node.Config{})
+	stockPod(t, d, "shop/web/app", 3, eagerly)
+	posts, posted := io.Pipe()
+	apiServer := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		fmt.Fprintln(posted, r.URL.Path, string(body))
+	}))
+	t.Cleanup(apiServer.Close)
+	kubeconfig := t.TempDir() + "/config"
+	node.WriteFile(t, kubeconfig, `{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+		"clusters": [{"name": "c", "cluster": {"server": "`+apiServer.URL+`"}}]}`)
+	startAgent(t, d, "--collect", "--pod-events", "--kubeconfig", kubeconfig)
+	contains(t, node.Collect(posts).Await(t, "ZombieLeak"), "/namespaces/shop/events", `\"fixture\" does not wait for its children`, "has collected")
 }
 
 func TestKillingTheAgentHarmsNothing(t *testing.T) {

@@ -19,6 +19,9 @@ const (
 	calmSleep  = 2500 * time.Millisecond // nothing moves
 	shortSleep = time.Second             // no zombies, so nothing can be due sooner
 	busySleep  = 125 * time.Millisecond
+	// frugalSleep replaces idleSleep while a container without zombies stands
+	// still. It is within what assumedLeak allows far from a limit.
+	frugalSleep = 7500 * time.Millisecond
 
 	// assumedLeak is the growth that we are always ready for, in percent of a
 	// limit per second.
@@ -47,6 +50,8 @@ func (e effort) restedAt(rest time.Duration) time.Duration { return e.at + rest*
 
 // pace decides when to look, and how closely. It reads no file and no clock.
 type pace struct {
+	frugal bool // as in Config
+
 	usage  [2]model.Usage // the container's and the pod's
 	growth [2]float64     // pids per second, between the last two polls
 	poll   time.Duration
@@ -145,10 +150,14 @@ func (p *pace) wantsThorough(now time.Duration) bool {
 // sleep returns the time until the next poll: half of what it would take to
 // reach the policy's mark, at the assumed or the measured growth.
 func (p *pace) sleep(now time.Duration, set settings.Settings) time.Duration {
-	if set.Collect == settings.CollectOff {
-		return untilMultiple(now, idleSleep)
+	longest := idleSleep
+	if p.frugal && p.dead == 0 && !p.moving(now) {
+		longest = frugalSleep
 	}
-	sleep := idleSleep
+	if set.Collect == settings.CollectOff {
+		return untilMultiple(now, longest)
+	}
+	sleep := longest
 	for i, u := range p.usage {
 		if u.Max > 0 {
 			room := float64(u.Max*policy.ActMark)/100 - float64(u.Used)
@@ -170,7 +179,7 @@ func (p *pace) sleep(now time.Duration, set settings.Settings) time.Duration {
 	if p.crowded {
 		sleep = min(sleep, shortSleep)
 	}
-	for _, step := range [...]time.Duration{idleSleep, calmSleep, shortSleep} {
+	for _, step := range [...]time.Duration{longest, idleSleep, calmSleep, shortSleep} {
 		if sleep >= step {
 			sleep = untilMultiple(now, step)
 			break

@@ -135,3 +135,21 @@ func TestVisitsAreRationedButKeepUpWithALimit(t *testing.T) {
 		})
 	}
 }
+
+func TestFrugalPaceIsOnlyForIdleContainers(t *testing.T) {
+	const now = 10 * time.Minute // a multiple of every sleep
+	for name, test := range map[string]struct {
+		pace pace
+		want time.Duration
+	}{
+		"idle":         {pace{usage: [2]census.Usage{{Used: 5, Max: 1000}}}, frugalSleep},
+		"with zombies": {pace{dead: 1}, idleSleep},
+		"moving":       {pace{moved: now}, idleSleep},
+		"half full":    {pace{usage: [2]census.Usage{{Used: 500, Max: 1000}}}, calmSleep},
+	} {
+		test.pace.frugal = true
+		if got := test.pace.sleep(now, settings.Default()); got != test.want {
+			t.Errorf("%s: sleeps for %v, want %v", name, got, test.want)
+		}
+	}
+}

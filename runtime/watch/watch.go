@@ -40,6 +40,8 @@ type Config struct {
 
 	Settings settings.Settings
 	Spawn    collect.Spawner
+	// Frugal looks at an idle container less often, for a process that watches a whole node.
+	Frugal bool
 	// Exempt, if not nil, picks parents that are neither reported nor touched.
 	Exempt func(model.Parent) bool
 	// Collected is told of each zombie that was collected. Neither it nor Log
@@ -93,6 +95,7 @@ func start(config Config, newHelper func() helper) (*Watcher, error) {
 		return nil, fmt.Errorf("cannot watch a container whose first process is %d", config.PID)
 	}
 	w := &Watcher{config: config, newHelper: newHelper, deciding: newLock(), reading: newLock(), log: newLogger(config.Log), rations: newRations()}
+	w.pace.frugal = config.Frugal
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	// Armed only once w.timer is set, because a round reads it.
 	w.timer = time.AfterFunc(time.Hour, func() { _ = guard.Do("watch", w.wake) }) // in a goroutine of its own

@@ -149,7 +149,7 @@ func (c *collector) follow(ctx context.Context, s *subject, container *inventory
 	if s.watcher == nil {
 		var scope census.Container
 		if scope, err = inventory.Within(ctx, container.Bundle.Dir, c.timeout, find); err == nil {
-			s.watcher, err = rescue.Watch(scope, watch.Config{Settings: s.settings, Exempt: exempt, Collected: s.count, Log: s.write})
+			s.watcher, err = rescue.Watch(scope, watch.Config{Settings: s.settings, Frugal: true, Exempt: exempt, Collected: s.count, Log: s.write})
 		}
 	}
 	var report watch.Report

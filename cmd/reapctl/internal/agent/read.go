@@ -13,7 +13,7 @@ import (
 
 // sandboxRest is how long a stock shim's sandbox without zombies goes unread. It
 // reaps by itself, and half of a node's containers are such.
-const sandboxRest = 2 * time.Minute
+const sandboxRest = 10 * time.Minute
 
 // reader reads the node again and again.
 type reader struct {
