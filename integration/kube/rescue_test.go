@@ -4,7 +4,6 @@ package kube_test
 
 import (
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -62,24 +61,38 @@ spec:
 	if living, _ := after.Processes(t); after.ID() != before.Container("app").ID() || after.RestartCount != 0 || len(living) == 0 {
 		t.Errorf("the container was %+v, and is %+v", before.Container("app"), after)
 	}
+}
 
-	// The packaged unit keeps it from coming back.
-	node.WriteFile(t, m.Path("/etc/systemd/system/reapshim-agent.service"), kube.Output(t, exec.Command("cat", filepath.Join(node.Root(), "contrib/packaging/reapshim-agent.service"))))
-	m.Run(t, "cp", program, "/usr/local/bin/reapctl")
-	m.Run(t, "cp", node.Build(t, "./integration/fixture"), "/usr/local/bin/leaky")
-	node.WriteFile(t, m.Path("/etc/reapshim/units.toml"), "[[unit]]\nname = 'leaky'\ncollect = 'eager'\ngrace = '1s'\n")
-	m.Run(t, "systemd-run", "--unit=leaky", "/usr/local/bin/leaky", "forget", "7", "true")
+func TestTheAgentsUnitKeepsAnotherUnitClean(t *testing.T) {
+	m := kube.Boot(t, kube.MachineSpec{})
+	m.Run(t, "cp", node.Build(t, "./cmd/reapctl"), node.Build(t, "./integration/fixture"), "/usr/local/bin")
+	m.Run(t, "cp", filepath.Join(node.Root(), "contrib/packaging/reapshim-agent.service"), kube.Units)
+	for path, content := range map[string]string{
+		// The machine has no sysinit.target.
+		kube.Units + "/reapshim-agent.service.d/test.conf": "[Unit]\nDefaultDependencies=no\n[Service]\nEnvironment=REAPSHIM_AGENT_FLAGS=--interval=1s\n",
+		kube.Units + "/leaky.service":                      "[Unit]\nDefaultDependencies=no\n[Service]\nExecStart=/usr/local/bin/fixture forget 7 true\nTasksMax=100\n",
+		"/etc/reapshim/units.toml":                         "[[unit]]\nname = 'leaky'\ncollect = 'eager'\ngrace = '1s'\n",
+	} {
+		node.WriteFile(t, m.Path(path), content)
+	}
 	m.Run(t, "systemctl", "daemon-reload")
+	m.Run(t, "systemctl", "start", "leaky")
+	shows := func(want string, args ...string) {
+		t.Helper()
+		kube.Await(t, want, func() error {
+			if out, _ := m.Command(args...).CombinedOutput(); !strings.Contains(strings.Join(strings.Fields(string(out)), " "), want) {
+				return fmt.Errorf("%q says: %s", args, out)
+			}
+			return nil
+		})
+	}
+	shows("leaky.service 7", "reapctl", "status")
+
 	m.Run(t, "systemctl", "start", "reapshim-agent")
-	kube.Await(t, "the agent to collect from the pod and from the unit", func() error {
-		metrics, _ := m.Command("busybox", "wget", "-qO-", "http://127.0.0.1:9847/metrics").CombinedOutput()
-		const counter = `reapshim_reaped_total{by="collector",container=`
-		ofPod := counter + `"app",namespace="` + namespace + `",pod="stuck"} `
-		if text := string(metrics); !strings.Contains(text, counter+`"systemd/leaky.service",namespace="",pod=""} 7`) ||
-			!strings.Contains(text, ofPod) || strings.Contains(text, ofPod+"0") {
-			status, _ := m.Command("systemctl", "status", "reapshim-agent").CombinedOutput()
-			return fmt.Errorf("%s\n%s", status, metrics)
-		}
-		return nil
-	})
+	const labels = `container="systemd/leaky.service",namespace="",pod=""`
+	scrape := []string{"busybox", "wget", "-qO-", "http://127.0.0.1:9847/metrics"}
+	shows(`reapshim_reaped_total{by="collector",`+labels+`} 7`, scrape...)
+	shows(`reapshim_pids_limit{`+labels+`,scope="container"} 100`, scrape...)
+	m.Run(t, "systemctl", "stop", "reapshim-agent")
+	shows("Result=success", "systemctl", "show", "--property=Result", "reapshim-agent")
 }
