@@ -51,7 +51,7 @@ func BenchmarkStatus(b *testing.B) {
 
 // BenchmarkAgent measures `agent --collect`, at its default interval, on a full
 // node of idle pods with pids limits. An iteration is 15 seconds, so that eight
-// take in all that the agent does at intervals. Its peer is containerd, as idle.
+// take in the full census that a watcher makes every two minutes. Its peer is containerd, as idle.
 func BenchmarkAgent(b *testing.B) {
 	const pods = 110
 	d := node.StartDaemon(b, node.Config{Dir: "/run/containerd"})
