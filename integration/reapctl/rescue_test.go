@@ -88,6 +88,27 @@ func TestCollectUnderTheStockShim(t *testing.T) {
 		contains(t, finish(t, inOwnCgroupNamespace(t, command(t, d, "collect", c.ID, patient))).Stdout, "collected 3 of 3")
 	})
 
+	t.Run("a pause during a collection", func(t *testing.T) {
+		const n = 3000
+		c := d.Run(t, node.Spec{Shim: node.Stock, Image: loadgen.Image(t), Args: []string{loadgen.Path}, Stdin: true})
+		loadgen.Do(t, c, "leak", n)
+		collect := start(t, command(t, d, "collect", c.ID, patient))
+		node.Eventually(t, "the collection to begin", func() bool {
+			children, err := procfs.Children(c.PID())
+			return err == nil && len(children) < n
+		})
+		node.Must(t, c.Task.Pause(c.Context(t)))
+		t.Log(collect.stdout.AwaitEOF(t))
+		// A checkpoint would fail on a tracer.
+		if status, err := procfs.ReadStatus(c.PID()); err != nil || status.TracerPID != 0 {
+			t.Errorf("the paused parent is traced by %d (%v)", status.TracerPID, err)
+		}
+		node.Must(t, c.Task.Resume(c.Context(t)))
+		loadgen.Do(t, c, "leak", 1)
+		expect(t, 0, d, "collect", c.ID, patient)
+		hasZombies(t, c, 0)
+	})
+
 	t.Run("a sandboxed runtime", func(t *testing.T) {
 		c := d.Run(t, node.Spec{Shim: node.Stock, Args: forget("3")})
 		awaitZombies(t, c, 3)
