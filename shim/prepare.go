@@ -7,7 +7,8 @@ import (
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
 	"github.com/containerd/containerd/api/types/runc/options"
-	"github.com/containerd/errdefs"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/reapshim/reapshim/runtime/inject"
 	"github.com/reapshim/reapshim/runtime/settings"
@@ -36,7 +37,8 @@ func (c *container) prepare(r *taskapi.CreateTaskRequest) error {
 		c.configError = text.Clean(configErr.Error(), maxMessage)
 		c.state.decision = inject.Leave(inject.BadNodeConfig, "acting as the stock shim: "+c.configError)
 	} else if c.settings, err = config.Resolve(bundle.Spec.Annotations); err != nil {
-		return fmt.Errorf("%w: %w", err, errdefs.ErrInvalidArgument)
+		// containerd would repeat the name of a wrapped errdefs error at each hop.
+		return status.Error(codes.InvalidArgument, err.Error())
 	}
 
 	switch {

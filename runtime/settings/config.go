@@ -51,7 +51,7 @@ func Parse(data []byte) (*Config, error) {
 	}
 	c := &Config{}
 	if err := eachKey(top, c.set); err != nil {
-		return nil, err
+		return nil, withLine(data, err)
 	}
 	return c, nil
 }
@@ -65,12 +65,8 @@ func decode(data []byte) (table, error) {
 		return nil, errors.New("holds NUL bytes: save it as UTF-8, not UTF-16")
 	}
 	var top table
-	if err := toml.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &top); err != nil {
-		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ := syntax.Position()
-			return nil, fmt.Errorf("line %d: %w", line, err)
-		}
-		return nil, err
+	if err := toml.Unmarshal(withoutBOM(data), &top); err != nil {
+		return nil, explainSyntax(data, err)
 	}
 	// First, so that a newer format is not reported as a list of typos.
 	if v, ok := top["version"]; ok && scalar(v) != strconv.Itoa(formatVersion) {
@@ -84,7 +80,11 @@ func decode(data []byte) (table, error) {
 func eachKey(t table, set func(name string, value any) error) error {
 	for _, name := range slices.Sorted(maps.Keys(t)) {
 		if err := set(name, t[name]); err != nil {
-			return fmt.Errorf("key %s: %w", quote(name), err)
+			at := place{key: name}
+			if inner, ok := errors.AsType[placedError](err); ok {
+				at = inner.place
+			}
+			return placedError{at, fmt.Errorf("key %s: %w", quote(name), err)}
 		}
 	}
 	return nil
@@ -145,7 +145,8 @@ func eachTable(name string, value any, add func(table) error) error {
 			return errShape
 		}
 		if err := add(t); err != nil {
-			return fmt.Errorf("number %d: %w", i+1, err)
+			inner, _ := errors.AsType[placedError](err) // none for the table as a whole
+			return placedError{place{i + 1, inner.key}, fmt.Errorf("number %d: %w", i+1, err)}
 		}
 	}
 	return nil

@@ -66,7 +66,7 @@ func ParseUnits(data []byte) (units Units, err error) {
 		})
 	})
 	if err != nil {
-		return nil, err
+		return nil, withLine(data, err)
 	}
 	return units, nil
 }

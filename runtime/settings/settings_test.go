@@ -205,6 +205,9 @@ func FuzzResolve(f *testing.F) {
 		if err != nil {
 			return
 		}
+		if warnings := strings.Join(Warnings([]byte(config)), ""); strings.ContainsAny(warnings, "\x00\n\x1b") {
+			t.Fatalf("the warnings are not text: %q", warnings)
+		}
 		base, err := c.Resolve(container("a/b"))
 		if err != nil {
 			t.Fatal(err)

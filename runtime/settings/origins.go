@@ -1,0 +1,52 @@
+package settings
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Origin says what a key is set to for a container, and by whom.
+type Origin struct {
+	Key   string `json:"key"`
+	Value string `json:"value"`
+	From  string `json:"from"`
+}
+
+// Origins returns the five keys as Resolve would set them, given the same
+// annotations, or its error.
+func (c *Config) Origins(annotations map[string]string) ([]Origin, error) {
+	s, err := c.Resolve(annotations)
+	if err != nil {
+		return nil, err
+	}
+	from, container := map[string]string{}, annotations[criContainer]
+	for key := range c.node.values {
+		from[key] = "the node config"
+	}
+	for i, r := range c.rules {
+		for key := range r.values {
+			if r.matches(annotations[criNamespace], container) {
+				from[key] = fmt.Sprintf("rule %d of the node config", i+1)
+			}
+		}
+	}
+	if s.LeftAlone != "" {
+		from["init"], from["collect"] = s.LeftAlone, s.LeftAlone
+	} else {
+		for _, name := range annotationsFor(annotations, container) {
+			key, _, _ := strings.Cut(strings.TrimPrefix(name, AnnotationPrefix), ".")
+			from[key] = "the annotation " + name
+		}
+	}
+	origins := []Origin{
+		{Key: "init", Value: string(s.Init)}, {Key: "signals", Value: string(s.Signals)}, {Key: "collect", Value: string(s.Collect)},
+		{Key: "grace", Value: s.Grace.String()}, {Key: "max-zombies", Value: strconv.Itoa(s.MaxZombies)},
+	}
+	for i, o := range origins {
+		if origins[i].From = from[o.Key]; origins[i].From == "" {
+			origins[i].From = "the default"
+		}
+	}
+	return origins, nil
+}
