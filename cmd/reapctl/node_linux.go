@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/agent"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/checkconfig"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/fleet"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inspect"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install"
@@ -41,6 +42,7 @@ func nodeRoot() *cobra.Command {
 	root.AddCommand(agent.Command())
 	root.AddCommand(rollout.Command(), nodeconfig.Command())
 	root.AddCommand(install.Commands()...)
+	root.AddCommand(checkconfig.Command())
 	fleet.Advertise(root)
 	return root
 }

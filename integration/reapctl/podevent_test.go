@@ -27,7 +27,7 @@ func TestWarningNamesTheProgramOnARealAPIServer(t *testing.T) {
 	}
 	runPod("piling", node.Stock, nil, forget("25"))
 	runPod("collected", node.Ours, map[string]string{"reapshim/collect": "eager", "reapshim/grace": "1s"}, forget("3"))
-	runPod("healthy", node.Ours, nil, forget("3"))
+	runPod("healthy", node.Ours, map[string]string{"reapshim.io/collect": "off"}, forget("3"))
 
 	kubectl("create serviceaccount agent")
 	kubeconfig := t.TempDir() + "/kubeconfig"
@@ -43,13 +43,14 @@ func TestWarningNamesTheProgramOnARealAPIServer(t *testing.T) {
 	kubectl("create rolebinding post --role=post --serviceaccount=shop:agent")
 	kubectl("auth can-i create events --as=system:serviceaccount:shop:agent")
 	a := startAgent(t, d, flags...)
-	const posted = `reapshim_agent_pod_events_total{result="posted"} 2`
+	const posted = `reapshim_agent_pod_events_total{result="posted"} 3`
 	a.await(t, posted)
 	contains(t, kubectl("describe pod piling"), "Warning ZombieLeak", `Container app: "fixture" (pid 1) holds 25 zombies (25 "wc")`)
 	contains(t, kubectl("describe pod collected"), "Warning ZombieLeak", `"fixture" does not wait for its children`)
+	contains(t, kubectl("describe pod healthy"), "Warning ReapshimIgnored", "write reapshim/collect.")
 	t.Log(kubectl("get events --field-selector=reason=ZombieLeak"))
 
-	// A pod that appears later shows that more surveys have passed.
+	// A pod that appears later shows that more readings have passed.
 	runPod("later", node.Ours, nil, idle)
 	a.await(t, `reapshim_zombies{container="app",namespace="shop",pod="later"} 0`)
 	got := kubectl("get events --field-selector=reason=ZombieLeak --sort-by=.involvedObject.name --output=jsonpath={.items[*].involvedObject.name}")

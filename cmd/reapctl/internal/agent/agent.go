@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/cluster"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
@@ -162,6 +163,7 @@ func (a *agent) run(ctx context.Context) error {
 }
 
 func (a *agent) warn(ctx context.Context, client *cluster.Client, readings <-chan []inventory.Container) {
+	typos := typoWarnings{find: func() (map[bundle.Pod][]string, error) { return a.mistyped(ctx) }}
 	for {
 		var containers []inventory.Container
 		select {
@@ -169,14 +171,18 @@ func (a *agent) warn(ctx context.Context, client *cluster.Client, readings <-cha
 		case <-ctx.Done():
 			return
 		}
-		for _, w := range a.leaks.due(containers, time.Now()) {
+		for _, w := range append(a.leaks.due(containers, time.Now()), typos.due(containers, time.Now())...) {
 			pod := w.container.Pod.String()
 			if err := postWarning(ctx, client, a.node, w, time.Now()); err != nil {
 				a.metrics.podEvents.WithLabelValues("failed").Inc()
 				a.log.Error("cannot post an event", "pod", pod, "error", err)
 				continue
 			}
-			a.leaks.posted(w, time.Now())
+			if w.reason == typoReason {
+				typos.posted(w)
+			} else {
+				a.leaks.posted(w, time.Now())
+			}
 			a.metrics.podEvents.WithLabelValues("posted").Inc()
 			a.log.Info("posted an event", "pod", pod, "message", w.message)
 		}

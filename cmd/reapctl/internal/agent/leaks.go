@@ -3,6 +3,7 @@ package agent
 import (
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
@@ -34,13 +35,15 @@ type leaks struct {
 }
 
 type history struct {
-	pileSince time.Time // zero while no parent holds enough
-	warnedOf  uint64    // how many had been collected at the last warning
+	pileSince   time.Time // zero while no parent holds enough
+	warnedOf    uint64    // how many had been collected at the last warning
+	failedForks uint64    // as last read
+	cannotFork  bool      // forks have failed since the last warning, among zombies
 }
 
 type warning struct {
-	container inventory.Container
-	message   string
+	container       inventory.Container
+	reason, message string
 }
 
 // due takes in a reading and returns the warnings to post. Report each to posted.
@@ -61,14 +64,26 @@ func (l *leaks) due(containers []inventory.Container, now time.Time) []warning {
 		case h.pileSince.IsZero():
 			h.pileSince = now
 		}
+		if c.Census != nil {
+			pids, _ := c.Tightest()
+			failed := c.Pids.FailedForks + c.PodPids.FailedForks
+			// As for the collector, zombies are to blame if they fill a tenth of the limit.
+			h.cannotFork = (h.cannotFork || failed > h.failedForks) && pids.Limit > 0 && uint64(c.Zombies)*10 >= pids.Limit && len(c.Parents) > 0
+			h.failedForks = failed
+		}
 		histories[c.Bundle.Dir] = h
 
 		if _, quiet := l.quietUntil[c.Pod]; quiet || c.Pod.Name == "" || len(warnings) == maxWarnings {
 			continue
 		}
 		if finding, leaking := l.judge(c, h, now); leaking {
-			message := fmt.Sprintf("Container %s: %s Action: %s Fix: %s", c.Name, finding.What, finding.Action, finding.Fix)
-			warnings = append(warnings, warning{c, text.Clean(message, maxMessage)})
+			what := strings.TrimSpace(finding.What + " " + finding.Outlook)
+			if h.cannotFork && c.Census != nil {
+				pids, _ := c.Tightest()
+				what = fmt.Sprintf("Forks have failed at the pids limit of %d. %s", pids.Limit, what)
+			}
+			message := fmt.Sprintf("Container %s: %s Action: %s Fix: %s", c.Name, what, finding.Action, finding.Fix)
+			warnings = append(warnings, warning{c, leakReason, text.Clean(message, maxMessage)})
 			l.quietUntil[c.Pod] = now.Add(min(retryAfter, l.every))
 		}
 	}
@@ -78,7 +93,7 @@ func (l *leaks) due(containers []inventory.Container, now time.Time) []warning {
 
 func (l *leaks) judge(c inventory.Container, h history, now time.Time) (diagnose.Finding, bool) {
 	switch {
-	case c.Census != nil && !h.pileSince.IsZero() && now.Sub(h.pileSince) >= l.after:
+	case c.Census != nil && (h.cannotFork || !h.pileSince.IsZero() && now.Sub(h.pileSince) >= l.after):
 		return diagnose.Parent(c, c.Parents[0]), true
 	case c.Totals != nil && c.Totals.Collected > h.warnedOf:
 		return diagnose.Collected(c), true
@@ -89,9 +104,9 @@ func (l *leaks) judge(c inventory.Container, h history, now time.Time) (diagnose
 func (l *leaks) posted(w warning, now time.Time) {
 	c := w.container
 	l.quietUntil[c.Pod] = now.Add(l.every)
-	if c.Totals != nil {
-		h := l.containers[c.Bundle.Dir]
+	h := l.containers[c.Bundle.Dir]
+	if h.cannotFork = false; c.Totals != nil {
 		h.warnedOf = c.Totals.Collected
-		l.containers[c.Bundle.Dir] = h
 	}
+	l.containers[c.Bundle.Dir] = h
 }

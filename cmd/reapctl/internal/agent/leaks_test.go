@@ -50,6 +50,11 @@ func TestWhenAPodIsWarned(t *testing.T) {
 		"a container that keeps restarting": {func(m int) []inventory.Container {
 			return []inventory.Container{podContainer("web", strconv.Itoa(m), 0, 1)}
 		}, 0, []int{0, 30, 60}},
+		"a pod that cannot fork": {func(m int) []inventory.Container {
+			c := one(90, 0)
+			c[0].Pids = model.Pids{Used: 100, Limit: 100, FailedForks: uint64(min(m, 1))}
+			return c
+		}, 0, []int{1, 31, 61}},
 		"no pod": {func(int) []inventory.Container { return []inventory.Container{podContainer("", "app", 50, 1)} }, 0, nil},
 	} {
 		l := defaultLeaks()

@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	eventReason = "ZombieLeak"
-	component   = "reapshim"
+	leakReason = "ZombieLeak"
+	typoReason = "ReapshimIgnored"
+	component  = "reapshim"
 )
 
 // event holds the fields of a core/v1 Event that we set.
@@ -52,7 +53,7 @@ func postWarning(ctx context.Context, client *cluster.Client, node string, w war
 	e := event{
 		APIVersion: "v1", Kind: "Event",
 		InvolvedObject: objectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
-		Type:           "Warning", Reason: eventReason, Message: w.message,
+		Type:           "Warning", Reason: w.reason, Message: w.message,
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}
 	e.Metadata.GenerateName = pod.Name + "-"

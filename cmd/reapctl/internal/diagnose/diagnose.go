@@ -215,7 +215,16 @@ func fixOrphans(c inventory.Container) string {
 	case c.Init.Reason == "":
 		return "PID 1 must reap orphans. Give the image an init, such as tini, as its entrypoint."
 	}
-	return fmt.Sprintf("PID 1 must reap orphans, and reapshim's init was left out (%s). Let it in, or give the image an init, such as tini, as its entrypoint.", c.Init.Reason)
+	switch left := fmt.Sprintf("PID 1 must reap orphans, and reapshim's init was left out (%s). ", c.Init.Reason); c.Init.Reason {
+	case "never":
+		return left + "The setting init=never turned it off. Remove that and recreate the pod, or give the image an init, such as tini."
+	case "not-asked":
+		return left + "The collector clears them within seconds. To have them reaped at once, annotate the pod with reapshim/init: auto."
+	case "may-need-pid1":
+		return left + "The collector clears them within seconds. If the program does not need to be PID 1, reapshim/init: always reaps them at once."
+	default:
+		return left + "Give the image an init, such as tini, as its entrypoint."
+	}
 }
 
 // Children names the most frequent of a parent's zombies.

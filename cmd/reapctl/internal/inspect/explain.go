@@ -7,7 +7,6 @@ import (
 	"io"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -28,6 +27,9 @@ type explanation struct {
 	Findings  []diagnose.Finding `json:"findings"`
 	// Failed is given with the first of a pod's containers.
 	Failed []pods.Ended `json:"failed_in_pod,omitempty"`
+	// Mistyped likewise.
+	Mistyped []string          `json:"mistyped_annotations,omitempty"`
+	Origins  []settings.Origin `json:"setting_origins,omitempty"`
 
 	empty bool // it is the sandbox of a pod in which nothing else runs
 }
@@ -82,6 +84,8 @@ func (o *options) explainAll(cmd *cobra.Command, containers []inventory.Containe
 				ctx, cancel := context.WithTimeout(ctx, o.timeout)
 				defer cancel()
 				e.Failed, _ = pods.Failed(ctx, d.Address, pod) // containerd need not be running
+				mistyped, _ := pods.Mistyped(ctx, d.Address)
+				e.Mistyped = pods.Of(mistyped, c.Pod)
 			})
 		}
 		group.Go(func() {
@@ -95,7 +99,7 @@ func (o *options) explainAll(cmd *cobra.Command, containers []inventory.Containe
 					c.Error = cmp.Or(c.Error, err.Error())
 				}
 			}
-			e.Container, e.Findings = *c, diagnose.Container(*c)
+			e.Container, e.Findings, e.Origins = *c, diagnose.Container(*c), origins(*c)
 		})
 	}
 	group.Wait()
@@ -156,10 +160,7 @@ func (e explanation) text() string {
 	case e.Bundle.Ours && e.Init.Reason != "":
 		field(&out, "Init", fmt.Sprintf("left out (%s): %s", e.Init.Reason, e.Init.Detail))
 	}
-	if s := e.Settings; s != nil && !s.Disabled {
-		field(&out, "Settings", fmt.Sprintf("init=%s signals=%s collect=%s grace=%v max-zombies=%d",
-			s.Init, s.Signals, s.Collect, time.Duration(s.GraceSeconds*float64(time.Second)), s.MaxZombies))
-	}
+	writeSettings(&out, e.Origins, e.Mistyped)
 	e.writeBody(&out)
 	for _, c := range e.Failed {
 		fmt.Fprintln(&out)

@@ -112,7 +112,7 @@ func examine(ctx context.Context, o options) []finding {
 		checkPtrace(root, in.containerd.PID, probeErr),
 		forks,
 		features,
-	}, in.checkInit(in.record.Goal), in.checkRunningShims())
+	}, in.checkInit(in.record.Goal), checkRules(), checkAnnotations(ctx, in.record.Address), in.checkRunningShims())
 }
 
 // reinstall names the command that keeps the node's choices.

@@ -1,0 +1,53 @@
+package inspect
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/runtime/settings"
+)
+
+// origins returns the settings that a container runs with, and who set each. The
+// shim read the node config when it created the container, and we read it now.
+func origins(c inventory.Container) []settings.Origin {
+	s := c.Settings
+	if s == nil || s.Disabled {
+		return nil
+	}
+	inForce := []settings.Origin{
+		{Key: "init", Value: s.Init}, {Key: "signals", Value: s.Signals}, {Key: "collect", Value: s.Collect},
+		{Key: "grace", Value: time.Duration(s.GraceSeconds * float64(time.Second)).String()}, {Key: "max-zombies", Value: strconv.Itoa(s.MaxZombies)},
+	}
+	var now []settings.Origin
+	if config, err := settings.Load(settings.DefaultPath); err == nil {
+		now, _ = config.Origins(c.Bundle.Annotations) // the config may have come to forbid one
+	}
+	for i := range inForce {
+		switch o := &inForce[i]; {
+		case now == nil:
+			o.From = "an earlier node config"
+		case now[i].Value != o.Value:
+			o.From = "an earlier node config; a restart makes it " + now[i].Value
+		default:
+			o.From = now[i].From
+		}
+	}
+	return inForce
+}
+
+func writeSettings(out io.Writer, origins []settings.Origin, mistyped []string) {
+	label := "Settings:"
+	for _, o := range origins {
+		fmt.Fprintf(out, "  %-9s %s\n", label, clean(fmt.Sprintf("%s=%s (%s)", o.Key, o.Value, o.From)))
+		label = ""
+	}
+	if origins != nil {
+		fmt.Fprintf(out, "  %-9s A changed annotation or node config waits for the container's restart.\n", "")
+	}
+	for _, sentence := range mistyped {
+		field(out, "Typo", sentence)
+	}
+}

@@ -1,0 +1,42 @@
+package reapctl
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/reapshim/reapshim/integration/node"
+)
+
+func TestMistypedAnnotationsAreNamedAndFailNothing(t *testing.T) {
+	t.Parallel()
+	d := node.StartDaemon(t, node.Config{})
+	d.RunPod(t, node.PodSpec{Namespace: "shop", Name: "web", Annotations: map[string]string{
+		"reapshim/collect.ap": "off", "reapshim.io/collect": "off", "Reapshim/init": "never", "reapshim/app.init": "never", "reapshim/grace": "1m",
+	}}).Run(t, node.PodContainerSpec{Name: "app", Args: idle})
+	suggestions := []string{
+		"reapshim/collect.ap is ignored: write reapshim/collect.app.", "reapshim.io/collect is ignored: write reapshim/collect.",
+		"Reapshim/init is ignored: write reapshim/init.", "reapshim/app.init is ignored: write reapshim/init.app.",
+	}
+	contains(t, expect(t, 0, d, "explain", "shop/web"), append(suggestions, "grace=1m0s (the annotation reapshim/grace)", "collect=auto (the default)", "restart")...)
+	contains(t, run(t, d, "doctor").Stdout, append(suggestions, "warning annotations shop/web")...)
+}
+
+func TestABadAnnotationSaysItsCauseOnce(t *testing.T) {
+	t.Parallel()
+	_, err := node.Shared(t).RunPod(t, node.PodSpec{Annotations: map[string]string{"reapshim/init": "no"}}).Try(t, node.PodContainerSpec{Args: idle})
+	if err == nil || strings.Count(err.Error(), "is not allowed") != 1 || strings.Count(err.Error(), "invalid argument") > 1 {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestCheckConfig(t *testing.T) {
+	t.Parallel()
+	d, file := node.Shared(t), t.TempDir()+"/config.toml"
+	node.WriteFile(t, file, "grace = '2m'\n[[rule]]\nnamespace = ['shop', 'CI']\ncollect = 'off'\n")
+	contains(t, expect(t, 0, d, "check-config", file, "--for", "shop/app", "--annotation", "reapshim/init=never"),
+		`line 3: namespace = "CI"`, "init never the annotation reapshim/init", "collect off rule 1", "grace 2m0s the node config")
+	contains(t, expect(t, 0, d, "check-config", file, "--for", "kube-system/etcd"), "collect off etcd and the API server are left alone")
+	contains(t, expect(t, 3, d, "check-config", file, "--annotation", "reapshim/init=no"), "would fail to start")
+	node.WriteFile(t, file, "\ncollect = off\n")
+	contains(t, expect(t, 3, d, "check-config", file), `line 2: put the value in quotes: collect = "off"`)
+}
