@@ -57,3 +57,19 @@ func killedAtEveryStep(m *machine, boots bool) {
 		t.Errorf("the installer was killed at only %d steps", step-2)
 	}
 }
+
+// A rollback must never return to a config that names a link which has gone.
+func TestKilledWhileGivingUpTheLink(t *testing.T) {
+	m := bootPlain(t, "2.4", plainFile("3"))
+	m.tags = []string{"faults"}
+	for step, code := 1, -1; code != 0; step++ {
+		m.run("install", "--default")
+		m.env = []string{"REAPSHIM_KILL_AT_STEP=" + strconv.Itoa(step)}
+		if _, code = m.try("install", "--default", "--init"); code > 0 {
+			t.Fatalf("install failed before step %d", step)
+		}
+		m.env = nil
+		m.fails([]string{"install", "--default", "--init", "--shim", "/etc/passwd"}, "does not run")
+		m.wantHandlers(true, true)
+	}
+}

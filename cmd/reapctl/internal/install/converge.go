@@ -29,10 +29,20 @@ func (in *installer) converge(ctx context.Context, goal plan.Goal, result *resul
 	if st.restart && in.noRestart {
 		return nil // the run stays unfinished, for the one after the user's restart
 	}
-	in.record.Pending.close()
-	in.record.Goal, in.record.Pending = goal, nil
+	in.record.Goal = goal
 	if goal.Handler != plan.Active && in.record.Version == 0 {
 		return nil
+	}
+	return in.finish()
+}
+
+// finish records that no run is under way. Only then may a link go: until then a
+// rollback could bring back a config that names it.
+func (in *installer) finish() error {
+	in.record.Pending.close()
+	in.record.Pending = nil
+	if err := in.record.save(); err != nil {
+		return err
 	}
 	in.removeUnusedLinks()
 	return in.record.save()

@@ -42,10 +42,7 @@ func (in *installer) rollBack(ctx context.Context, cause error) error {
 		return fmt.Errorf("%w\nThe rollback failed too: %w\nSee `journalctl -u %s`, and run this again to retry. The old text of each file is in %s",
 			cause, err, in.record.Unit, recordPath)
 	}
-	in.record.Pending.close()
-	in.record.Pending = nil
-	in.removeUnusedLinks()
-	if err := in.record.save(); err != nil {
+	if err := in.finish(); err != nil {
 		return errors.Join(cause, err)
 	}
 	return rolledBack{cause: cause, dropped: in.dropped, needsRestart: restart && !mayRestart}
