@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	released "github.com/reapshim/reapshim/integration/internal/release"
@@ -15,13 +16,17 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// killallFinds applies the test of the killall scripts of k3s and rke2 to the
-// command line of the container's shim.
+// killallMatches applies the test of the killall scripts of k3s and rke2 to the
+// command line of a process.
+func (m *machine) killallMatches(pid int) bool {
+	cmdline, _ := os.ReadFile(procfs.Path(pid, "cmdline"))
+	return regexp.MustCompile(regexp.QuoteMeta(m.DataDir) + `/data/[^/]*/bin/containerd-shim\b`).Match(cmdline)
+}
+
 func (m *machine) killallFinds(c *node.PodContainer) bool {
 	first, err := procfs.ReadStat(c.PID(m.t))
 	node.Must(m.t, err)
-	pattern := regexp.MustCompile(regexp.QuoteMeta(m.DataDir) + `/data/[^/]*/bin/containerd-shim\b`)
-	return pattern.MatchString(read(m.t, procfs.Path(first.PPID, "cmdline")))
+	return m.killallMatches(first.PPID)
 }
 
 // runFirstRelease runs the reapctl of release 3bdb0da, which puts the shim in
@@ -86,6 +91,33 @@ func TestAnInstallMovesToWhereKillallFindsIt(t *testing.T) {
 	old.Pod.Remove(t)
 	m.run("uninstall")
 	m.wantFiles(stock)
+}
+
+// Their uninstall scripts remove the data directory, and leave our record.
+func TestTheShimFollowsTheDataDirectory(t *testing.T) {
+	m := boot(t, newK3s, nil)
+	m.run("install", "--default")
+	t.Cleanup(func() { _ = os.RemoveAll(newRKE2.DataDir) })
+	m.change(func() {
+		m.stop(syscall.SIGTERM)
+		node.Must(t, os.RemoveAll(m.DataDir))
+		m.Unit, m.DataDir = newRKE2.Unit, newRKE2.DataDir
+	})
+	m.reboot()
+	m.run("install", "--default")
+	m.wantHandlers(true, true)
+	if _, err := os.Stat(newK3s.DataDir); err == nil {
+		t.Errorf("install has brought %s back", newK3s.DataDir)
+	}
+
+	// An operator who clears out old releases may take ours for one.
+	node.Must(t, os.RemoveAll(m.DataDir+"/data/reapshim"))
+	m.fails([]string{"doctor"}, "failed   binary", "reapctl install --default")
+	restarts := m.restartCount()
+	m.run("install", "--default")
+	if m.wantDefaultInit(false); m.restartCount() != restarts {
+		t.Error("putting the shim back has restarted the unit")
+	}
 }
 
 func TestAChosenBinDirStays(t *testing.T) {

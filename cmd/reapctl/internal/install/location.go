@@ -23,7 +23,11 @@ func (in *installer) dataDir() string { return plan.DataDir(in.configPath()) }
 // their data directory, unless the user has chosen another place. The first
 // release did not record such a choice, but only a choice led away from /opt.
 func (in *installer) target() string {
-	if dataDir := in.dataDir(); dataDir != "" && !in.record.BinDirGiven && in.record.Goal.Shim == defaultShim {
+	// The record outlives a data directory that was moved or uninstalled.
+	dir := filepath.Dir(in.shimPath())
+	earlier, _ := datadir.OfBin(dir)
+	chosen := in.record.BinDirGiven || dir != defaultBinDir && dir != datadir.ShimDir(earlier)
+	if dataDir := in.dataDir(); dataDir != "" && !chosen {
 		return filepath.Join(datadir.ShimDir(dataDir), shimname.Binary)
 	}
 	return in.record.Goal.Shim
