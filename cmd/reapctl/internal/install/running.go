@@ -51,7 +51,7 @@ func judgeShims(dataDir string, shims []host.RunningShim, exists func(string) bo
 			"Run "+link+", recreate those pods, and remove the link."))
 	}
 	if len(atRisk) > 0 {
-		findings = append(findings, warning("pods", "an earlier release's shim runs these pods, and loses its runc when an upgrade of rke2 or k3s removes the old directory: "+joinNames(atRisk),
+		findings = append(findings, warning("pods", "an earlier release's shim runs these pods, and loses its runc when the old release's directory is removed, as an upgrade of rke2 does: "+joinNames(atRisk),
 			"Recreate them before you upgrade, or run "+link+" and keep the link until you have."))
 	}
 	if len(missed) > 0 {

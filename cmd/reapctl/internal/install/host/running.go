@@ -17,8 +17,7 @@ type RunningShim struct {
 	Path   []string // the directories in which it looks for runc
 }
 
-// RunningShims returns the shim of each container of ours that runs below
-// containerd's state directory.
+// RunningShims returns our shims that run below containerd's state directory.
 func RunningShims(state string) ([]RunningShim, error) {
 	bundles, err := bundle.List(filepath.Join(state, "io.containerd.runtime.v2.task"), "")
 	if err != nil {
@@ -26,6 +25,11 @@ func RunningShims(state string) ([]RunningShim, error) {
 	}
 	var shims []RunningShim
 	for _, b := range bundles {
+		// Only the sandbox's bundle tells which shim runs a pod. On 1.x a later
+		// container's names the handler's binary, though it has joined that shim.
+		if b.SandboxID != "" && !b.Sandbox {
+			continue
+		}
 		first, err := procfs.ReadStat(b.PID)
 		if !b.Ours || err != nil {
 			continue
@@ -34,7 +38,6 @@ func RunningShims(state string) ([]RunningShim, error) {
 		if parent, err := procfs.ReadStat(first.PPID); err != nil || !strings.HasPrefix(parent.Name, "containerd-shim") {
 			continue
 		}
-		b.Name = ""
 		shim := RunningShim{Pod: text.Clean(b.Label(), 320), Binary: b.ShimBinary}
 		environ, _ := procfs.ReadFile(procfs.Path(first.PPID, "environ"))
 		for entry := range strings.SplitSeq(string(environ), "\x00") {
