@@ -11,7 +11,7 @@ import (
 
 // keepRuncOnPath lets this process, and the shim that it may start, find runc
 // after an upgrade of rke2 or k3s. They put only the directory of one release on
-// PATH, and rke2 removes that as soon as no stock shim runs from it.
+// PATH. rke2 removes that at an upgrade, and k3s leaves it for operators to remove.
 func keepRuncOnPath() {
 	if path, ok := os.LookupEnv("PATH"); ok {
 		_ = os.Setenv("PATH", withCurrentRelease(path, exists))

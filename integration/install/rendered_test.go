@@ -46,11 +46,17 @@ func upgrades(m *machine, later ...release) {
 		m.change(func() { m.Containerd, m.DropIns = later[i].Containerd, later[i].DropIns })
 		m.reboot()
 	}
+	m.wantCleanUninstall()
+}
+
+// wantCleanUninstall is for a node whose own files have changed since the install.
+func (m *machine) wantCleanUninstall() {
+	m.t.Helper()
 	m.run("uninstall")
 	m.wantHandlers(false, false)
 	for path, text := range m.files() {
 		if strings.Contains(path+text, "reap") {
-			t.Errorf("uninstall left %s:\n%s", path, text)
+			m.t.Errorf("uninstall left %s:\n%s", path, text)
 		}
 	}
 }

@@ -60,24 +60,43 @@ func (r release) state() string {
 	return "/run/containerd"
 }
 
-func (r release) binDir() string { return fmt.Sprintf("%s/data/v1.%d.0/bin", r.DataDir, r.Upgrades) }
+func (r release) tools() string { return filepath.Join(node.Tools(), "containerd", r.Containerd) }
 
-// stage unpacks the release's runc and points the stable link at it. Then it
-// removes the earlier releases, as rke2 does, and as operators of k3s do.
+func (r release) binDir() string {
+	return fmt.Sprintf("%s/data/v%s.%d/bin", r.DataDir, r.Containerd, r.Upgrades)
+}
+
+// stage unpacks the release's runc and stock shim, and points the stable link at
+// them. Then it removes the earlier releases that no container's shim was started
+// from, as rke2 does. k3s leaves that to its operators.
 func (r release) stage() error {
-	runc, err := exec.LookPath("runc")
-	if err != nil {
-		return err
+	if _, err := os.Stat(r.binDir()); err != nil {
+		runc, err := exec.LookPath("runc")
+		// The shim is a copy, because it runs by the path that a link leads to.
+		if err := errors.Join(err, os.MkdirAll(r.binDir(), 0o755), os.Symlink(runc, r.binDir()+"/runc"),
+			exec.Command("cp", r.tools()+"/containerd-shim-runc-v2", r.binDir()).Run()); err != nil {
+			return err
+		}
 	}
 	link, target := r.DataDir+"/bin", r.binDir()
 	if strings.HasPrefix(r.Unit, "k3s") {
 		link, target = r.DataDir+"/data/current", filepath.Dir(target)
 	}
-	releases, _ := filepath.Glob(r.DataDir + "/data/v[0-9]*")
-	for _, old := range append(releases, link) {
-		err = errors.Join(err, os.RemoveAll(old))
+	err := errors.Join(os.RemoveAll(link), os.Symlink(target, link))
+
+	inUse := map[string]bool{r.binDir(): true}
+	records, _ := filepath.Glob(r.state() + "/io.containerd.runtime.v2.task/k8s.io/*/shim-binary-path")
+	for _, record := range records {
+		shim, _ := os.ReadFile(record)
+		inUse[filepath.Dir(string(shim))] = true
 	}
-	return errors.Join(err, os.MkdirAll(r.binDir(), 0o755), os.Symlink(runc, r.binDir()+"/runc"), os.Symlink(target, link))
+	releases, _ := filepath.Glob(r.DataDir + "/data/v[0-9]*")
+	for _, dir := range releases {
+		if !inUse[dir+"/bin"] {
+			err = errors.Join(err, os.RemoveAll(dir))
+		}
+	}
+	return err
 }
 
 // render does what k3s does at each start: the newest template that the release
@@ -179,7 +198,7 @@ func (s *service) stop(signal syscall.Signal) {
 func (s *service) start(extra ...string) error {
 	address := s.state() + "/containerd.sock"
 	args := []string{"--address", address, "--state", s.state()}
-	path := os.Getenv("PATH")
+	path := s.tools() + ":" + os.Getenv("PATH")
 	if s.embedded() {
 		path = s.binDir()
 		if err := errors.Join(s.stage(), s.render()); err != nil {
@@ -200,9 +219,8 @@ func (s *service) start(extra ...string) error {
 		return err
 	}
 	defer log.Close()
-	bin := filepath.Join(node.Tools(), "containerd", s.Containerd)
-	cmd := exec.Command(bin+"/containerd", append(args, extra...)...)
-	cmd.Env = append(cmd.Environ(), "PATH="+bin+":"+path+":"+localBin)
+	cmd := exec.Command(s.tools()+"/containerd", append(args, extra...)...)
+	cmd.Env = append(cmd.Environ(), "PATH="+path+":"+localBin)
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		return err
