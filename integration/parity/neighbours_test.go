@@ -141,7 +141,7 @@ func (n neighbourhood) testCadvisor(t *testing.T) {
 	limit, descriptors := "321", 3
 	if n.injected {
 		limit, _, _ = strings.Cut(c.Logs(t), "\n") // the one that the container started with
-		descriptors += 7 // its streams, and both ends of two pipes
+		descriptors += 7                           // its streams, and both ends of two pipes
 	}
 	if got := softLimit(t, c.PID(t)); got != limit {
 		t.Errorf("container_ulimits_soft would be %s, want %s", got, limit)
