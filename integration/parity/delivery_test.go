@@ -126,6 +126,32 @@ func TestSignalsWhereTracingIsForbidden(t *testing.T) {
 	})
 }
 
+// wchan says "0" of a thread that has just fallen asleep on a busy node. Here the
+// shim's first look finds that, and the next the real file.
+func TestSignalIsDroppedAlthoughWchanLags(t *testing.T) {
+	t.Parallel()
+	c := ours.ready(t, node.Spec{Args: node.Sh("echo ready; exec cat"), Stdin: true})
+	c.Type(t, "started\n")
+	c.Stdout.Await(t, "started")
+	settle(t, c)
+	pid := ours.workload(t, c)
+	hideSyscall(t, pid)
+	fifo, wchan := t.TempDir()+"/wchan", procfs.TaskPath(pid, pid, "wchan")
+	node.Must(t, unix.Mkfifo(fifo, 0o600))
+	node.Must(t, unix.Mount(fifo, wchan, "", unix.MS_BIND, ""))
+	go func() {
+		// This returns once the shim has opened it.
+		if answer, err := os.OpenFile(fifo, os.O_WRONLY, 0); err == nil {
+			_ = unix.Unmount(wchan, unix.MNT_DETACH)
+			_, _ = answer.WriteString("0")
+			answer.Close()
+		}
+	}()
+	if code := outlives(t, c); code != 0 {
+		t.Errorf("SIGTERM with no handler gave exit code %d", code)
+	}
+}
+
 func TestQueuedSignalKeepsItsValue(t *testing.T) {
 	same(t, node.Result{Code: 7, Stdout: "ready\nqueued 0x8f0900ff0f130140\n"}, func(t *testing.T, s side) node.Result {
 		c := s.ready(t, inMode(t, "value"))

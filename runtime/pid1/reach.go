@@ -36,6 +36,11 @@ const (
 	// sleeps are too short to examine, or it gets no CPU.
 	doubtSamples = 100
 	doubtLimit   = 10 * time.Second
+
+	// Where tracing is forbidden only wchan names a call. It names none until the
+	// thread has left the run queue, which on a busy node is well after it fell
+	// asleep. Some kernels have no wchan at all.
+	unreadableLimit = time.Second
 )
 
 var (
@@ -80,10 +85,11 @@ func reachesPID1(pid int, sig unix.Signal) bool {
 type sampleHistory struct {
 	stopSignal bool
 
-	last          *sample
-	everBlocked   bool
-	blocked, busy int // samples in a row
-	progress      int // samples in which the thread had run
+	last           *sample
+	everBlocked    bool
+	everUnreadable bool
+	blocked, busy  int // samples in a row
+	progress       int // samples in which the thread had run
 }
 
 // add takes the next sample, and returns what follows from all of them.
@@ -91,6 +97,7 @@ func (h *sampleHistory) add(now sample, held time.Duration) verdict {
 	slept := h.last == nil || now.sleeps != h.last.sleeps
 	ran := h.last != nil && (slept || now.ticks != h.last.ticks || now.preemptions != h.last.preemptions)
 	h.last, h.everBlocked = &now, h.everBlocked || now.blocks
+	h.everUnreadable = h.everUnreadable || now.unreadable
 	if ran {
 		h.progress++
 	}
@@ -112,6 +119,8 @@ func (h *sampleHistory) add(now sample, held time.Duration) verdict {
 		return send
 	case now.asleep && !now.blocks, h.busy >= busySamples:
 		return drop
+	case h.everUnreadable && held >= unreadableLimit:
+		return send
 	case h.everBlocked && (h.blocked >= blockedSamples || held >= blockedLimit):
 		return send
 	case h.everBlocked || h.progress < doubtSamples && held < doubtLimit:

@@ -28,6 +28,8 @@ func TestVerdictOnSamples(t *testing.T) {
 		"blocked in a long vfork":  {sample: always(sample{blocks: true, asleep: true}), want: send, after: blockedLimit},
 		"blocked in a short vfork": {sample: func(i uint64) sample { return sample{blocks: i < 50, asleep: true} }, want: drop, after: 500 * time.Millisecond},
 		"mostly just woken":        {sample: func(i uint64) sample { return sample{blocks: i == 7, sleeps: i} }, want: send, after: blockedLimit},
+		"still on the run queue":   {sample: func(i uint64) sample { return sample{unreadable: i < 7, asleep: i >= 7} }, stopSignal: true, want: drop, after: 70 * time.Millisecond},
+		"no wchan":                 {sample: always(sample{unreadable: true}), want: send, after: unreadableLimit},
 		"no proof":                 {sample: napping, want: drop, after: time.Second},
 		"no proof, a stop signal":  {sample: napping, stopSignal: true, want: send, after: time.Second},
 		"starved, a stop signal":   {sample: always(sample{}), stopSignal: true, want: send, after: doubtLimit},

@@ -26,10 +26,12 @@ func (s signalSet) has(sig unix.Signal) bool { return s>>(sig-1)&1 != 0 }
 
 // sample is what one thread does about one signal.
 type sample struct {
-	takes  bool // it handles the signal or waits for it, or we cannot tell
+	takes  bool // it handles the signal or may be waiting for it
 	blocks bool
 	asleep bool // throughout the sample, so its mask and its call belong together
 	idle   bool // asleep of its own accord, and not held up by a disk or a vfork
+	// unreadable says that it sleeps in a call that the kernel does not name.
+	unreadable bool
 
 	ticks, sleeps, preemptions uint64 // totals
 }
@@ -50,12 +52,13 @@ func sampleThread(pid, tid int, sig unix.Signal) sample {
 	asleep := still && place == sleeping || during.State == 'Z'
 	// One more copy of a signal that is queued already can do no new harm.
 	queued := signalSet(during.SharedPending & during.Blocked).has(sig)
-	unreadable := still && before.State != 'R' && place == hidden && !asleep
 	return sample{
-		takes:  awaited.has(sig) || unreadable || queued || signalSet(after.Caught).has(sig),
+		takes:  awaited.has(sig) || queued || signalSet(after.Caught).has(sig),
 		blocks: signalSet(before.Blocked | during.Blocked | after.Blocked).has(sig),
 		asleep: asleep,
 		idle:   asleep && after.State != 'D',
+
+		unreadable: still && before.State != 'R' && place == hidden && !asleep,
 
 		ticks: stat.CPUTicks, sleeps: after.Sleeps, preemptions: after.Preemptions,
 	}
@@ -80,7 +83,7 @@ func otherThreadsVerdict(pid int, sig unix.Signal) verdict {
 			continue
 		}
 		switch {
-		case thread.takes:
+		case thread.takes || thread.unreadable:
 			return send
 		case thread.asleep && !thread.blocks:
 			result = drop
