@@ -151,12 +151,23 @@ func TestPodWithDuplicateNamesAndPorts(t *testing.T) {
 					t.Errorf("exit code %d, want 137", code)
 				}
 				pod.Remove(t)
+				if ending == "shim killed" && abandons(pod.Daemon.Version, s) {
+					node.Must(t, syscall.Kill(pid, syscall.SIGKILL))
+					return
+				}
 				for _, left := range []string{fmt.Sprint("/proc/", pid), pod.Daemon.Bundle(node.CRINamespace, c.ID), pod.Daemon.Bundle(node.CRINamespace, pod.ID)} {
 					node.Eventually(t, left+" to go", func() bool { return !exists(left) })
 				}
 			})
 		})
 	}
+}
+
+// abandons reports whether containerd leaves a pod's containers running when their
+// shim dies. 2.0 to 2.3 do if the shim speaks version 3 of the task API, which ours
+// does from 2.3.
+func abandons(version string, s side) bool {
+	return version == "2.3" || s.shim == node.Stock && version >= "2.0" && version < "2.3"
 }
 
 // spyOnRunc returns a runc that notes its arguments. It swallows

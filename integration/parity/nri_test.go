@@ -69,7 +69,11 @@ func (n neighbourhood) testNRI(t *testing.T) {
 		t.Fatal("containerd did not take the plugin on")
 	}
 
-	c := n.start(t, node.PodContainerSpec{Name: "tuned", Args: []string{"false"}})
+	args := []string{"false"}
+	if n.Version == "2.0" || n.Version == "2.1" { // their NRI cannot change a command
+		args = node.Sh(tunedScript)
+	}
+	c := n.start(t, node.PodContainerSpec{Name: "tuned", Args: args})
 	if got, want := c.Logs(t), "yes 777 432 1\nready\n"; got != want {
 		t.Fatalf("got %q, want %q", got, want)
 	}
