@@ -68,6 +68,24 @@ tests:
               summary: "shop/web-0/opted-out holds 400 zombies"
               description: "On its node, `reapctl explain` names the program and the fix."
 
+  - name: a small pile alerts where the agent refuses to collect
+    interval: 1m
+    input_series:
+      - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="app"}'
+        values: 50x60
+      - series: 'reapshim_reaped_total{instance="n1", namespace="shop", pod="web-0", container="app", by="collector"}'
+        values: 0x60
+      - series: 'reapshim_container_refused{instance="n1", namespace="shop", pod="web-0", container="app", reason="bad-annotation"}'
+        values: 1x60
+    alert_rule_test:
+      - alertname: ZombiesPilingUp
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {instance: n1, namespace: shop, pod: web-0, container: app, severity: warning}
+            exp_annotations:
+              summary: "shop/web-0/app holds 50 zombies"
+              description: "On its node, `reapctl explain` names the program and the fix."
+
   - name: a failed fork alerts at once, where zombies are
     interval: 1m
     input_series:

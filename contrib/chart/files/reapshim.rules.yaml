@@ -11,7 +11,10 @@ groups:
           unless ignoring (by)
           increase(reapshim_reaped_total{by="collector"}[1h]) > 0
           unless
-          (reapshim_zombies <= 256 and ignoring (by) reapshim_reaped_total{by="collector"})
+          (
+            reapshim_zombies <= 256 and ignoring (by) reapshim_reaped_total{by="collector"}
+            unless ignoring (reason) reapshim_container_refused
+          )
         for: 30m
         labels:
           severity: warning
