@@ -139,7 +139,7 @@ func TestAgentAloneOnAStockNode(t *testing.T) {
 			t.Fatalf("the pod can still fork, with %d zombies", full.Container("spared").Zombies(t))
 		}
 		reap(t, 3, "status -A --as=reader --fail-at=250", "full spared - "+m.Name, "sleep[1]", "/300(pod)", "1 of 1 node answered")
-		reap(t, 0, "explain full --as=reader"+in, "runs on "+m.Name, `"sleep" (pid 1) holds`)
+		reap(t, 0, "explain full --as=reader"+in, "runs on "+m.Name, `"sleep" (pid 1) holds`, "(off)", "Next: kubectl reap collect "+namespace+"/full")
 		reap(t, 5, "explain full -c other --as=reader"+in, "no such container")
 		reap(t, 1, "collect full --as=reader"+in, "needs the chart's role reapshim-collect")
 		reap(t, 1, "status --as=stranger"+in, "needs the chart's role reapshim-read")

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 	"time"
 
@@ -141,9 +142,20 @@ func (r remote) run(cmd *cobra.Command, s *session, t target) error {
 		if owner.Kind != "" {
 			heading += ", and belongs to " + owner.String()
 		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s.\n\n%s", sentence(heading), page(output.Stdout))
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s.\n\n%s", sentence(heading), s.respell(page(output.Stdout)))
 	}
 	return cmp.Or(err, relayEnd(cmd.ErrOrStderr(), output, node))
+}
+
+// nextCollect matches the command that explain suggests for a pod.
+var nextCollect = regexp.MustCompile(`(?m)^( +Next: +)reapctl collect (\S+/)`)
+
+// respell makes that command one that works from here.
+func (s *session) respell(text string) string {
+	if s.plugin {
+		return nextCollect.ReplaceAllString(text, "${1}kubectl reap collect $2")
+	}
+	return nextCollect.ReplaceAllString(text, "${1}reapctl collect --cluster $2")
 }
 
 // explainRefusal names the role that the caller lacks.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/policy"
+	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 // AddAgentReading adds to a fresh reading what only the agent knows: that it
@@ -36,6 +37,9 @@ func AddAgentReading(containers []Container, reading io.Reader) error {
 		for j := range c.Parents {
 			p := &c.Parents[j]
 			p.Reason, p.Detail = string(policy.Young), "they were not there at the agent's last reading"
+			if c.Settings != nil && c.Settings.Collect == string(settings.CollectOff) {
+				p.Reason, p.Detail = string(policy.Off), "collect is off"
+			}
 			if at := slices.IndexFunc(decided, func(d model.Pile) bool { return d.HostPID == p.HostPID }); at >= 0 {
 				d := decided[at]
 				p.Due, p.Reason, p.Detail, p.Skip, p.Shape, p.Evidence = min(d.Due, p.Zombies), d.Reason, d.Detail, d.Skip, d.Shape, d.Evidence
