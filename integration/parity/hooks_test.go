@@ -25,7 +25,7 @@ func loggedHooks(t *testing.T, script string) (hooks oci.SpecOpts, ran func() st
 	}
 	hooks = node.Edit(func(s *specs.Spec) {
 		s.Hooks = &specs.Hooks{
-			Prestart:      hook("prestart", script), //nolint:staticcheck // GPU runtimes still use it
+			Prestart:      hook("prestart", script), // deprecated, but GPU runtimes still use it
 			CreateRuntime: hook("createRuntime", ""), CreateContainer: hook("createContainer", ""), Poststop: hook("poststop", ""),
 		}
 	})

@@ -133,7 +133,7 @@ func (h *Helper) carryOut(ctx context.Context, o order, heard func(report)) (col
 	ctx, cancel := context.WithTimeout(ctx, runLimit)
 	defer cancel()
 	process := h.process
-	undisturbed := context.AfterFunc(ctx, func() {
+	undisturbed := context.AfterFunc(ctx, func() { //nolint:gocritic // neither call can panic
 		_ = process.input.Close()
 		_ = process.output.SetReadDeadline(time.Now().Add(exitGrace))
 	})

@@ -77,6 +77,6 @@ func (l *loan) mayUsePidfds() bool {
 	pc := l.own.pc()
 	return l.seccomp.allow(l.own.calling(pc, unix.SYS_PIDFD_OPEN, 1, 0, 0, 0)) &&
 		l.seccomp.allow(l.own.calling(pc, unix.SYS_WAITID, unix.P_PIDFD, anyFD, 0, unix.WEXITED)) &&
-		l.seccomp.allow(l.own.calling(pc, unix.SYS_PIDFD_SEND_SIGNAL, anyFD, 0, 0, 0)) &&
+		l.seccomp.allow(l.own.calling(pc, unix.SYS_PIDFD_SEND_SIGNAL, anyFD, 0, 0, 0)) && //nolint:forbidigo // asks the filter, and sends nothing
 		l.seccomp.allow(l.own.calling(pc, unix.SYS_CLONE, unix.CLONE_VFORK|unix.CLONE_VM|unix.CLONE_PIDFD, 0, 0, 0))
 }

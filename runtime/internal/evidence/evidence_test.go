@@ -201,10 +201,11 @@ func TestRecordsSurviveTheEndOfTheRing(t *testing.T) {
 			// A new process, a new thread, or an exit.
 			kind, pid := random.IntN(3), 1+random.Uint32N(1000)
 			words := []uint32{unix.PERF_RECORD_FORK, 32 << 16, pid, 7, pid + uint32(kind&1), 7, 0, 0}
-			if kind == 2 {
-				words[0] = unix.PERF_RECORD_EXIT
-			} else if kind == 0 {
+			switch kind {
+			case 0:
 				want = append(want, int32(pid))
+			case 2:
+				words[0] = unix.PERF_RECORD_EXIT
 			}
 			record, _ := binary.Append(nil, binary.NativeEndian, words)
 			for _, b := range record {
