@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -107,6 +108,35 @@ func TestParentEndsInMidCollection(t *testing.T) {
 			p.kill()
 		}
 	})
+}
+
+// A thread that calls exec takes the main thread's id. The kernel does not wake a
+// tracer that waits for the old one.
+func TestAWaitEndsWhenItsThreadHasCalledExec(t *testing.T) {
+	p := startC(t, 1, "futex exec after=100000")
+	thread := tracee(slices.Max(slices.DeleteFunc(must(procfs.Tasks(p.pid)), func(tid int) bool { return tid == p.pid })))
+	seized, waited := make(chan error), make(chan error, 1)
+	go func() {
+		waited <- onDisposableThread(func() error {
+			seized <- thread.seize()
+			_, err := thread.wait(0)
+			return err
+		})
+	}()
+	if err := <-seized; err != nil {
+		t.Fatal(err)
+	}
+	fmt.Fprint(p.input, "x")
+	p.expect("ready")
+	select {
+	case err := <-waited:
+		if !procfs.Gone(err) {
+			t.Errorf("the wait ended with %v", err)
+		}
+	case <-time.After(20 * time.Second):
+		t.Fatal("the tracer still waits for an id that is gone")
+	}
+	p.checkUndisturbed()
 }
 
 func TestOneHelperServesManyParentsAndLetsGoOfEach(t *testing.T) {

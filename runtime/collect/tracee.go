@@ -54,7 +54,9 @@ func onDisposableThread(fn func() error) (err error) {
 		}
 		// Whenever this thread waits for a CPU, so does the workload's.
 		_ = unix.Setpriority(unix.PRIO_PROCESS, tid, -15)
+		stop := restartWaits(tid)
 		err = fn()
+		stop()
 		ended <- tid
 	}()
 	if tid, ok := <-ended; ok {
@@ -63,6 +65,24 @@ func onDisposableThread(fn func() error) (err error) {
 		}
 	}
 	return err
+}
+
+// restartWaits has a thread of this process start its wait anew every 50 ms. An
+// exec swaps the ids of two threads, and a wait for either would never end; a
+// new one fails at once. Go's runtime ignores SIGURG, and has the call restarted.
+func restartWaits(tid int) (stop func()) {
+	ticker, stopped := time.NewTicker(50*time.Millisecond), make(chan struct{})
+	go func() {
+		for {
+			select {
+			case <-ticker.C:
+				_ = unix.Tgkill(os.Getpid(), tid, unix.SIGURG) //nolint:forbidigo // it can reach only this process
+			case <-stopped:
+				return
+			}
+		}
+	}()
+	return func() { close(stopped) }
 }
 
 func (t tracee) outcome(request int, result uintptr, errno unix.Errno) (int, error) {
