@@ -4,9 +4,10 @@
 
 # Most of a suite's time goes in waiting, so more tests than cores run at once.
 TEST_FLAGS ?= -parallel 8 -timeout 15m
+AS_BUILT    = REAPSHIM_TEST_TOOLS=$(TOOLS) REAPSHIM_TEST_SHIM=$(abspath $(BIN))/containerd-shim-reap-v2 REAPSHIM_TEST_REAPCTL=$(abspath $(BIN))/reapctl
 
 test: root test-tools build ## Fetch what the tests need, then run the unit tests and the quick suites
-	REAPSHIM_TEST_TOOLS=$(TOOLS) REAPSHIM_TEST_SHIM=$(abspath $(BIN))/containerd-shim-reap-v2 \
+	$(AS_BUILT) \
 		$(GO) test -count=1 $(TEST_FLAGS) ./...
 
 CONTAINERDS       ?= 2.3 2.1 2.0
@@ -16,7 +17,7 @@ test-containerds: root test-tools build ## Run the quick suites on the releases 
 	TOOLS=$(TOOLS) hack/tools.sh $(CONTAINERDS:%=containerd-%)
 	@failed=; for version in $(CONTAINERDS); do \
 		$(TOOLS)/containerd/$$version/containerd --version; \
-		REAPSHIM_TEST_CONTAINERD=$$version REAPSHIM_TEST_TOOLS=$(TOOLS) REAPSHIM_TEST_SHIM=$(abspath $(BIN))/containerd-shim-reap-v2 \
+		REAPSHIM_TEST_CONTAINERD=$$version $(AS_BUILT) \
 			$(GO) test -count=1 $(TEST_FLAGS) $(CONTAINERD_SUITES:%=./integration/%) || failed="$$failed $$version"; \
 	done; [ -z "$$failed" ] || { echo "Failed on containerd$$failed" >&2; exit 1; }
 

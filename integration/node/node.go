@@ -17,6 +17,7 @@
 //	REAPSHIM_TEST_TOOLS       the folder that hack/tools.sh filled, instead of .tools
 //	REAPSHIM_TEST_PREBUILT    a folder of programs by base name; with it nothing is compiled
 //	REAPSHIM_TEST_SHIM        the shim under test, such as a race or faults build
+//	REAPSHIM_TEST_REAPCTL     the reapctl of that shim's version
 //	REAPSHIM_TEST_SLOWDOWN    a factor for every deadline, for emulated machines
 //	REAPSHIM_TEST_CONTAINERD  the releases of containerd, such as "2.1"; see Versions
 package node

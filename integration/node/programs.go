@@ -56,6 +56,9 @@ func Program(t T, name string) string {
 func Build(t T, pkg string, tags ...string) string {
 	t.Helper()
 	mustBeInside(t)
+	if program := os.Getenv("REAPSHIM_TEST_REAPCTL"); program != "" && pkg == "./cmd/reapctl" && len(tags) == 0 {
+		return program
+	}
 	program, err := build(pkg, tags)
 	Must(t, err)
 	return program
