@@ -23,7 +23,7 @@ func TestMistypedAnnotationsAreNamedAndFailNothing(t *testing.T) {
 
 func TestABadAnnotationSaysItsCauseOnce(t *testing.T) {
 	t.Parallel()
-	_, err := node.Shared(t).RunPod(t, node.PodSpec{Annotations: map[string]string{"reapshim/init": "no"}}).Try(t, node.PodContainerSpec{Args: idle})
+	_, err := node.StartDaemon(t, node.Config{}).RunPod(t, node.PodSpec{Annotations: map[string]string{"reapshim/init": "no"}}).Try(t, node.PodContainerSpec{Args: idle})
 	if err == nil || strings.Count(err.Error(), "is not allowed") != 1 || strings.Count(err.Error(), "invalid argument") > 1 {
 		t.Errorf("got %v", err)
 	}
@@ -31,7 +31,7 @@ func TestABadAnnotationSaysItsCauseOnce(t *testing.T) {
 
 func TestCheckConfig(t *testing.T) {
 	t.Parallel()
-	d, file := node.Shared(t), t.TempDir()+"/config.toml"
+	d, file := node.StartDaemon(t, node.Config{}), t.TempDir()+"/config.toml"
 	node.WriteFile(t, file, "grace = '2m'\n[[rule]]\nnamespace = ['shop', 'CI']\ncollect = 'off'\n")
 	contains(t, expect(t, 0, d, "check-config", file, "--for", "shop/app", "--annotation", "reapshim/init=never"),
 		`line 3: namespace = "CI"`, "init never the annotation reapshim/init", "collect off rule 1", "grace 2m0s the node config")

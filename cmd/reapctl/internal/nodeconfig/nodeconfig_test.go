@@ -51,7 +51,7 @@ func TestStep(t *testing.T) {
 		"first values":               {step: step{mode: modeInstall}, wanted: first, after: stamp(first), agent: linked},
 		"new values":                 {step: step{mode: modeInstall}, before: stamp(first), wanted: second, after: stamp(second), agent: linked},
 		"values taken away":          {step: step{mode: modeInstall}, before: stamp(first), agent: linked},
-		"bad values":                 {step: step{mode: modeInstall}, before: stamp(first), wanted: "grace = 5\n", after: stamp(first), refusal: `nodeConfig: key "grace"`},
+		"bad values":                 {step: step{mode: modeInstall}, before: stamp(first), wanted: "grace = 5\n", after: stamp(first), refusal: `nodeConfig: line 1: key "grace"`},
 		"values that only just fit":  {step: step{mode: modeInstall}, wanted: strings.Repeat("\n", settings.MaxSize-70), refusal: "larger than the limit"},
 		"a file by hand":             {step: step{mode: modeInstall}, before: byHand, wanted: first, after: byHand, refusal: "replaceNodeFiles"},
 		"a file by hand, replaced":   {step: step{mode: modeInstall, mayReplace: true}, before: byHand, wanted: first, after: stamp(first), agent: linked, saved: true},
