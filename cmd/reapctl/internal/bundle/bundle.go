@@ -127,10 +127,13 @@ func Read(dir string) (Bundle, bool) {
 }
 
 func (b *Bundle) readShim() {
-	// From 2.0 on, a container that joins its pod's shim has no record of it.
-	b.ShimBinary = readLine(b.Dir, "shim-binary-path")
-	if b.ShimBinary == "" && b.SandboxID != "" {
+	// A container joins its pod's shim. From 2.0 on it has no record of that, and
+	// on 1.x its record names the handler's binary, which may have changed since.
+	if b.SandboxID != "" {
 		b.ShimBinary = readLine(filepath.Join(filepath.Dir(b.Dir), filepath.Base(b.SandboxID)), "shim-binary-path")
+	}
+	if b.ShimBinary == "" {
+		b.ShimBinary = readLine(b.Dir, "shim-binary-path")
 	}
 
 	b.Runtime = readLine(b.Dir, "runtime")

@@ -27,6 +27,12 @@ func TestList(t *testing.T) {
 		"default/torn/config.json":      `{"annot`,
 		"default/.deleted/config.json":  `{}`,
 		"default/new/work":              "",
+
+		// Under containerd 1.x, this one was restarted after the node's default had changed.
+		"early/pause/config.json":      fmt.Sprintf(inPod, "type", "sandbox"),
+		"early/pause/shim-binary-path": "/usr/bin/containerd-shim-runc-v2",
+		"early/app/config.json":        fmt.Sprintf(inPod, "name", "joined"),
+		"early/app/shim-binary-path":   "/opt/bin/containerd-shim-reap-default-v2",
 	} {
 		path = filepath.Join(tasks, path)
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
@@ -49,6 +55,8 @@ func TestList(t *testing.T) {
 old pid=0 ours=false init= at=unix:///run/old broken=false
 renamed pid=0 ours=true init=never at= broken=false
 torn pid=0 ours=false init= at= broken=true
+shop/cart pid=0 ours=false init= at= broken=false
+shop/cart/joined pid=0 ours=false init= at= broken=false
 shop/cart pid=0 ours=true init= at= broken=false
 shop/cart/app pid=41 ours=true init= at=unix:///run/new broken=false
 `
