@@ -97,6 +97,12 @@ spec:
         request.subResource != 'exec' ||
         object.?container.orValue('') == 'agent' && size(object.command) > 1 &&
         object.command[0] == 'reapctl' && object.command[1] == 'collect'
+    # With --cluster it would take a kubeconfig, which can name any program to run.
+    - message: reapshim's roles may give reapctl collect only its flags for one node
+      reason: Forbidden
+      expression: >-
+        request.subResource != 'exec' || object.command.all(arg,
+        arg.matches('^(-?[^-]|--$|--(address|all|dry-run|help|namespace|output|pid|timeout)(=|$))'))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
