@@ -9,6 +9,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/daemon"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 // sandboxRest is how long a stock shim's sandbox without zombies goes unread. It
@@ -38,7 +39,7 @@ func (a *agent) read(ctx context.Context) (containers, units []inventory.Contain
 	if c := a.collector; c == nil {
 		containers = read(bundles)
 	} else {
-		c.rules.Load(d.Address, a.timeout)
+		c.rules.Load(settings.DefaultPath, d.Address, a.timeout)
 		containers = c.read(ctx, bundles, read)
 		var unitsErr error
 		units, unitsErr = c.readUnits(ctx)

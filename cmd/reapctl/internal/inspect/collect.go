@@ -111,7 +111,7 @@ func (c *collector) collectAll(cmd *cobra.Command, containers []inventory.Contai
 		slots <- struct{}{}
 		group.Go(func() {
 			defer func() { <-slots }()
-			if container.Bundle.Ours && !container.ShimStandsBy() {
+			if container.Bundle.Ours && !container.ShimStandsBy() && set.LeftAlone == "" {
 				c.carryOut(cmd, &r.outcome, c.byShim(container.Bundle))
 			} else if scope, err := inventory.Scope(cmd.Context(), container.Bundle, c.timeout); err == nil {
 				c.byOurselves(cmd, &r.outcome, scope, set)
@@ -129,13 +129,17 @@ func (c *collector) newOutcome(label string) outcome {
 }
 
 // permit says why a container is not to be collected from. The settings are for
-// one whose shim does not do that itself.
+// one whose shim does not do that itself, or does not know to leave it alone.
 func (c *collector) permit(ctx context.Context, container inventory.Container, rules *rescue.Rules) (set settings.Settings, _ error) {
 	b, inForce := container.Bundle, container.Settings
 	switch {
 	case b.SandboxRuntime() == "" && b.Ours && !container.ShimStandsBy():
 		if inForce == nil && container.Error != "" {
 			return set, errors.New(container.Error)
+		}
+		// The shim goes by the node config as it was when it created the container.
+		if inForce != nil && inForce.LeftAlone == "" {
+			set.LeftAlone = rules.LeftAlone(b)
 		}
 	case b.SandboxRuntime() == "" && b.PID == 0:
 		return set, errors.New("its processes cannot be found: it is being created, or its runtime keeps no init.pid as runc does")
@@ -145,7 +149,7 @@ func (c *collector) permit(ctx context.Context, container inventory.Container, r
 		inForce = inventory.SettingsOf(set)
 		switch {
 		case refusal == nil:
-		case refusal.Reason == rescue.BadAnnotation && zombies(container) > 0:
+		case (refusal.Reason == rescue.BadAnnotation || refusal.Reason == rescue.Protected) && zombies(container) > 0:
 			return set, fmt.Errorf("%w. To collect all the same: reapctl collect --pid %d", refusal, container.Parents[0].HostPID)
 		// No annotation can keep away an operator who names the container.
 		case refusal.Reason != rescue.AnnotationsUnknown || c.all:

@@ -78,6 +78,11 @@ func (o *options) explainAll(cmd *cobra.Command, containers []inventory.Containe
 		if !c.Sandbox && (!c.Bundle.Ours || c.ShimStandsBy()) {
 			c.Refusal = byHand(rules.Container(ctx, c.Bundle))
 		}
+		if !c.Agent {
+			e.Origins = origins(*c)
+		} else if c.Settings != nil {
+			e.Origins = rules.Origins(ctx, c.Bundle)
+		}
 		if pod := c.Bundle.SandboxID; pod != "" && !asked[pod] {
 			asked[pod], e.empty = true, !inhabited[pod]
 			group.Go(func() {
@@ -99,7 +104,7 @@ func (o *options) explainAll(cmd *cobra.Command, containers []inventory.Containe
 					c.Error = cmp.Or(c.Error, err.Error())
 				}
 			}
-			e.Container, e.Findings, e.Origins = *c, diagnose.Container(*c), origins(*c)
+			e.Container, e.Findings = *c, diagnose.Container(*c)
 		})
 	}
 	group.Wait()
@@ -160,7 +165,7 @@ func (e explanation) text() string {
 	case e.Bundle.Ours && e.Init.Reason != "":
 		field(&out, "Init", fmt.Sprintf("left out (%s): %s", e.Init.Reason, e.Init.Detail))
 	}
-	writeSettings(&out, e.Origins, e.Mistyped)
+	e.writeSettings(&out)
 	e.writeBody(&out)
 	for _, c := range e.Failed {
 		fmt.Fprintln(&out)

@@ -22,6 +22,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/readport"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/rescue"
 	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/settings"
 	"github.com/reapshim/reapshim/runtime/text"
 )
 
@@ -104,7 +105,7 @@ func (o *options) rules(cmd *cobra.Command) *rescue.Rules {
 	const longest = 10 * time.Second
 	d, _, _ := locate(cmd) // without one there are no pods to ask about
 	rules := &rescue.Rules{}
-	rules.Load(d.Address, min(o.timeout, longest))
+	rules.Load(settings.DefaultPath, d.Address, min(o.timeout, longest))
 	return rules
 }
 

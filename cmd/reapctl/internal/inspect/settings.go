@@ -38,16 +38,20 @@ func origins(c inventory.Container) []settings.Origin {
 	return inForce
 }
 
-func writeSettings(out io.Writer, origins []settings.Origin, mistyped []string) {
+func (e explanation) writeSettings(out io.Writer) {
 	label := "Settings:"
-	for _, o := range origins {
+	for _, o := range e.Origins {
 		fmt.Fprintf(out, "  %-9s %s\n", label, clean(fmt.Sprintf("%s=%s (%s)", o.Key, o.Value, o.From)))
 		label = ""
 	}
-	if origins != nil {
-		fmt.Fprintf(out, "  %-9s A changed annotation or node config waits for the container's restart.\n", "")
+	note := "A changed annotation or node config waits for the container's restart."
+	if e.Agent {
+		note = "The agent sees a changed annotation only in a new pod."
 	}
-	for _, sentence := range mistyped {
+	if e.Origins != nil {
+		fmt.Fprintf(out, "  %-9s %s\n", "", note)
+	}
+	for _, sentence := range e.Mistyped {
 		field(out, "Typo", sentence)
 	}
 }

@@ -60,12 +60,12 @@ type Rules struct {
 	unanswered  error
 }
 
-// Load reads the node config, at first or again. The other arguments say how to
-// ask containerd for a pod's annotations.
-func (r *Rules) Load(address string, timeout time.Duration) {
+// Load reads the node config at path, at first or again. The other arguments say
+// how to ask containerd for a pod's annotations.
+func (r *Rules) Load(path, address string, timeout time.Duration) {
 	r.address, r.timeout, r.asked, r.broken = address, timeout, false, nil
 	var err error
-	if r.config, err = settings.Load(settings.DefaultPath); err != nil {
+	if r.config, err = settings.Load(path); err != nil {
 		r.config, r.broken = &settings.Config{}, refuse(BadNodeConfig, "the node's config is broken: %v", err)
 	}
 	r.latest.Store(r.config)
@@ -88,6 +88,29 @@ func (r *Rules) Container(ctx context.Context, b bundle.Bundle) (settings.Settin
 	return s, nil
 }
 
+// LeftAlone says why the node config, as it is now, forbids any change to a
+// container. It is empty if the config does not, or cannot be applied.
+func (r *Rules) LeftAlone(b bundle.Bundle) string {
+	s, _ := r.byNode(b)
+	return s.LeftAlone
+}
+
+// Origins says who has set each of the settings that Container returns.
+func (r *Rules) Origins(ctx context.Context, b bundle.Bundle) []settings.Origin {
+	annotations, err := r.annotationsOf(ctx, b)
+	if err != nil || r.broken != nil {
+		return nil
+	}
+	origins, _ := r.config.Origins(annotations) // none with a bad annotation
+	return origins
+}
+
+// inUnknownPod reports whether a kubelet runs the container through Docker, which
+// puts neither the pod's names nor its annotations into the spec.
+func inUnknownPod(b bundle.Bundle) bool {
+	return b.SandboxID == "" && strings.Contains(b.CgroupsPath, "kubepods")
+}
+
 // byNode leaves our annotations out.
 func (r *Rules) byNode(b bundle.Bundle) (settings.Settings, *Refusal) {
 	if runtime := b.SandboxRuntime(); runtime != "" {
@@ -98,6 +121,9 @@ func (r *Rules) byNode(b bundle.Bundle) (settings.Settings, *Refusal) {
 	}
 	if b.Err != nil {
 		return settings.Settings{}, refuse(Protected, "the node's rules cannot be applied to it: %v", b.Err)
+	}
+	if inUnknownPod(b) {
+		return settings.Settings{}, refuse(Protected, "it is in a pod that containerd does not know, as under Docker, so neither the node's rules nor the pod's annotations can be applied to it")
 	}
 	names := maps.Clone(b.Annotations)
 	maps.DeleteFunc(names, func(name, _ string) bool { return strings.HasPrefix(name, settings.AnnotationPrefix) })
@@ -128,8 +154,10 @@ func (r *Rules) annotationsOf(ctx context.Context, b bundle.Bundle) (map[string]
 	if !known {
 		return nil, cmp.Or(r.unanswered, errors.New("containerd does not list the pod"))
 	}
-	annotations := maps.Clone(b.Annotations)
+	// If the handler passes ours on, the bundle has them as of the container's start.
+	annotations := map[string]string{}
 	maps.Copy(annotations, ofPod)
+	maps.Copy(annotations, b.Annotations)
 	return annotations, nil
 }
 
@@ -137,7 +165,7 @@ func (r *Rules) annotationsOf(ctx context.Context, b bundle.Bundle) (map[string]
 // container the node's rules hold, but annotations are not read: none of them
 // could forbid what an operator asks for.
 func (r *Rules) Process(p hostproc.Process, program inventory.Program) (settings.Settings, *Refusal) {
-	if p.Bundle != nil {
+	if p.Bundle != nil && !inUnknownPod(*p.Bundle) {
 		return r.byNode(*p.Bundle)
 	}
 	first, _, _ := strings.Cut(program.Command, " ")
@@ -149,7 +177,7 @@ func (r *Rules) Process(p hostproc.Process, program inventory.Program) (settings
 	case isShim(p.Name):
 		return settings.Settings{}, refuse(Protected, "it is a shim, and its dead children are containers whose exit it has yet to report")
 	case hostproc.InContainer(p.Cgroups) && r.config.RulesLeaveAlone():
-		return settings.Settings{}, refuse(Protected, "it is in a container that no containerd here lists, so a rule of the node's config may be meant to protect it")
+		return settings.Settings{}, refuse(Protected, "it is in a container whose pod no containerd here knows, so a rule of the node's config may be meant to protect it")
 	}
 	return unlessDisabled(r.config.ForProcess(p.Name))
 }
