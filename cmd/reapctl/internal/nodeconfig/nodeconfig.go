@@ -45,14 +45,15 @@ type step struct {
 	files                  []*file
 	mayReplace, reportOnly bool
 
-	dir   string   // the node's folder of settings
-	etc   *os.Root // the agent's /etc
-	shims func() []shim
-	log   *log.Logger
+	dir    string   // the node's folder of settings
+	record string   // the installer's
+	etc    *os.Root // the agent's /etc
+	shims  func() []shim
+	log    *log.Logger
 }
 
 func newStep() *step {
-	return &step{dir: filepath.Dir(settings.DefaultPath), shims: runningShims, files: []*file{
+	return &step{dir: filepath.Dir(settings.DefaultPath), record: installRecord, shims: runningShims, files: []*file{
 		{name: configName, value: "nodeConfig", check: func(text []byte) error { _, err := settings.Parse(text); return err }},
 		{name: filepath.Base(settings.UnitsPath), value: "hostUnits", check: func(text []byte) error { _, err := settings.ParseUnits(text); return err }},
 	}}
@@ -133,6 +134,12 @@ func (s *step) run() error {
 
 func (c change) takesPlace() bool { return c.action == write || c.action == replace }
 
+// mayCopy reports whether the agent may get copies of the node's files. A file
+// that is then left out would read as the defaults.
+func (s *step) mayCopy() bool {
+	return s.mode == modeAgent && (s.reportOnly || slices.ContainsFunc(s.files, func(f *file) bool { return f.wanted != "" }))
+}
+
 func (s *step) plan(f *file) (change, error) {
 	c := change{file: f, path: filepath.Join(s.dir, f.name)}
 	if s.mode == modeUninstall {
@@ -152,7 +159,7 @@ func (s *step) plan(f *file) (change, error) {
 	}
 
 	if c.before, err = host.Read(c.path, host.MaxText); err != nil {
-		if f.wanted == "" && !s.reportOnly {
+		if f.wanted == "" && !s.mayCopy() {
 			return c, nil // it is not ours, and the shim and the agent will report it
 		}
 		return c, err
@@ -169,7 +176,7 @@ func (s *step) plan(f *file) (change, error) {
 		s.log.Printf("%s has been edited by hand. The edits hold until the value %s changes, or the file is deleted.", c.path, f.value)
 	}
 	if s.mode == modeInstall && f.name == configName && c.takesPlace() && !plan.Same(own, new(stamp(f.wanted))) {
-		err = refuseForOldShims(f.wanted, s.shims)
+		err = s.refuseForOldShims(f.wanted)
 	}
 	return c, err
 }
@@ -219,7 +226,7 @@ func (s *step) writeInPod(changes []change) error {
 		if c.takesPlace() {
 			text = &c.wanted
 		}
-		if err == nil && s.reportOnly && c.name == configName {
+		if err == nil && (s.reportOnly || c.line) && c.name == configName {
 			text, err = plan.ReportOnly(text, true)
 		}
 		if err == nil && text != nil {

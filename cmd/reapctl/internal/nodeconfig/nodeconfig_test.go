@@ -35,6 +35,18 @@ func must(t *testing.T, err error) {
 	}
 }
 
+// inFolders gives s an empty node and an empty pod.
+func inFolders(t *testing.T, s step) step {
+	t.Helper()
+	node := t.TempDir()
+	s.files, s.dir, s.record = newStep().files, filepath.Join(node, "reapshim"), filepath.Join(node, "install.json")
+	s.shims, s.log = func() []shim { return nil }, log.New(io.Discard, "", 0)
+	var err error
+	s.etc, err = os.OpenRoot(t.TempDir())
+	must(t, err)
+	return s
+}
+
 func TestStep(t *testing.T) {
 	const linked = "the node's"
 	edited := "disabled = true\n" + stamp(first)
@@ -46,37 +58,34 @@ func TestStep(t *testing.T) {
 		refusal          string
 		saved, shimsLeft bool
 	}{
-		"no values, no file":         {step: step{mode: modeInstall}, agent: linked},
-		"no values, a file by hand":  {step: step{mode: modeInstall}, before: byHand, after: byHand, agent: linked},
-		"first values":               {step: step{mode: modeInstall}, wanted: first, after: stamp(first), agent: linked},
-		"new values":                 {step: step{mode: modeInstall}, before: stamp(first), wanted: second, after: stamp(second), agent: linked},
-		"values taken away":          {step: step{mode: modeInstall}, before: stamp(first), agent: linked},
-		"bad values":                 {step: step{mode: modeInstall}, before: stamp(first), wanted: "grace = 5\n", after: stamp(first), refusal: `nodeConfig: line 1: key "grace"`},
-		"values that only just fit":  {step: step{mode: modeInstall}, wanted: strings.Repeat("\n", settings.MaxSize-70), refusal: "larger than the limit"},
-		"a file by hand":             {step: step{mode: modeInstall}, before: byHand, wanted: first, after: byHand, refusal: "replaceNodeFiles"},
-		"a file by hand, replaced":   {step: step{mode: modeInstall, mayReplace: true}, before: byHand, wanted: first, after: stamp(first), agent: linked, saved: true},
-		"edits outlast a restart":    {step: step{mode: modeInstall, mayReplace: true}, before: edited, wanted: first, after: edited, agent: linked},
-		"edits meet new values":      {step: step{mode: modeInstall}, before: edited, wanted: second, after: edited, refusal: "by hand"},
-		"the installer's line stays": {step: step{mode: modeInstall}, before: withLine(stamp(first)), wanted: second, after: withLine(stamp(second)), agent: linked},
-		"the installer's file":       {step: step{mode: modeInstall}, before: *onlyLine, wanted: first, after: withLine(stamp(first)), agent: linked},
-		"only that line is left":     {step: step{mode: modeInstall}, before: withLine(stamp(first)), after: *onlyLine, agent: linked},
-		"uninstall":                  {step: step{mode: modeUninstall}, before: stamp(first), wanted: first, agent: linked},
-		"uninstall, with pods left":  {step: step{mode: modeUninstall}, before: stamp(first), after: stamp(first), agent: linked, shimsLeft: true},
-		"uninstall, with edits":      {step: step{mode: modeUninstall}, before: edited, after: edited, agent: linked},
-		"agent, no values":           {step: step{mode: modeAgent}, before: stamp(first), after: stamp(first), agent: linked},
-		"agent, values":              {step: step{mode: modeAgent}, wanted: first, agent: first},
-		"agent, a file by hand":      {step: step{mode: modeAgent}, before: byHand, wanted: first, after: byHand, refusal: "by hand"},
-		"agent, that file replaced":  {step: step{mode: modeAgent, mayReplace: true}, before: byHand, wanted: first, after: byHand, agent: first},
-		"agent, report-only":         {step: step{mode: modeAgent, reportOnly: true}, before: second, after: second, agent: withLine(second)},
+		"no values, no file":          {step: step{mode: modeInstall}, agent: linked},
+		"no values, a file by hand":   {step: step{mode: modeInstall}, before: byHand, after: byHand, agent: linked},
+		"first values":                {step: step{mode: modeInstall}, wanted: first, after: stamp(first), agent: linked},
+		"new values":                  {step: step{mode: modeInstall}, before: stamp(first), wanted: second, after: stamp(second), agent: linked},
+		"values taken away":           {step: step{mode: modeInstall}, before: stamp(first), agent: linked},
+		"bad values":                  {step: step{mode: modeInstall}, before: stamp(first), wanted: "grace = 5\n", after: stamp(first), refusal: `nodeConfig: line 1: key "grace"`},
+		"values that only just fit":   {step: step{mode: modeInstall}, wanted: strings.Repeat("\n", settings.MaxSize-70), refusal: "larger than the limit"},
+		"a file by hand":              {step: step{mode: modeInstall}, before: byHand, wanted: first, after: byHand, refusal: "replaceNodeFiles"},
+		"a file by hand, replaced":    {step: step{mode: modeInstall, mayReplace: true}, before: byHand, wanted: first, after: stamp(first), agent: linked, saved: true},
+		"edits outlast a restart":     {step: step{mode: modeInstall, mayReplace: true}, before: edited, wanted: first, after: edited, agent: linked},
+		"edits meet new values":       {step: step{mode: modeInstall}, before: edited, wanted: second, after: edited, refusal: "by hand"},
+		"the installer's line stays":  {step: step{mode: modeInstall}, before: withLine(stamp(first)), wanted: second, after: withLine(stamp(second)), agent: linked},
+		"the installer's file":        {step: step{mode: modeInstall}, before: *onlyLine, wanted: first, after: withLine(stamp(first)), agent: linked},
+		"only that line is left":      {step: step{mode: modeInstall}, before: withLine(stamp(first)), after: *onlyLine, agent: linked},
+		"uninstall":                   {step: step{mode: modeUninstall}, before: stamp(first), wanted: first, agent: linked},
+		"uninstall, with pods left":   {step: step{mode: modeUninstall}, before: stamp(first), after: stamp(first), agent: linked, shimsLeft: true},
+		"uninstall, with edits":       {step: step{mode: modeUninstall}, before: edited, after: edited, agent: linked},
+		"agent, no values":            {step: step{mode: modeAgent}, before: stamp(first), after: stamp(first), agent: linked},
+		"agent, values":               {step: step{mode: modeAgent}, wanted: first, agent: first},
+		"agent, a file by hand":       {step: step{mode: modeAgent}, before: byHand, wanted: first, after: byHand, refusal: "by hand"},
+		"agent, that file replaced":   {step: step{mode: modeAgent, mayReplace: true}, before: byHand, wanted: first, after: byHand, agent: first},
+		"agent, the installer's line": {step: step{mode: modeAgent}, before: *onlyLine, wanted: first, after: *onlyLine, agent: withLine(first)},
+		"agent, report-only":          {step: step{mode: modeAgent, reportOnly: true}, before: second, after: second, agent: withLine(second)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, etc := c.step, t.TempDir()
-			s.files, s.dir, s.log = newStep().files, filepath.Join(t.TempDir(), "reapshim"), log.New(io.Discard, "", 0)
+			s := inFolders(t, c.step)
 			s.files[0].wanted = c.wanted
 			s.shims = func() []shim { return map[bool][]shim{true: {{}}}[c.shimsLeft] }
-			var err error
-			s.etc, err = os.OpenRoot(etc)
-			must(t, err)
 			path := filepath.Join(s.dir, configName)
 			if c.before != "" {
 				must(t, os.Mkdir(s.dir, 0o755))
@@ -94,7 +103,7 @@ func TestStep(t *testing.T) {
 			}
 			agent := linked
 			if target, _ := s.etc.Readlink("reapshim"); target != nodeRoot+s.dir {
-				agent = read(filepath.Join(etc, "reapshim", configName))
+				agent = read(filepath.Join(s.etc.Name(), "reapshim", configName))
 			}
 			if agent != c.agent {
 				t.Errorf("the agent has %q, want %q", agent, c.agent)
@@ -103,5 +112,29 @@ func TestStep(t *testing.T) {
 				t.Errorf("saved: %q", saved)
 			}
 		})
+	}
+}
+
+func TestAFileThatCannotBeCopiedIsNotLeftOut(t *testing.T) {
+	s := inFolders(t, step{mode: modeAgent})
+	must(t, os.Mkdir(s.dir, 0o755))
+	must(t, os.Symlink("not-mounted-yet", filepath.Join(s.dir, configName)))
+	must(t, s.run()) // the agent reads the node's own file, and finds it broken
+
+	s.files[1].wanted = "[[unit]]\nname = \"api\"\n"
+	if err := s.run(); err == nil || !strings.Contains(err.Error(), "not-mounted-yet") {
+		t.Errorf("got %v, so the agent would collect by the defaults", err)
+	}
+}
+
+func TestBoundedWaitsForTheInstalledShim(t *testing.T) {
+	for modes, refused := range map[string]bool{"auto, eager or off": true, "auto, bounded, eager or off": false} {
+		s, binary := inFolders(t, step{mode: modeInstall}), filepath.Join(t.TempDir(), "shim")
+		s.files[0].wanted = "collect = \"bounded\"\n"
+		must(t, os.WriteFile(binary, []byte(modes), 0o755))
+		must(t, os.WriteFile(s.record, []byte(`{"version": 1, "goal": {"shim": "`+binary+`"}}`), 0o600))
+		if err := s.run(); (err != nil) != refused || (read(filepath.Join(s.dir, configName)) == "") != refused {
+			t.Errorf("with no pod, and a shim that knows %s: %v", modes, err)
+		}
 	}
 }
