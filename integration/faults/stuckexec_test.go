@@ -15,6 +15,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -69,7 +70,7 @@ func TestKillOfAWorkloadThatIsStuckInExec(t *testing.T) {
 	t.Parallel()
 	path, closing, release := slowToClose(t)
 	c := node.Shared(t).Run(t, node.Spec{
-		Args: []string{"/fixture", "sigwait-after-exec", "/slow"},
+		Args: []string{loadgen.Path, "sigwait-after-exec"}, Image: loadgen.Image(t),
 		Opts: []oci.SpecOpts{node.Bind(path, "/slow")},
 	})
 	t.Cleanup(release)

@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
@@ -55,7 +56,7 @@ func eachWay(t *testing.T, launch launcher, test func(*testing.T, way)) {
 }
 
 func (w way) checkLifecycle(t *testing.T) {
-	c := w.Run(t, node.Spec{Shim: w.shim, Args: []string{"/fixture", "sigwait"}})
+	c := w.Run(t, node.Spec{Shim: w.shim, Args: []string{loadgen.Path, "sigwait"}, Image: loadgen.Image(t)})
 	c.Stdout.Await(t, "ready")
 	pid := c.PID()
 	if w.shim == node.Ours {

@@ -1,36 +1,17 @@
 package parity_test
 
 import (
-	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"sync"
 	"syscall"
 	"testing"
 
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
-
-var compileSignals = sync.OnceValues(func() (string, error) {
-	program := filepath.Join(os.TempDir(), "signals")
-	if out, err := exec.Command("gcc", "-static", "-O1", "-pthread", "-o", program, "testdata/signals.c").CombinedOutput(); err != nil {
-		return "", fmt.Errorf("compiling testdata/signals.c needs gcc and a static libc: %w\n%s", err, out)
-	}
-	return program, nil
-})
-
-// inMode returns a container that runs one mode of testdata/signals.c.
-func inMode(t *testing.T, mode string) node.Spec {
-	t.Helper()
-	program, err := compileSignals()
-	node.Must(t, err)
-	return node.Spec{Args: []string{"/signals", mode}, Image: files(node.File{Path: "/signals", From: program}), Stdin: true}
-}
 
 // diskFolder returns a folder in which fsync has to wait. The node's own are in memory.
 func diskFolder(t *testing.T) string {
@@ -47,7 +28,7 @@ func TestStopReachesAWorkloadThatBlocksAndPolls(t *testing.T) {
 		t.Run(mode, func(t *testing.T) {
 			eachRoute(t, func(t *testing.T, send func(*testing.T, *node.Container, syscall.Signal)) {
 				same(t, 7, func(t *testing.T, s side) int {
-					spec := inMode(t, mode)
+					spec := loadgen.Spec(t, mode)
 					spec.Opts = []oci.SpecOpts{node.Bind(diskFolder(t), "/data")}
 					c := s.ready(t, spec)
 					send(t, c, syscall.SIGTERM)
@@ -61,7 +42,7 @@ func TestStopReachesAWorkloadThatBlocksAndPolls(t *testing.T) {
 func TestStopIsQueuedDuringALongVfork(t *testing.T) {
 	eachRoute(t, func(t *testing.T, send func(*testing.T, *node.Container, syscall.Signal)) {
 		same(t, 7, func(t *testing.T, s side) int {
-			c := s.ready(t, inMode(t, "vfork"))
+			c := s.ready(t, loadgen.Spec(t, "vfork"))
 			send(t, c, syscall.SIGTERM)
 			awaitPending(t, s.workload(t, c))
 			c.CloseStdin(t)
@@ -86,7 +67,7 @@ func TestStopIsDroppedWhereNothingTakesIt(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []string{"toggle", "spin", "main-exits"} {
 		t.Run(mode, func(t *testing.T) {
-			same(t, 0, func(t *testing.T, s side) int { return outlives(t, s.ready(t, inMode(t, mode))) })
+			same(t, 0, func(t *testing.T, s side) int { return outlives(t, s.ready(t, loadgen.Spec(t, mode))) })
 		})
 	}
 }
@@ -94,7 +75,7 @@ func TestStopIsDroppedWhereNothingTakesIt(t *testing.T) {
 // Some kernels let such a signal end even PID 1, so there is nothing to compare with.
 func TestStopIsDroppedWhenOnlyTheMainThreadBlocksIt(t *testing.T) {
 	t.Parallel()
-	c := ours.ready(t, inMode(t, "main-blocks"))
+	c := ours.ready(t, loadgen.Spec(t, "main-blocks"))
 	if code := outlives(t, c); code != 0 {
 		t.Errorf("exit code %d", code)
 	}
@@ -117,7 +98,7 @@ func TestSignalsWhereTracingIsForbidden(t *testing.T) {
 	})
 	t.Run("sigtimedwait", func(t *testing.T) {
 		same(t, 7, func(t *testing.T, s side) int {
-			c := s.ready(t, inMode(t, "value"))
+			c := s.ready(t, loadgen.Spec(t, "value"))
 			settle(t, c)
 			hideSyscall(t, s.workload(t, c))
 			c.Signal(t, syscall.SIGTERM)
@@ -154,8 +135,8 @@ func TestSignalIsDroppedAlthoughWchanLags(t *testing.T) {
 
 func TestQueuedSignalKeepsItsValue(t *testing.T) {
 	same(t, node.Result{Code: 7, Stdout: "ready\nqueued 0x8f0900ff0f130140\n"}, func(t *testing.T, s side) node.Result {
-		c := s.ready(t, inMode(t, "value"))
-		c.Spawn(t, []string{"/signals", "queue"}, nil)
+		c := s.ready(t, loadgen.Spec(t, "value"))
+		c.Spawn(t, []string{loadgen.Path, "queue"}, nil)
 		return c.Result(t)
 	})
 }
@@ -179,7 +160,7 @@ func TestDifferenceSignalsThatTheKernelRaisesEndTheWorkload(t *testing.T) {
 	t.Parallel()
 	for _, sig := range []syscall.Signal{syscall.SIGALRM, syscall.SIGIO, syscall.SIGXFSZ, syscall.SIGXCPU} {
 		t.Run(unix.SignalName(sig), func(t *testing.T) {
-			differs(t, 7, 128+int(sig), func(t *testing.T, s side) int { return s.run(t, inMode(t, unix.SignalName(sig))).Wait(t) })
+			differs(t, 7, 128+int(sig), func(t *testing.T, s side) int { return s.run(t, loadgen.Spec(t, unix.SignalName(sig))).Wait(t) })
 		})
 	}
 }

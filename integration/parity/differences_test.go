@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -119,7 +120,7 @@ func TestDifferenceSIGSTOPToTheTasksPidStopsOnlyTheInit(t *testing.T) {
 
 func TestDifferenceLongBlockedSignalActsWhenUnblocked(t *testing.T) {
 	differs(t, 0, 128+int(syscall.SIGUSR1), func(t *testing.T, s side) int {
-		c := s.ready(t, node.Spec{Args: []string{"/fixture", "unblock"}, Stdin: true})
+		c := s.ready(t, loadgen.Spec(t, "unblock"))
 		c.Signal(t, syscall.SIGUSR1)
 		awaitPending(t, s.workload(t, c))
 		c.CloseStdin(t)

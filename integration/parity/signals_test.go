@@ -12,6 +12,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/pid1/wire"
 	"github.com/reapshim/reapshim/runtime/procfs"
@@ -160,7 +161,7 @@ func TestSignalIsDroppedWhileTheWorkloadStartsAChild(t *testing.T) {
 func TestSignalReachesAThreadInSigtimedwait(t *testing.T) {
 	eachRoute(t, func(t *testing.T, send func(*testing.T, *node.Container, syscall.Signal)) {
 		same(t, node.Result{Stdout: "ready\n10\n"}, func(t *testing.T, s side) node.Result {
-			c := s.ready(t, node.Spec{Args: []string{"/fixture", "sigwait"}})
+			c := s.ready(t, loadgen.Spec(t, "sigwait"))
 			pid := s.workload(t, c)
 			node.Eventually(t, "the workload to wait", func() bool {
 				call, err := procfs.ReadSyscall(pid, pid)
@@ -175,7 +176,7 @@ func TestSignalReachesAThreadInSigtimedwait(t *testing.T) {
 func TestSignalReachesASignalfd(t *testing.T) {
 	eachRoute(t, func(t *testing.T, send func(*testing.T, *node.Container, syscall.Signal)) {
 		same(t, node.Result{Stdout: "ready\n10\n"}, func(t *testing.T, s side) node.Result {
-			c := s.ready(t, node.Spec{Args: []string{"/fixture", "signalfd"}})
+			c := s.ready(t, loadgen.Spec(t, "signalfd"))
 			send(t, c, syscall.SIGUSR1)
 			return c.Result(t)
 		})
@@ -185,7 +186,7 @@ func TestSignalReachesASignalfd(t *testing.T) {
 func TestBlockedSignalStaysPendingUntilItIsAskedFor(t *testing.T) {
 	eachRoute(t, func(t *testing.T, send func(*testing.T, *node.Container, syscall.Signal)) {
 		same(t, node.Result{Stdout: "ready\n10\n"}, func(t *testing.T, s side) node.Result {
-			c := s.ready(t, node.Spec{Args: []string{"/fixture", "sigwait"}, Stdin: true})
+			c := s.ready(t, loadgen.Spec(t, "sigwait-late"))
 			send(t, c, syscall.SIGUSR1)
 			awaitPending(t, s.workload(t, c))
 			c.CloseStdin(t)

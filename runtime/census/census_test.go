@@ -10,14 +10,10 @@ import (
 	"time"
 
 	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/internal/testwait"
 	"github.com/reapshim/reapshim/runtime/internal/fakecontainer"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
-
-func TestMain(m *testing.M) {
-	fakecontainer.Main()
-	os.Exit(m.Run())
-}
 
 func must[T any](value T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
@@ -63,7 +59,7 @@ func TestZombiesHaveParentNameAndStatus(t *testing.T) {
 	expect(t, c)
 
 	const name = "a) Z 1 (\n\x1b"
-	p.Do(t, "name %q", name)
+	p.Do(t, "name %x", name)
 	before := Now()
 	inner := p.Do(t, "zombies 1 0")
 	p.Do(t, "zombies 1 7")
@@ -84,7 +80,7 @@ func TestZombiesHaveParentNameAndStatus(t *testing.T) {
 	if got := c.InnerPID(parent.Zombies[0].PID); strconv.Itoa(got) != inner {
 		t.Errorf("inner pid is %d, want %s", got, inner)
 	}
-	fakecontainer.Eventually(t, "the cheap count to agree", func() bool {
+	testwait.Eventually(t, "the cheap count to agree", func() bool {
 		usage, _, err := c.Usage()
 		dead, _, failure := c.Count(usage.Used)
 		return err == nil && failure == nil && dead == 3
@@ -127,7 +123,7 @@ func TestAWaitingParentIsSeenToWait(t *testing.T) {
 	c, p, _ := stage(t)
 	p.Do(t, "zombies 1 0")
 	p.Do(t, "wait")
-	fakecontainer.Eventually(t, "the wait", func() bool { return expect(t, c, 1).Parents[0].LastWait > 0 })
+	testwait.Eventually(t, "the wait", func() bool { return expect(t, c, 1).Parents[0].LastWait > 0 })
 }
 
 func TestAProcessWithoutItsMainThreadIsNoZombie(t *testing.T) {
@@ -137,7 +133,7 @@ func TestAProcessWithoutItsMainThreadIsNoZombie(t *testing.T) {
 	p.Do(t, "tell zombies 2 0")
 	child := expect(t, c, 2).Parents[0].PID
 	p.Do(t, "tell behead")
-	fakecontainer.Eventually(t, "state Z", func() bool { return must(procfs.ReadStat(child))(t).State == 'Z' })
+	testwait.Eventually(t, "state Z", func() bool { return must(procfs.ReadStat(child))(t).State == 'Z' })
 	if s := expect(t, c, 2); s.Parents[0].PID != child {
 		t.Errorf("found %+v, want only the children of %d", s.Parents, child)
 	}
@@ -169,7 +165,7 @@ func TestAThreadMayBeInASubCgroupOfItsOwn(t *testing.T) {
 		must(0, os.WriteFile(sub+"/cgroup.type", []byte("threaded"), 0))(t)
 	}
 	must(0, os.WriteFile(sub+list, []byte(strconv.Itoa(p.PID)), 0))(t)
-	fakecontainer.Eventually(t, "the count", func() bool { return expect(t, c, 2).Container.Dead == 2 })
+	testwait.Eventually(t, "the count", func() bool { return expect(t, c, 2).Container.Dead == 2 })
 }
 
 func TestTheFirstProcessMayHaveMovedDown(t *testing.T) {
@@ -210,7 +206,6 @@ func TestOtherContainersAreNeverCounted(t *testing.T) {
 		sandbox, app := top.Child(t, "sandbox"), top.Child(t, "app")
 		p := sandbox.Start(t)
 		p.Do(t, "child")
-		p.Do(t, "tell zombies 0 0")
 		child := must(procfs.Children(p.PID))(t)[0]
 		app.Adopt(t, child)
 		p.Do(t, "zombies 1 0")
@@ -245,7 +240,7 @@ func TestLimitsAreTheContainersAndThePodsOnly(t *testing.T) {
 			p.Do(t, "zombies 20 0")
 			pod.Child(t, "sidecar").Start(t).Do(t, "zombies 30 0")
 			c := open(t, p, g)
-			fakecontainer.Eventually(t, "the counts", func() bool {
+			testwait.Eventually(t, "the counts", func() bool {
 				s := expect(t, c, 20)
 				return s.Container.Max == 300 && s.Container.Dead == 20 && s.Container.Used > 20 &&
 					s.Pod.Max == podMax && s.Pod.Dead == min(podMax, 50)
@@ -259,11 +254,7 @@ func TestFailedForksAreNoticedWhereverTheyHappen(t *testing.T) {
 	pod := fakecontainer.NewCgroup(t).Child(t, "pod1")
 	g := pod.Child(t, "app")
 	p, sidecar := g.Child(t, "sub").Start(t), pod.Child(t, "sidecar").Start(t)
-	// A Go program that cannot start a thread dies, so let it start them now.
-	for _, each := range []*fakecontainer.Process{p, sidecar} {
-		each.Do(t, "zombies 20 0")
-		each.Do(t, "reap 20")
-	}
+
 	c := open(t, p, g)
 	pod.Limit(t, 100)
 	if s := expect(t, c); s.Pod.FailedForks+s.Container.FailedForks != 0 || s.Pod.LastFailure != 0 {
@@ -295,7 +286,7 @@ func TestOurInitsZombiesCountOnlyIfTheyLast(t *testing.T) {
 	p.Do(t, "zombies 1 0")
 	began := Now()
 	var s Snapshot
-	fakecontainer.Eventually(t, "the zombie", func() bool {
+	testwait.Eventually(t, "the zombie", func() bool {
 		s = must(c.Take())(t)
 		return s.Zombies() == 1
 	})
@@ -310,13 +301,13 @@ func TestUpdateCostsLittleOnceTheLeakerIsKnown(t *testing.T) {
 	p.Do(t, "sleepers 200")
 	p.Do(t, "zombies 5 0")
 	full := expect(t, c, 5)
-	fakecontainer.Eventually(t, "a cheap update", func() bool {
+	testwait.Eventually(t, "a cheap update", func() bool {
 		s := must(c.Update())(t)
 		return s.Zombies() == 5 && s.Cost < full.Cost/3
 	})
 	p.Do(t, "child")
 	p.Do(t, "tell zombies 2 0")
-	fakecontainer.Eventually(t, "the second leaker", func() bool { return must(c.Update())(t).Zombies() == 7 })
+	testwait.Eventually(t, "the second leaker", func() bool { return must(c.Update())(t).Zombies() == 7 })
 }
 
 func TestAPileBeyondTheBoundKeepsItsOldestAndNewest(t *testing.T) {
@@ -338,7 +329,7 @@ func TestAPileBeyondTheBoundKeepsItsOldestAndNewest(t *testing.T) {
 func TestTreeListsTheLivingAndTheDead(t *testing.T) {
 	t.Parallel()
 	c, p, _ := stage(t)
-	p.Do(t, `name "top"`)
+	p.Do(t, "name %x", "top")
 	p.Do(t, "sleepers 1")
 	p.Do(t, "zombies 1 3")
 	tree := must(c.Tree())(t)
@@ -359,7 +350,7 @@ func TestAnEndedContainerIsGone(t *testing.T) {
 	if _, err := Open(Container{PID: p.PID}); !procfs.Gone(err) {
 		t.Errorf("Open: %v", err)
 	}
-	fakecontainer.Eventually(t, "the cgroup's removal", func() bool { return os.Remove(g.Dir()) == nil })
+	testwait.Eventually(t, "the cgroup's removal", func() bool { return os.Remove(g.Dir()) == nil })
 	if _, err := c.Take(); !procfs.Gone(err) {
 		t.Errorf("Take: %v", err)
 	}

@@ -12,16 +12,12 @@ import (
 	"time"
 
 	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/internal/testwait"
 	"github.com/reapshim/reapshim/runtime/internal/evidence"
 	"github.com/reapshim/reapshim/runtime/internal/fakecontainer"
 	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
-
-func TestMain(m *testing.M) {
-	fakecontainer.Main()
-	os.Exit(m.Run())
-}
 
 // scene is a watcher on a real process whose helper the test plays itself.
 // integration/collector has the real helper.
@@ -120,7 +116,7 @@ func (s *scene) grant(r request) {
 
 func (s *scene) awaitReport(what string, done func(Report) bool) (report Report) {
 	s.t.Helper()
-	fakecontainer.Eventually(s.t, what, func() bool {
+	testwait.Eventually(s.t, what, func() bool {
 		var err error
 		if report, err = s.Report(s.t.Context()); err != nil {
 			s.t.Fatal(err)
@@ -133,7 +129,7 @@ func (s *scene) awaitReport(what string, done func(Report) bool) (report Report)
 func (s *scene) awaitLog(want ...string) {
 	s.t.Helper()
 	var got []string
-	fakecontainer.Eventually(s.t, "the log", func() bool {
+	testwait.Eventually(s.t, "the log", func() bool {
 		s.locked(func() { got = slices.Clone(s.lines) })
 		return len(got) >= len(want)
 	})
@@ -144,7 +140,7 @@ func (s *scene) awaitLog(want ...string) {
 
 func TestACollectionIsRequestedCountedToldAndLogged(t *testing.T) {
 	s := newScene(t, eager)
-	s.parent.Do(t, `name "job"`)
+	s.parent.Do(t, "name %x", "job")
 	inner := s.parent.Do(t, "zombies 1 7")
 	r := s.nextRequest()
 	if r.Parent.PID != s.parent.PID || r.Parent.StartTime == 0 || !strings.Contains(r.Parent.Cgroup, string(s.cgroup)) || len(r.Children) != 1 {

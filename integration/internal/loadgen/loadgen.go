@@ -1,21 +1,16 @@
-// Package loadgen is a load generator: a workload that makes orphans, zombies
-// and trouble on command, and gauges for the processes under test. The commands
-// are listed in testdata/loadgen.c.
+// Package loadgen runs the workload of package testload in containers, and has
+// gauges for the processes under test.
 package loadgen
 
 import (
-	_ "embed"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/internal/testload"
 )
 
 const (
@@ -27,25 +22,19 @@ const (
 	Group = "io.containerd.runc.v2.group"
 )
 
-//go:embed testdata/loadgen.c
-var source string
-
-var compile = sync.OnceValues(func() (string, error) {
-	program := filepath.Join(os.TempDir(), "loadgen")
-	gcc := exec.Command("gcc", "-static", "-O2", "-Wall", "-o", program, "-x", "c", "-")
-	gcc.Stdin = strings.NewReader(source)
-	if out, err := gcc.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("compiling the workload needs gcc and a static libc (hack/tools.sh gcc libc6-dev): %w\n%s", err, out)
-	}
-	return program, nil
-})
-
 // Image returns the default image with the workload and any other files added.
 func Image(t node.T, files ...node.File) node.Image {
 	t.Helper()
-	program, err := compile()
+	program, err := testload.Program()
 	node.Must(t, err)
 	return node.Image{Files: append(files, node.File{Path: Path, From: program})}
+}
+
+// Spec returns a container that runs the workload: on command, or in one of the
+// modes in which it treats signals.
+func Spec(t node.T, mode ...string) node.Spec {
+	t.Helper()
+	return node.Spec{Args: append([]string{Path}, mode...), Image: Image(t), Stdin: true}
 }
 
 var serial atomic.Int64
@@ -58,7 +47,7 @@ func Do(t node.T, c *node.Container, verb string, n int) time.Duration {
 	c.Type(t, command+"\n")
 	answer := "done " + command + ": "
 	_, rest, _ := strings.Cut(c.Stdout.Await(t, answer), answer)
-	number, _, _ := strings.Cut(rest, "\n")
+	number, _, _ := strings.Cut(rest, " ")
 	took, err := strconv.ParseInt(number, 10, 64)
 	node.Must(t, err)
 	return time.Duration(took)

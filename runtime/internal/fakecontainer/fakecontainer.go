@@ -1,22 +1,20 @@
 // Package fakecontainer gives a test a container without a runtime: cgroups of
-// its own, and processes in them that leave zombies on command. It needs root.
+// its own, and processes in them that leave zombies on command. It needs root
+// and gcc.
 package fakecontainer
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/reapshim/reapshim/internal/testload"
 	"github.com/reapshim/reapshim/internal/testwait"
 )
 
@@ -45,7 +43,7 @@ func NewCgroup(t testing.TB) Cgroup {
 	if err != nil {
 		t.Fatalf("this test needs root and the pids cgroup controller: %v", err)
 	}
-	t.Cleanup(func() { Eventually(t, "the removal of "+dir, func() bool { return removeTree(dir) == nil }) })
+	t.Cleanup(func() { testwait.Eventually(t, "the removal of "+dir, func() bool { return os.RemoveAll(dir) == nil }) })
 	return Cgroup(strings.TrimPrefix(dir, root))
 }
 
@@ -85,27 +83,13 @@ func (c Cgroup) Adopt(t testing.TB, pid int) {
 	must(t, os.WriteFile(c.Dir()+"/cgroup.procs", []byte(strconv.Itoa(pid)), 0))
 }
 
-func removeTree(root string) error {
-	var dirs []string
-	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			dirs = append(dirs, path)
-		}
-		return err
-	})
-	for _, dir := range slices.Backward(dirs) {
-		err = errors.Join(err, os.Remove(dir))
-	}
-	return err
-}
-
-// Process is a copy of the test program that obeys the commands listed in commands.go.
+// Process is the workload of package testload, which lists its commands.
 type Process struct {
 	PID int
 
 	cmd     *exec.Cmd
 	orders  io.Writer
-	answers *bufio.Reader
+	answers *bufio.Scanner
 }
 
 // Start runs a workload as PID 1 of a new PID namespace until t ends.
@@ -116,62 +100,38 @@ func (c Cgroup) StartOnHost(t testing.TB) *Process { return c.start(t, 0) }
 
 func (c Cgroup) start(t testing.TB, cloneFlags uintptr) *Process {
 	t.Helper()
-	p, err := launch(cloneFlags)
+	program, err := testload.Program()
 	must(t, err)
+	cmd := exec.Command(program, "member")
+	cmd.Stderr = os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: cloneFlags}
+	orders, err := cmd.StdinPipe()
+	must(t, err)
+	answers, err := cmd.StdoutPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	p := &Process{PID: cmd.Process.Pid, cmd: cmd, orders: orders, answers: bufio.NewScanner(answers)}
 	t.Cleanup(p.Kill)
-	p.Do(t, "zombies 0 0") // by its answer, it has finished starting threads
+	p.answers.Scan() // "ready"
 	c.Adopt(t, p.PID)
 	return p
 }
 
-func launch(cloneFlags uintptr) (*Process, error) {
-	cmd := exec.Command("/proc/self/exe", argument)
-	cmd.Env = append(os.Environ(), "GOMAXPROCS=1", "GOGC=off")
-	cmd.Stderr = os.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: cloneFlags}
-	orders, err := cmd.StdinPipe()
-	if err != nil {
-		return nil, err
-	}
-	answers, err := cmd.StdoutPipe()
-	if err != nil {
-		return nil, err
-	}
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
-	return &Process{PID: cmd.Process.Pid, cmd: cmd, orders: orders, answers: bufio.NewReader(answers)}, nil
-}
-
-// Do gives a command, waits until it is carried out, and returns the answer.
+// Do gives a command, waits until it is carried out, and returns the pid by which
+// the workload knows its youngest child.
 func (p *Process) Do(t testing.TB, format string, args ...any) string {
 	t.Helper()
 	command := fmt.Sprintf(format, args...)
-	answer, err := p.ask(command)
-	if err != nil || strings.HasPrefix(answer, "error") {
-		t.Fatalf("%s: %s %v", command, answer, err)
+	if _, err := fmt.Fprintln(p.orders, command); err != nil || !p.answers.Scan() {
+		t.Fatalf("the workload has ended at %q", command)
 	}
-	return answer
-}
-
-func (p *Process) ask(command string) (string, error) {
-	if _, err := fmt.Fprintln(p.orders, command); err != nil {
-		return "", err
-	}
-	answer, err := p.answers.ReadString('\n')
-	return strings.TrimSpace(answer), err
+	return p.answers.Text()[strings.LastIndexByte(p.answers.Text(), ' ')+1:]
 }
 
 // Kill ends the workload and waits for it.
 func (p *Process) Kill() {
 	_ = p.cmd.Process.Kill()
 	_ = p.cmd.Wait()
-}
-
-// Eventually polls until done returns true, and fails t if it never does.
-func Eventually(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	testwait.Eventually(t, what, done)
 }
 
 func must(t testing.TB, err error) {

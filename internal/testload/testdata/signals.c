@@ -1,7 +1,5 @@
-// Workloads that treat SIGTERM in ways that a Go program or a shell cannot.
-// Each prints "ready", and exits with 7 once it has taken the signal.
-//
-// Usage: signals MODE
+// With the argument MODE, the workload treats signals in a way that a Go program or
+// a shell cannot. It prints "ready", and exits with 7 once it has taken SIGTERM.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <poll.h>
@@ -11,9 +9,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
-static sigset_t term;
+static sigset_t term, usr1;
+
+void *idle(void *unused) {
+	for (;;)
+		pause();
+}
 
 static void ready(void) { write(1, "ready\n", 6); }
 
@@ -124,6 +128,40 @@ static void print_value(void) {
 
 static void queue_value(void) { exit(sigqueue(1, SIGTERM, (union sigval){.sival_ptr = (void *)0x8f0900ff0f130140}) != 0); }
 
+// These block SIGUSR1 in both of their threads, and give it no handler.
+static void block_usr1(void) {
+	pthread_t thread;
+	sigprocmask(SIG_BLOCK, &usr1, NULL);
+	pthread_create(&thread, NULL, idle, NULL);
+	ready();
+}
+
+static void print_usr1(void) {
+	while (sigwaitinfo(&usr1, NULL) < 0) {
+	}
+	printf("%d\n", SIGUSR1);
+}
+
+static void wait_at_once(void) { block_usr1(), print_usr1(); }
+static void wait_after_input(void) { block_usr1(), has_input(-1), print_usr1(); }
+static void unblock_after_input(void) { block_usr1(), has_input(-1), sigprocmask(SIG_UNBLOCK, &usr1, NULL); }
+
+// The exec has to close /slow.
+static void wait_after_exec(void) {
+	sigprocmask(SIG_BLOCK, &usr1, NULL);
+	if (open("/slow", O_RDONLY | O_CLOEXEC) >= 0)
+		execl("/proc/self/exe", "loadgen", "sigwait", NULL);
+	exit(1);
+}
+
+static void read_signalfd(void) {
+	struct signalfd_siginfo info;
+	int fd = signalfd(-1, &usr1, 0);
+	block_usr1();
+	if (read(fd, &info, sizeof info) > 0)
+		printf("%u\n", info.ssi_signo);
+}
+
 // These have the kernel raise a signal, and exit with 7 if they live on.
 
 static void raise_alarm(void) {
@@ -154,7 +192,7 @@ static void raise_cpu_time(void) {
 	exit(7);
 }
 
-int main(int argc, char **argv) {
+int treat_signals(const char *mode) {
 	static const struct {
 		const char *name;
 		void (*run)(void);
@@ -162,16 +200,18 @@ int main(int argc, char **argv) {
 		{"fsync", fsync_and_poll}, {"vfork", stall_and_poll}, {"nap", nap_and_wait}, {"ignore", ignore_and_wait},
 		{"thread", thread_waits}, {"toggle", toggle}, {"spin", spin}, {"main-blocks", main_blocks},
 		{"main-exits", main_exits}, {"value", print_value}, {"queue", queue_value}, {"SIGALRM", raise_alarm},
-		{"SIGIO", raise_io}, {"SIGXFSZ", raise_file_size}, {"SIGXCPU", raise_cpu_time},
+		{"SIGIO", raise_io}, {"SIGXFSZ", raise_file_size}, {"SIGXCPU", raise_cpu_time}, {"sigwait", wait_at_once},
+		{"sigwait-late", wait_after_input}, {"sigwait-after-exec", wait_after_exec}, {"unblock", unblock_after_input},
+		{"signalfd", read_signalfd},
 	};
-	sigemptyset(&term);
 	sigaddset(&term, SIGTERM);
-	for (size_t i = 0; argc == 2 && i < sizeof modes / sizeof *modes; i++) {
-		if (strcmp(argv[1], modes[i].name) == 0) {
+	sigaddset(&usr1, SIGUSR1);
+	for (size_t i = 0; i < sizeof modes / sizeof *modes; i++) {
+		if (strcmp(mode, modes[i].name) == 0) {
 			modes[i].run();
 			return 0;
 		}
 	}
-	fputs("signals: unknown mode\n", stderr);
+	fputs("loadgen: unknown mode\n", stderr);
 	return 2;
 }

@@ -1,5 +1,6 @@
 // A workload that makes load on command. It reads one command a line from
-// standard input, carries it out, and answers "done COMMAND: NANOSECONDS".
+// standard input, carries it out, and answers "done COMMAND: NANOSECONDS PID"
+// with the pid of the youngest process that it has made.
 //
 //   ping       nothing
 //   orphans N  leave N orphans, one after the other, and wait until PID 1 has them
@@ -15,18 +16,34 @@
 //   await      say "awaiting", and wait for SIGUSR1 in sigtimedwait
 //   linger     answer the next SIGTERM with "stopping" instead of exiting
 //
+// With the argument "member" it is a process of a fake container. It then has a
+// second thread, and ends with its input. These commands are for that:
+//
+//   zombies N CODE  leave N children that have exited with CODE
+//   sleepers N      start N children that live on
+//   killed          leave a child that SIGKILL ended
+//   reap N          wait for the N oldest of those that are dead
+//   wait            block a thread in wait4 for a live child
+//   overfork        fork, and expect the pids limit to refuse
+//   name HEX        take a name, which later children inherit
+//   child           start another member; "nested" does so in a new PID namespace
+//   tell COMMAND    pass a command to that member
+//   behead          end the main thread, and live on without obeying
+//
 // SIGTERM ends it with status 42. It is written in C so that a fork is cheap,
 // which leaves the reaper as the larger part of what is measured.
 #define _GNU_SOURCE
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -34,6 +51,10 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+
+// These are in signals.c.
+int treat_signals(const char *mode);
+void *idle(void *unused);
 
 static volatile sig_atomic_t lingering;
 static long long began;
@@ -184,15 +205,58 @@ static void await(void) {
 	must(sigwaitinfo(&set, NULL), "sigwaitinfo");
 }
 
-int main(void) {
+// start makes a child that exits with code, or sleeps if that is negative.
+static pid_t start(int code) {
+	if ((youngest = fork()) == 0 && code >= 0)
+		_exit(code);
+	if (youngest == 0)
+		prctl(PR_SET_PDEATHSIG, SIGKILL), idle(NULL);
+	return youngest;
+}
+
+static pid_t dead[1 << 16], *oldest = dead, *next_dead = dead;
+
+static void await_death(pid_t pid) { must(waitid(P_PID, *next_dead++ = pid, &(siginfo_t){0}, WEXITED | WNOWAIT), "waitid"); }
+
+static void *await_child(void *pid) { return waitpid((intptr_t)pid, NULL, 0), NULL; }
+
+static void take_name(const char *hex) {
+	unsigned char name[16] = {0};
+	for (int i = 0; i < 15 && sscanf(hex + 2 * i, "%2hhx", name + i) == 1; i++) {
+	}
+	must(prctl(PR_SET_NAME, name), "prctl");
+}
+
+static int orders[2], answers[2];
+
+static void await_answer(void) {
+	for (char last = 0; last != '\n';)
+		must(read(answers[0], &last, 1) - 1, "the other member");
+}
+
+static void start_member(long flags) {
+	must(pipe2(orders, O_CLOEXEC) | pipe2(answers, O_CLOEXEC), "pipe");
+	if (must(syscall(SYS_clone, flags | SIGCHLD, 0, 0, 0, 0), "clone") == 0)
+		must(dup2(orders[0], 0) | dup2(answers[1], 1), "dup2"), must(execl("/proc/self/exe", "loadgen", "member", NULL), "exec");
+	close(orders[0]), close(answers[1]);
+	await_answer();
+}
+
+int main(int argc, char **argv) {
+	pthread_t thread;
+	int member = argc > 1 && !strcmp(argv[1], "member");
+	if (member)
+		must(-pthread_create(&thread, NULL, idle, NULL), "pthread_create");
+	else if (argc > 1)
+		return treat_signals(argv[1]);
 	sigaction(SIGTERM, &(struct sigaction){.sa_handler = on_term, .sa_flags = SA_RESTART}, NULL);
 	setlinebuf(stdout);
 	puts("ready");
 	char line[64], verb[16];
 	while (fgets(line, sizeof line, stdin)) {
-		long n = 0;
+		long n = 0, code = 0;
 		line[strcspn(line, "\n")] = 0;
-		if (sscanf(line, "%15s %ld", verb, &n) < 1)
+		if (sscanf(line, "%15s %ld %ld", verb, &n, &code) < 1)
 			continue;
 		began = now();
 		if (!strcmp(verb, "orphans"))
@@ -214,10 +278,33 @@ int main(void) {
 			await();
 		else if (!strcmp(verb, "linger"))
 			lingering = 1;
-		else if (strcmp(verb, "ping"))
+		else if (!strcmp(verb, "zombies"))
+			while (n-- > 0)
+				await_death(must(start(code), "fork"));
+		else if (!strcmp(verb, "sleepers"))
+			while (n-- > 0)
+				must(start(-1), "fork");
+		else if (!strcmp(verb, "killed"))
+			must(kill(must(start(-1), "fork"), SIGKILL), "kill"), await_death(youngest);
+		else if (!strcmp(verb, "reap"))
+			while (n-- > 0 && oldest < next_dead)
+				must(waitpid(*oldest++, NULL, 0), "waitpid");
+		else if (!strcmp(verb, "wait"))
+			must(-pthread_create(&thread, NULL, await_child, (void *)must(start(-1), "fork")), "pthread_create");
+		else if (!strcmp(verb, "overfork"))
+			must(start(0) < 0 && errno == EAGAIN ? 0 : -1, "the fork was not refused");
+		else if (!strcmp(verb, "name"))
+			take_name(line + strlen("name "));
+		else if (!strcmp(verb, "child") || !strcmp(verb, "nested"))
+			start_member(strcmp(verb, "nested") ? 0 : CLONE_NEWPID);
+		else if (!strcmp(verb, "tell"))
+			dprintf(orders[1], "%s\n", line + strlen("tell ")), await_answer();
+		else if (strcmp(verb, "ping") && strcmp(verb, "behead"))
 			errno = EINVAL, must(-1, verb);
-		printf("done %s: %lld\n", line, now() - began);
+		printf("done %s: %lld %d\n", line, now() - began, youngest);
+		if (!strcmp(verb, "behead"))
+			syscall(SYS_exit, 0);
 	}
-	for (;;)
-		pause();
+	if (!member)
+		idle(NULL);
 }
