@@ -1,18 +1,16 @@
 package shim
 
 import (
-	"context"
 	"os/exec"
 	"runtime"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/containerd/containerd/v2/pkg/sys/reaper"
 	runc "github.com/containerd/go-runc"
 	"golang.org/x/sys/unix"
 
-	"github.com/reapshim/reapshim/internal/clock"
+	"github.com/reapshim/reapshim/internal/testwait"
 )
 
 func TestTrackerReportsOnlyStrangers(t *testing.T) {
@@ -62,11 +60,7 @@ func TestASpawnedCommandKeepsItsPidUntilItsOwnerWaits(t *testing.T) {
 	if err := reaper.Reap(); err != nil {
 		t.Fatal(err)
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
-	defer cancel()
-	if !clock.Until(ctx, time.Millisecond, func() bool { return runtime.NumGoroutine() < before }) {
-		t.Fatal("nothing has read the exit")
-	}
+	testwait.Eventually(t, "the exit to be read", func() bool { return runtime.NumGoroutine() < before })
 	if cmd.Process.Pid != pid {
 		t.Errorf("the pid went from %d to %d", pid, cmd.Process.Pid)
 	}

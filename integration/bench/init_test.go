@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
@@ -53,20 +52,16 @@ func measureInit(t *testing.T) {
 
 	// All run from the same file system, as a copy each.
 	dir := t.TempDir()
-	install := func(name string, image []byte) string {
-		node.WriteFile(t, filepath.Join(dir, name), string(image))
+	install := func(name, image string) string {
+		node.WriteFile(t, filepath.Join(dir, name), image)
 		return filepath.Join(dir, name)
 	}
-	program := func(name string) string {
-		image, err := os.ReadFile(node.Program(t, name))
-		node.Must(t, err)
-		return install(name, image)
-	}
+	program := func(name string) string { return install(name, node.ReadFile(t, node.Program(t, name))) }
 	var prefixes [][]string
 	for _, name := range peers {
 		prefixes = append(prefixes, []string{program(name), "--"})
 	}
-	prefixes = append(prefixes, []string{install("reapshim-init", pid1.Executable(wire.Plan{}))}, nil)
+	prefixes = append(prefixes, []string{install("reapshim-init", string(pid1.Executable(wire.Plan{})))}, nil)
 	command := []string{program("busybox"), "true"}
 	times := interleave(scaled(2000), len(prefixes), func(i int) float64 { return runAsPID1(t, slices.Concat(prefixes[i], command)) })
 	for i := range len(peers) + 1 {

@@ -27,10 +27,7 @@ func leaking(t *testing.T, d *node.Daemon, mode string) *node.Container {
 	})
 	loadgen.Do(t, c, "leak", 1)
 	if mode == "auto" {
-		node.Eventually(t, "the record of forks", func() bool {
-			mappings, _ := procfs.ReadFile(procfs.Path(c.ShimPID(t), "maps"))
-			return strings.Contains(string(mappings), "[perf_event]")
-		})
+		node.Eventually(t, "the record of forks", func() bool { return loadgen.RecordsForks(t, c) })
 	} else {
 		time.Sleep(2 * time.Second) // the kernel turns its hooks off a second after the last event
 	}
@@ -86,11 +83,10 @@ func measureLeaks(t *testing.T) {
 
 // childrensCPU returns the time of a process's children that it has waited for.
 func childrensCPU(t *testing.T, pid int) time.Duration {
-	stat, err := procfs.ReadFile(procfs.Path(pid, "stat"))
-	node.Must(t, err)
+	stat := node.ReadFile(t, procfs.Path(pid, "stat"))
 	const cutime = 16 - 3 // among the fields after the name
 	var user, system time.Duration
-	_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))[cutime:], " "), &user, &system)
+	_, err := fmt.Sscan(strings.Join(strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])[cutime:], " "), &user, &system)
 	node.Must(t, err)
 	return (user + system) * model.Tick
 }

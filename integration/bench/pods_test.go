@@ -9,7 +9,6 @@ import (
 
 	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
-	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 // resident is a pod with one idle container.
@@ -69,8 +68,7 @@ func measurePods(t *testing.T) {
 
 func settle(t *testing.T, d *node.Daemon, shim node.Shim) (r resident) {
 	c := d.RunPod(t, node.PodSpec{Shim: shim}).Run(t, node.PodContainerSpec{Args: idle})
-	first, err := procfs.ReadStat(c.PID(t))
-	node.Must(t, err)
+	first := node.Stat(t, c.PID(t))
 	if r.shim = first.PPID; shim == node.Ours {
 		mustInject(t, c.Decision(t))
 		r.init = first.PID

@@ -79,9 +79,7 @@ func sizeOf(t *testing.T, file string) (kB int64) {
 }
 
 func loadAverage(t *testing.T) string {
-	data, err := os.ReadFile("/proc/loadavg")
-	node.Must(t, err)
-	return strings.Fields(string(data))[0]
+	return strings.Fields(node.ReadFile(t, "/proc/loadavg"))[0]
 }
 
 func firstLine(text string) string {

@@ -2,11 +2,11 @@ package collector_test
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
@@ -19,13 +19,6 @@ func awaitEvidence(t *testing.T, c *node.Container, evidence model.Evidence, n u
 	node.Eventually(t, fmt.Sprintf("%d zombies to be collected as %s", n, evidence), func() bool {
 		return statusOf(t, c.Bundle()).CollectedOn[string(evidence)] >= n
 	})
-}
-
-func recordsForks(t *testing.T, c *node.Container) bool {
-	t.Helper()
-	mappings, err := os.ReadFile(procfs.Path(c.ShimPID(t), "maps"))
-	node.Must(t, err)
-	return strings.Contains(string(mappings), "[perf_event]")
 }
 
 func TestZombiesThatTheRuntimeHasForgotten(t *testing.T) {
@@ -112,7 +105,7 @@ func TestOrphansOfAWorkloadThatIsPID1(t *testing.T) {
 			leak(stock)
 			awaitZombies(t, stock, len(orphanMakers), len(orphanMakers))
 			stock.Delete(t)
-			if ours.Decision(t).Injected || recordsForks(t, ours) {
+			if ours.Decision(t).Injected || loadgen.RecordsForks(t, ours) {
 				t.Fatal("a container without zombies has been touched")
 			}
 

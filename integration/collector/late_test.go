@@ -59,7 +59,7 @@ func TestLateWaitersGetEveryStatus(t *testing.T) {
 			spec := waiter.spec(t, waiter.script)
 			spec.Pids = waiter.pids
 			if strings.HasPrefix(name, "PID 1") {
-				spec.Annotations = map[string]string{"reapshim/init": "never"}
+				spec.Annotations = asPID1
 			}
 			if strings.HasSuffix(name, "refuses pidfds") {
 				spec.Opts = append(spec.Opts, refusing(specs.ActErrno, "pidfd_open"))

@@ -49,9 +49,6 @@ func TestLeakers(t *testing.T) {
 			t.Parallel()
 			start := func(shim node.Shim, annotations map[string]string, more int) *node.Container {
 				spec := leaker.spec(t, fmt.Sprintf(leaker.script, fmt.Sprint(burst, 500, more)))
-				if strings.HasPrefix(leaker.script, afterExec) {
-					spec.Annotations = map[string]string{"reapshim/init": "never"}
-				}
 				c := run(t, spec, shim, annotations)
 				await(t, c.Stdout.String, "burst")
 				return c
@@ -133,7 +130,7 @@ func TestTheFirstProcessMayMoveIntoASubCgroup(t *testing.T) {
 	node.Must(t, err)
 	record, err := c.Record.Spec(c.Context(t))
 	node.Must(t, err)
-	scope := filepath.Join(pidsDir(record.Linux.CgroupsPath), "init.scope")
+	scope := filepath.Join(node.PidsDir(record.Linux.CgroupsPath), "init.scope")
 	node.Must(t, os.Mkdir(scope, 0o755))
 	node.Must(t, c.Start(t))
 	await(t, c.Stdout.String, "done")

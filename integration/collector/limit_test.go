@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/containerd/containerd/v2/client"
-	"github.com/opencontainers/runtime-spec/specs-go"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/reapshim/reapshim/integration/node"
@@ -49,25 +47,13 @@ func TestForkKeepsWorkingAtTheLimit(t *testing.T) {
 		{muslStatic, "exec @ forget %s"},
 		{busybox, adopting("sleep infinity")},
 	} {
-		spec := leaker.spec(t, fmt.Sprintf(leaker.script, atTheLimit(1)))
-		spec.Pids = limit
-		if strings.HasPrefix(leaker.script, afterExec) {
-			spec.Annotations = map[string]string{"reapshim/init": "never"}
-		}
-		stock, ours := run(t, spec, node.Stock, nil), run(t, spec, node.Ours, nil)
-		later(func() {
-			awaitFailedFork(t, func() string { return stock.Stdout.String() + stock.Stderr.String() })
-			await(t, ours.Stdout.String, "done")
-			if status := statusOf(t, ours.Bundle()); status.Census.ContainerPids.FailedForks != 0 || status.Collected == 0 {
-				t.Errorf("%s: %v", leaker.script, status)
-			}
-		})
+		later(leakUnder(t, limit, leaker.spec(t, fmt.Sprintf(leaker.script, atTheLimit(1))), nil))
 	}
 
 	slower := min(node.Scale(1), 3)
-	later(leakUnder(t, 300, muslStatic.spec(t, fmt.Sprint("exec @ pool ", 48, 4000*int(slower), 8))))
-	later(leakUnder(t, 1000, muslStatic.spec(t, fmt.Sprint("exec @ pool ", 300, 6000*int(slower), 5))))
-	later(leakUnder(t, 1000, muslStatic.spec(t, fmt.Sprintf(adopting("@ epoll"), fmt.Sprint(0, 20*int(slower), 1400)))))
+	later(leakUnder(t, 300, muslStatic.spec(t, fmt.Sprint("exec @ pool ", 48, 4000*int(slower), 8)), asPID1))
+	later(leakUnder(t, 1000, muslStatic.spec(t, fmt.Sprint("exec @ pool ", 300, 6000*int(slower), 5)), asPID1))
+	later(leakUnder(t, 1000, muslStatic.spec(t, fmt.Sprintf(adopting("@ epoll"), fmt.Sprint(0, 20*int(slower), 1400))), asPID1))
 	later(leakInPod(t, node.Stock, 1))
 	later(leakInPod(t, node.Ours, 1))
 	later(leakInPod(t, node.Ours, 2))
@@ -78,34 +64,25 @@ func TestForkKeepsWorkingAtTheLimit(t *testing.T) {
 	}
 }
 
-// leakUnder runs a leaker that would fill a limit, with the workload as PID 1.
-func leakUnder(t *testing.T, pids int64, spec node.Spec) (check func()) {
+// leakUnder runs a leaker that would fill a limit.
+func leakUnder(t *testing.T, pids int64, spec node.Spec, annotations map[string]string) (check func()) {
 	spec.Pids = pids
-	never := map[string]string{"reapshim/init": "never"}
-	stock, ours := run(t, spec, node.Stock, nil), run(t, spec, node.Ours, never)
+	stock, ours := run(t, spec, node.Stock, nil), run(t, spec, node.Ours, annotations)
 	return func() {
-		awaitFailedFork(t, stock.Stdout.String)
+		awaitFailedFork(t, func() string { return stock.Stdout.String() + stock.Stderr.String() })
 		stock.Delete(t)
 		await(t, ours.Stdout.String, "done")
-		if status := statusOf(t, ours.Bundle()); status.Census.ContainerPids.FailedForks != 0 {
-			t.Errorf("%q: %v", spec.Args, status.Census.ContainerPids)
+		if status := statusOf(t, ours.Bundle()); status.Census.ContainerPids.FailedForks != 0 || status.Collected == 0 {
+			t.Errorf("%q: %v", spec.Args, status)
 		}
 		ours.Delete(t)
 	}
 }
 
-// pidsDir returns a cgroup's directory in the hierarchy that counts pids.
-func pidsDir(cgroup string) string {
-	if node.CgroupV2() {
-		return filepath.Join("/sys/fs/cgroup", cgroup)
-	}
-	return filepath.Join("/sys/fs/cgroup/pids", cgroup)
-}
-
 // leakInPod limits a pod, as a kubelet's podPidsLimit does, and none of its containers.
 func leakInPod(t *testing.T, shim node.Shim, leakers int) (check func()) {
 	pod := node.Shared(t).RunPod(t, node.PodSpec{Shim: shim})
-	node.Must(t, os.WriteFile(filepath.Join(pidsDir(pod.Config.Linux.CgroupParent), "pids.max"), fmt.Append(nil, limit), 0))
+	node.Must(t, os.WriteFile(filepath.Join(node.PidsDir(pod.Config.Linux.CgroupParent), "pids.max"), fmt.Append(nil, limit), 0))
 	var containers []*node.PodContainer
 	for range leakers {
 		containers = append(containers, pod.Run(t, node.PodContainerSpec{
@@ -138,8 +115,7 @@ func leakBesideALateWaiter(t *testing.T) (check func()) {
 
 func leakUnderANewLimit(t *testing.T) (check func()) {
 	c := run(t, muslStatic.spec(t, "exec @ forget "+atTheLimit(1)), node.Ours, nil)
-	pids := int64(limit)
-	node.Must(t, c.Task.Update(c.Context(t), client.WithResources(&specs.LinuxResources{Pids: &specs.LinuxPids{Limit: &pids}})))
+	c.LimitPids(t, limit)
 	return func() {
 		await(t, c.Stdout.String, "done")
 		if status := statusOf(t, c.Bundle()); status.Census.ContainerPids.Limit != limit || status.Collected == 0 {

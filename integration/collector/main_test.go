@@ -24,6 +24,7 @@ import (
 
 	"github.com/containerd/containerd/v2/pkg/oci"
 
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/shim/api"
@@ -46,6 +47,8 @@ func collecting(mode string) map[string]string {
 
 // shortGrace leaves the mode at its default.
 func shortGrace() map[string]string { return map[string]string{"reapshim/grace": grace.String()} }
+
+var asPID1 = map[string]string{"reapshim/init": "never"}
 
 // programDir lies inside the node, and so goes with it.
 var programDir = sync.OnceValue(func() string { return filepath.Join(os.TempDir(), "collector") })
@@ -130,6 +133,9 @@ func (p program) spec(t *testing.T, script string) node.Spec {
 		Stdin:    true,
 		Opts:     []oci.SpecOpts{node.Bind(programDir(), programs)},
 	}
+	if strings.HasPrefix(script, afterExec) { // see adopting
+		spec.Annotations = asPID1
+	}
 	if p.command == golang.command {
 		// The runtime's threads count against a limit, so their number must
 		// not depend on the machine.
@@ -189,19 +195,10 @@ func awaitZombies(t *testing.T, c *node.Container, low, high int) {
 	})
 }
 
-func dial(t *testing.T, bundle string) *api.Client {
-	t.Helper()
-	address, err := api.Address(bundle)
-	node.Must(t, err)
-	client, err := api.Dial(node.Context(t, "default"), address)
-	node.Must(t, err)
-	return client
-}
-
 // statusOf asks the shim what it knows about a container.
 func statusOf(t *testing.T, bundle string) *api.Container {
 	t.Helper()
-	client := dial(t, bundle)
+	client := loadgen.API(t, bundle)
 	defer client.Close()
 	response, err := client.Status(node.Context(t, "default"), &api.StatusRequest{ContainerId: filepath.Base(bundle)})
 	node.Must(t, err)

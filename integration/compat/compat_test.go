@@ -157,8 +157,7 @@ func testRestart(t *testing.T, d *node.Daemon, shim node.Shim) {
 		t.Errorf("exit codes %d and %d, want 7", inPod, alone)
 	}
 
-	first, err := procfs.ReadStat(serverPID)
-	node.Must(t, err)
+	first := node.Stat(t, serverPID)
 	pod.Remove(t)
 	awaitGone(t, first.PPID)
 }

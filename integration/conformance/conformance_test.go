@@ -137,5 +137,5 @@ func runLogged(t *testing.T, cmd *exec.Cmd, path string) []byte {
 	if err := cmd.Run(); !errors.As(err, new(*exec.ExitError)) {
 		node.Must(t, err)
 	}
-	return read(t, path)
+	return []byte(node.ReadFile(t, path))
 }

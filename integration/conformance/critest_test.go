@@ -76,7 +76,7 @@ func (c critest) run(t *testing.T, shim node.Shim, prefix string) (results, stri
 	runLogged(t, exec.Command(tool(t, "cri-tools/critest"), args...), prefix+".log")
 	log := d.Log()
 	node.Must(t, os.WriteFile(prefix+".containerd.log", []byte(log), 0o644))
-	got, err := parseGinkgo(read(t, report))
+	got, err := parseGinkgo([]byte(node.ReadFile(t, report)))
 	node.Must(t, err)
 	return got, log
 }

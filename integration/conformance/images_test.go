@@ -56,7 +56,7 @@ func serveImages(t *testing.T) {
 func standIns(t *testing.T) *registry.Registry {
 	r := registry.New()
 	base := r.AddLayer(busybox(t)...)
-	program := read(t, node.Build(t, "./integration/fixture"))
+	program := []byte(node.ReadFile(t, node.Build(t, "./integration/fixture")))
 	standIn := func(path string, mode int64) registry.Layer {
 		return r.AddLayer(registry.File{Name: path, Mode: mode, Data: program})
 	}
@@ -112,7 +112,7 @@ func busybox(t *testing.T) []registry.File {
 		files = append(files, registry.File{Name: dir + "/", Mode: 0o755})
 	}
 	for _, file := range node.WithLibraries(t, "/bin/busybox", program) {
-		files = append(files, registry.File{Name: file.Path[1:], Mode: 0o755, Data: read(t, file.From)})
+		files = append(files, registry.File{Name: file.Path[1:], Mode: 0o755, Data: []byte(node.ReadFile(t, file.From))})
 	}
 	applets, err := exec.Command(program, "--list").Output()
 	node.Must(t, err)
@@ -136,13 +136,6 @@ func text644(name, text string) registry.File {
 
 func script(name, body string) registry.File {
 	return registry.File{Name: name, Mode: 0o755, Data: []byte("#!/bin/sh\n" + body + "\n")}
-}
-
-func read(t *testing.T, path string) []byte {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	node.Must(t, err)
-	return data
 }
 
 // tool returns a file that hack/conformance-tools.sh makes.

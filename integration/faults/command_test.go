@@ -3,11 +3,8 @@
 package faults
 
 import (
-	"encoding/binary"
-	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -81,39 +78,11 @@ func TestHungMount(t *testing.T) {
 // hungMount returns a FUSE mount whose server has stopped. It served just long
 // enough for the top folder to be cached, so the mount can still be bound.
 func hungMount(t *testing.T) string {
-	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		t.Fatalf("this test needs /dev/fuse: %v", err)
-	}
 	dir, err := os.MkdirTemp("", "fuse")
 	node.Must(t, err)
-	t.Cleanup(func() {
-		_ = unix.Unmount(dir, unix.MNT_DETACH)
-		unix.Close(device) // fails every waiting request
-	})
-	node.Must(t, unix.Mount("hung", dir, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40755,user_id=0,group_id=0,allow_other", device)))
-
-	// The layouts are those of fuse_init_out and fuse_attr_out in linux/fuse.h.
-	order := binary.NativeEndian
-	initialised, attributes := make([]byte, 64), make([]byte, 104)
-	order.PutUint32(initialised, 7)
-	order.PutUint32(initialised[4:], 31)
-	order.PutUint64(attributes, 3600)   // seconds for which they are valid
-	order.PutUint64(attributes[16:], 1) // the inode
-	order.PutUint32(attributes[76:], unix.S_IFDIR|0o755)
-	order.PutUint32(attributes[80:], 2) // links
-
-	var stat sync.WaitGroup
-	stat.Go(func() { _, _ = os.Stat(dir) })
-	request := make([]byte, 1<<17)
-	for _, answer := range [][]byte{initialised, attributes} {
-		_, err := unix.Read(device, request)
-		node.Must(t, err)
-		const headerSize = 16
-		header := append(order.AppendUint32(order.AppendUint32(nil, uint32(headerSize+len(answer))), 0), request[8:16]...)
-		_, err = unix.Write(device, append(header, answer...))
-		node.Must(t, err)
-	}
-	stat.Wait()
+	serveUntil, _ := mountFUSE(t, dir, unix.S_IFDIR|0o755)
+	go serveUntil(fuseGetattr)
+	_, err = os.Stat(dir)
+	node.Must(t, err)
 	return dir
 }

@@ -73,9 +73,7 @@ func traces(t node.T, d *node.Daemon, id string, known ...procfs.Stat) leftovers
 			left.add(process, describe(p))
 		}
 	}
-	mounts, err := os.ReadFile("/proc/self/mountinfo")
-	node.Must(t, err)
-	left.add(mount, mentioning(id, strings.Split(string(mounts), "\n"))...)
+	left.add(mount, mentioning(id, strings.Split(node.ReadFile(t, "/proc/self/mountinfo"), "\n"))...)
 	left.add(descriptor, mentioning(id, loadgen.Descriptors(d.PID()))...)
 	for kind, folders := range map[string][]string{
 		cgroup: {"/sys/fs/cgroup/*", "/sys/fs/cgroup/*/*", "/sys/fs/cgroup/kubepods/*", "/sys/fs/cgroup/*/kubepods/*"},

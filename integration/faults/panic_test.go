@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
-	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/integration/internal/loadgen"
@@ -54,16 +53,16 @@ var provocations = map[string]func(*scene){
 	"api-exits": askExits,
 }
 
-func probe(s *scene) {
-	if result := s.subject.Exec(s.t, "sh", "-c", "exit 7"); result.Code != 7 {
-		s.t.Errorf("a probe gave %+v", result)
+func checkProbe(t *testing.T, exec func(node.T, ...string) node.Result) {
+	t.Helper()
+	if result := exec(t, "sh", "-c", "exit 7"); result.Code != 7 {
+		t.Errorf("a probe gave %+v", result)
 	}
 }
 
-func update(s *scene) {
-	limit := int64(1999)
-	node.Must(s.t, s.subject.Task.Update(s.subject.Context(s.t), client.WithResources(&specs.LinuxResources{Pids: &specs.LinuxPids{Limit: &limit}})))
-}
+func probe(s *scene) { checkProbe(s.t, s.subject.Exec) }
+
+func update(s *scene) { s.subject.LimitPids(s.t, 1999) }
 
 func askStats(s *scene) {
 	for range 2 { // the first reply is always upstream's
@@ -106,7 +105,7 @@ func signalAWaiter(s *scene) {
 
 // ask makes a request that may fail, or get no answer.
 func ask(s *scene, request func(context.Context, *api.Client) error) {
-	shim := loadgen.API(s.t, s.subject)
+	shim := loadgen.API(s.t, s.subject.Bundle())
 	defer shim.Close()
 	ctx, cancel := context.WithTimeout(s.t.Context(), node.Scale(2*time.Second))
 	defer cancel()
@@ -192,7 +191,7 @@ func TestPanic(t *testing.T) {
 					})
 				}
 				// Whatever has broken, these must not have.
-				if stat(t, s.subject.PID()).Name != filepath.Base(loadgen.Path) { // so PID 1 is our init
+				if node.Stat(t, s.subject.PID()).Name != filepath.Base(loadgen.Path) { // so PID 1 is our init
 					loadgen.Do(t, s.subject, "orphans", 2500) // more than its pipe holds
 				}
 				probe(s)

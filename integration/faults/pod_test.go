@@ -46,17 +46,15 @@ func TestPod(t *testing.T) {
 				pod := v.d.RunPod(t, node.PodSpec{Shim: shim})
 				c := pod.Run(t, node.PodContainerSpec{Args: []string{loadgen.Path}, Image: loadgen.Image(t)})
 				c.AwaitLog(t, "ready")
-				v.first = stat(t, c.PID(t))
-				v.shim = stat(t, v.first.PPID)
+				v.first = node.Stat(t, c.PID(t))
+				v.shim = node.Stat(t, v.first.PPID)
 
 				f.strike(t, v)
 				if f.kept {
 					if state := c.Status(t).GetState(); state != cri.ContainerState_CONTAINER_RUNNING {
 						t.Fatalf("the container is %v", state)
 					}
-					if probe := c.Exec(t, "sh", "-c", "exit 7"); probe.Code != 7 {
-						t.Errorf("a probe gave %+v", probe)
-					}
+					checkProbe(t, c.Exec)
 					c.Stop(t, 60)
 				}
 				if got := c.Wait(t).GetExitCode(); !slices.Contains(f.status, got) {

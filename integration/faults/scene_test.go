@@ -12,9 +12,9 @@ package faults
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -77,7 +77,7 @@ func newScene(t *testing.T, d *node.Daemon, shim node.Shim) *scene {
 	s.bystander.Stdout.Await(t, "ready")
 	s.spec.ID = "subject-" + name
 
-	s.shim = stat(t, s.bystander.ShimPID(t))
+	s.shim = node.Stat(t, s.bystander.ShimPID(t))
 	var err error
 	s.socket, err = api.Address(s.bystander.Bundle())
 	node.Must(t, err)
@@ -95,11 +95,9 @@ func (s *scene) track(pid int) {
 
 // firstPID returns the subject's PID 1, even while Create has not returned.
 func (s *scene) firstPID() int {
-	data, err := os.ReadFile(filepath.Join(s.d.Bundle("default", s.spec.ID), "init.pid"))
+	pid, err := strconv.Atoi(node.ReadFile(s.t, s.d.Bundle("default", s.spec.ID)+"/init.pid"))
 	node.Must(s.t, err)
-	pids, err := procfs.ParseInts(data)
-	node.Must(s.t, err)
-	return pids[0]
+	return pid
 }
 
 // state returns "" for a container that has no task, or no longer.
@@ -159,9 +157,7 @@ func (s *scene) conclude(meanwhile, repair func(*scene), excused ...string) (o o
 	o.Left = awaitNoLeftovers(s.t, s.ofSubject, excused)
 
 	if o.Bystander.Kept = s.revive(s.bystander); o.Bystander.Kept {
-		if probe := s.bystander.Exec(s.t, "sh", "-c", "exit 7"); probe.Code != 7 {
-			s.t.Errorf("a probe in the bystander gave %+v", probe)
-		}
+		checkProbe(s.t, s.bystander.Exec)
 		s.stop(s.bystander)
 		// A shim publishes in order, so the subject's events have come too.
 		node.Eventually(s.t, "the bystander's exit event", func() bool { return len(s.exits(s.bystander.ID)) > 0 })
@@ -238,13 +234,6 @@ func (s *scene) exits(id string) (statuses []int) {
 		}
 	}
 	return statuses
-}
-
-func stat(t *testing.T, pid int) procfs.Stat {
-	t.Helper()
-	p, err := procfs.ReadStat(pid)
-	node.Must(t, err)
-	return p
 }
 
 func exists(p procfs.Stat) bool {

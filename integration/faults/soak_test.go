@@ -12,7 +12,6 @@ import (
 
 	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
-	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/shim/api"
 )
 
@@ -100,7 +99,7 @@ func live(t *testing.T, c *node.Container, shim, life, orphans int) {
 	case 0:
 		const zombies = 50
 		loadgen.Do(t, c, "leak", zombies)
-		client := loadgen.API(t, c)
+		client := loadgen.API(t, c.Bundle())
 		defer client.Close()
 		node.Eventually(t, "a collection", func() bool {
 			_, err := client.Collect(c.Context(t), &api.CollectRequest{ContainerId: c.ID})
@@ -133,9 +132,7 @@ func sockets(pid int) int { return len(mentioning("socket:", loadgen.Descriptors
 var goroutineHeader = regexp.MustCompile(`goroutine \d+ \[`)
 
 func read(t *testing.T, d *node.Daemon, shim int) (g gauges) {
-	stat, err := procfs.ReadStat(shim)
-	node.Must(t, err)
-	g.threads, g.memory, g.descriptors = stat.Threads, loadgen.Memory(t, shim, "Anonymous"), len(loadgen.Descriptors(shim))
+	g.threads, g.memory, g.descriptors = node.Stat(t, shim).Threads, loadgen.Memory(t, shim, "Anonymous"), len(loadgen.Descriptors(shim))
 	g.goroutines = len(goroutineHeader.FindAllString(stacks(t, d, shim), -1))
 	return g
 }

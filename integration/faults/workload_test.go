@@ -50,9 +50,7 @@ func endure(s *scene, size int) {
 	before, start := loadgen.Memory(s.t, s.shim.PID, "Anonymous"), bytesRead(s.t, s.shim.PID)
 	node.Eventually(s.t, "the shim to read the flood", func() bool { return bytesRead(s.t, s.shim.PID)-start >= size })
 	for range 6 {
-		if probe := s.bystander.Exec(s.t, "true"); probe.Code != 0 {
-			s.t.Errorf("a probe in the bystander gave %+v", probe)
-		}
+		checkProbe(s.t, s.bystander.Exec)
 		if s.ours {
 			loadgen.Status(s.t, s.subject)
 		}
@@ -69,9 +67,7 @@ const (
 )
 
 func bytesRead(t *testing.T, pid int) (count int) {
-	counters, err := procfs.ReadFile(procfs.Path(pid, "io"))
-	node.Must(t, err)
-	_, err = fmt.Sscanf(string(counters), "rchar: %d", &count)
+	_, err := fmt.Sscanf(node.ReadFile(t, procfs.Path(pid, "io")), "rchar: %d", &count)
 	node.Must(t, err)
 	return count
 }

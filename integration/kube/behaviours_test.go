@@ -186,8 +186,7 @@ containers: [{name: app, IMAGE, command: [sleep, "3600"]}]`, held)
 		pod := s.running("app")
 		s.log(pod, "app", "ready")
 		living, _ := pod.Container("app").Processes(s.T)
-		shim, err := procfs.ReadStat(living[0].PPID)
-		node.Must(s.T, err)
+		shim := node.Stat(s.T, living[0].PPID)
 		if !strings.HasPrefix(shim.Name, "containerd-shim") {
 			s.Fatalf("the container's parent is %+v", shim)
 		}

@@ -48,9 +48,8 @@ func TestChartInstallsOntoAStockNode(t *testing.T) {
 		t.Errorf("our pod's decision is %+v", decision)
 	}
 	living, _ := ours.Container("app").Processes(t)
-	cgroups, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", living[0].PID))
-	node.Must(t, err)
-	if want := "cri-containerd-" + ours.Container("app").ID() + ".scope"; !strings.Contains(string(cgroups), want) {
+	cgroups := node.ReadFile(t, fmt.Sprintf("/proc/%d/cgroup", living[0].PID))
+	if want := "cri-containerd-" + ours.Container("app").ID() + ".scope"; !strings.Contains(cgroups, want) {
 		t.Errorf("the new handler lost SystemdCgroup: our pod is in\n%s", cgroups)
 	}
 
@@ -232,9 +231,7 @@ func TestChartRefusesBadValues(t *testing.T) {
 
 // k3s and rke2 hand a HelmChart's valuesContent to helm as a values file.
 func TestHelmChartResourceHasValidValues(t *testing.T) {
-	resource, err := os.ReadFile(kube.Example("helmchart.yaml"))
-	node.Must(t, err)
-	_, values, _ := strings.Cut(string(resource), "valuesContent: |-\n")
+	_, values, _ := strings.Cut(node.ReadFile(t, kube.Example("helmchart.yaml")), "valuesContent: |-\n")
 	cmd := new(kube.Cluster).Command(t, "helm", "template", chart(), "--values=-", "--set=image.tag=v1",
 		// rke2 adds values of its own to the charts in its manifests directory.
 		"--set-string=global.clusterDomain=cluster.local")

@@ -3,7 +3,6 @@
 package kube_test
 
 import (
-	"os"
 	"strings"
 	"testing"
 
@@ -13,12 +12,10 @@ import (
 
 func TestKubeletCannotReachTheRealSysctls(t *testing.T) {
 	const sysctl = "/proc/sys/kernel/panic"
-	before, err := os.ReadFile(sysctl)
-	node.Must(t, err)
+	before := node.ReadFile(t, sysctl)
 	m := kube.Shared(t).AddMachine(t, kube.MachineSpec{SystemdCgroup: true})
-	after, err := os.ReadFile(sysctl)
-	node.Must(t, err)
-	if masked := strings.TrimSpace(m.ReadFile(t, sysctl)); masked != "10" || string(after) != string(before) {
+	after := node.ReadFile(t, sysctl)
+	if masked := strings.TrimSpace(m.ReadFile(t, sysctl)); masked != "10" || after != before {
 		t.Errorf("the kubelet's copy holds %q, and the real one went from %q to %q", masked, before, after)
 	}
 

@@ -191,9 +191,7 @@ func (m *Machine) Path(path string) string {
 // ReadFile returns one of the machine's files.
 func (m *Machine) ReadFile(t node.T, path string) string {
 	t.Helper()
-	data, err := os.ReadFile(m.Path(path))
-	node.Must(t, err)
-	return string(data)
+	return node.ReadFile(t, m.Path(path))
 }
 
 // Import gives the machine's kubelet the images of an OCI archive.

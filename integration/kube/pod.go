@@ -3,7 +3,6 @@ package kube
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -93,24 +92,12 @@ func (c Container) Running() bool { return c.State.Running.StartedAt != "" }
 // It walks the whole of /proc, so as to share no method with the census.
 func (c Container) Processes(t node.T) (living, zombies []procfs.Stat) {
 	t.Helper()
-	all := node.Processes(t)
-	inside := map[int]bool{}
-	for _, p := range all {
-		cgroups, _ := os.ReadFile(procfs.Path(p.PID, "cgroup"))
-		if p.State != 'Z' && c.ID() != "" && strings.Contains(string(cgroups), c.ID()) {
-			inside[p.PID] = true
-			living = append(living, p)
-		}
-	}
-	if len(living) == 0 {
+	if living = node.Living(t, c.ID()); c.ID() == "" || len(living) == 0 {
 		t.Fatalf("container %q has no process: %+v", c.Name, c)
 	}
-	for _, p := range all {
-		if p.State == 'Z' && inside[p.PPID] {
-			zombies = append(zombies, p)
-		}
-	}
-	return living, zombies
+	return living, slices.DeleteFunc(node.Processes(t), func(p procfs.Stat) bool {
+		return !p.Zombie() || !slices.ContainsFunc(living, func(parent procfs.Stat) bool { return parent.PID == p.PPID })
+	})
 }
 
 // Zombies counts the zombies of a container, which must be running.

@@ -15,21 +15,21 @@ import (
 )
 
 // restarts makes the machines' containerd slow to start, so that two restarts
-// at once would overlap, and keeps one journal of them all.
+// at once would overlap, and keeps one log of them all.
 type restarts struct {
-	journal string
-	fault   string // while this file exists, a config that names reapshim fails
+	log   string
+	fault string // while this file exists, a config that names reapshim fails
 }
 
 func watchRestarts(t *testing.T, machines []*kube.Machine) restarts {
 	dir := t.TempDir()
-	w := restarts{journal: filepath.Join(dir, "journal"), fault: filepath.Join(dir, "fault")}
-	node.WriteFile(t, w.journal, "")
+	w := restarts{log: filepath.Join(dir, "log"), fault: filepath.Join(dir, "fault")}
+	node.WriteFile(t, w.log, "")
 	for _, m := range machines {
 		node.WriteFile(t, m.Path(kube.Units+"/containerd.service.d/watch.conf"), fmt.Sprintf(`[Service]
 ExecStartPre=/bin/sh -c 'echo %[1]s >>%[2]s; sleep 3; ! { test -e %[3]s && grep -rq reapshim /etc/containerd; }'
 ExecStartPost=/bin/sh -c 'echo %[1]s >>%[2]s'
-`, m.Name, w.journal, w.fault))
+`, m.Name, w.log, w.fault))
 		m.Run(t, "systemctl", "daemon-reload")
 	}
 	return w
@@ -38,9 +38,7 @@ ExecStartPost=/bin/sh -c 'echo %[1]s >>%[2]s'
 // order returns the machines in the order of their restarts. One whose restart
 // overlapped with another's appears more than once.
 func (w restarts) order(t *testing.T) []string {
-	data, err := os.ReadFile(w.journal)
-	node.Must(t, err)
-	return slices.Compact(strings.Fields(string(data)))
+	return slices.Compact(strings.Fields(node.ReadFile(t, w.log)))
 }
 
 func addMachines(t *testing.T) []*kube.Machine {

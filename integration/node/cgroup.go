@@ -39,6 +39,14 @@ func CgroupV2() bool {
 	return unix.Statfs(cgroupRoot, &stat) == nil && stat.Type == unix.CGROUP2_SUPER_MAGIC
 }
 
+// PidsDir returns a cgroup's directory in the hierarchy that counts pids.
+func PidsDir(cgroup string) string {
+	if CgroupV2() {
+		return filepath.Join(cgroupRoot, cgroup)
+	}
+	return filepath.Join(cgroupRoot, "pids", cgroup)
+}
+
 // cgroup is the node's directory in each hierarchy.
 type cgroup []string
 
@@ -161,31 +169,10 @@ func (c cgroup) remove() error {
 	var errs []error
 	for _, dir := range c {
 		var err error
-		testwait.Until(10*time.Second, func() bool { err = removeTree(dir); return err == nil })
+		testwait.Until(10*time.Second, func() bool { err = os.RemoveAll(dir); return err == nil })
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
-}
-
-func removeTree(root string) error {
-	for _, dir := range slices.Backward(subtree(root)) {
-		if err := os.Remove(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	return nil
-}
-
-// subtree lists root and the directories below it, parents first.
-func subtree(root string) []string {
-	var dirs []string
-	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			dirs = append(dirs, path)
-		}
-		return nil
-	})
-	return dirs
 }
 
 // sweep removes the empty cgroups of nodes whose outer process was killed.
@@ -198,7 +185,7 @@ func sweep(parent string) {
 			continue
 		}
 		if owner, err := procfs.ReadStat(pid); procfs.Gone(err) || err == nil && owner.StartTime != start {
-			_ = removeTree(filepath.Join(parent, entry.Name()))
+			_ = os.RemoveAll(filepath.Join(parent, entry.Name()))
 		}
 	}
 }
@@ -206,7 +193,10 @@ func sweep(parent string) {
 // thaw runs inside the node. On v1 a paused container withstands even SIGKILL,
 // and would keep the node's PID 1 from exiting.
 func thaw() {
-	for _, dir := range subtree(filepath.Join(cgroupRoot, "freezer")) {
-		_ = writeControl(dir, "freezer.state", "THAWED")
-	}
+	_ = filepath.WalkDir(cgroupRoot+"/freezer", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = writeControl(path, "freezer.state", "THAWED")
+		}
+		return nil
+	})
 }

@@ -22,6 +22,14 @@ func SetConfig(t testing.TB, toml string) {
 	t.Cleanup(func() { _ = os.Remove(ConfigPath) })
 }
 
+// ReadFile returns the content of a file that must be there.
+func ReadFile(t T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	Must(t, err)
+	return string(data)
+}
+
 // WriteFile replaces a file inside the node, making its folders. The file is
 // executable, so that it may be a script.
 func WriteFile(t T, path, content string) {

@@ -214,15 +214,19 @@ func (c *Container) Exec(t T, args ...string) Result {
 	return result
 }
 
+// LimitPids changes the pids limit of a container that exists.
+func (c *Container) LimitPids(t T, limit int64) {
+	t.Helper()
+	Must(t, c.Task.Update(c.Context(t), client.WithResources(&specs.LinuxResources{Pids: &specs.LinuxPids{Limit: &limit}})))
+}
+
 // Bundle returns the folder in which the shim keeps the container.
 func (c *Container) Bundle() string { return c.Daemon.Bundle(c.namespace, c.ID) }
 
 // ShimPID returns the pid of a running container's shim.
 func (c *Container) ShimPID(t T) int {
 	t.Helper()
-	first, err := procfs.ReadStat(c.PID())
-	Must(t, err)
-	return first.PPID
+	return Stat(t, c.PID()).PPID
 }
 
 // Zombies lists the zombies of a running container.
@@ -246,11 +250,9 @@ type Decision struct {
 
 func readDecision(t T, bundle string) Decision {
 	t.Helper()
-	data, err := os.ReadFile(filepath.Join(bundle, "reapshim.json"))
-	Must(t, err)
 	var record struct {
 		Init Decision `json:"init"`
 	}
-	Must(t, json.Unmarshal(data, &record))
+	Must(t, json.Unmarshal([]byte(ReadFile(t, bundle+"/reapshim.json")), &record))
 	return record.Init
 }

@@ -34,6 +34,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 // The program runs itself once for each stage, named in stageEnv.
@@ -119,7 +121,8 @@ func supervise() (code int, err error) {
 	if err := cmd.Wait(); err != nil && !errors.As(err, &exit) {
 		return 0, err
 	}
-	return exitCode(cmd.ProcessState.Sys().(syscall.WaitStatus)), nil
+	code, _ = model.Decode(int(cmd.ProcessState.Sys().(syscall.WaitStatus)))
+	return code, nil
 }
 
 // join makes the node's cgroups the root of a new cgroup namespace. Only the
@@ -173,7 +176,8 @@ func runInit() (int, error) {
 			return 0, fmt.Errorf("reaping: %w", err)
 		}
 		if pid == cmd.Process.Pid {
-			return exitCode(status), nil
+			code, _ := model.Decode(int(status))
+			return code, nil
 		}
 	}
 }
@@ -187,13 +191,6 @@ func stage(name string) (*exec.Cmd, error) {
 	cmd.Env = append(os.Environ(), stageEnv+"="+name)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	return cmd, nil
-}
-
-func exitCode(status syscall.WaitStatus) int {
-	if status.Signaled() {
-		return 128 + int(status.Signal())
-	}
-	return status.ExitStatus()
 }
 
 // mustBeInside keeps a suite that forgot Main away from the real machine.

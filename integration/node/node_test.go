@@ -77,8 +77,7 @@ func TestNodeLeavesNothingBehind(t *testing.T) {
 			cmd.Stdout, cmd.Stderr = writer, writer
 			Must(t, cmd.Start())
 			t.Cleanup(func() { _ = cmd.Process.Signal(syscall.SIGINT) })
-			outer, err := procfs.ReadStat(cmd.Process.Pid)
-			Must(t, err)
+			outer := Stat(t, cmd.Process.Pid)
 			go func() { writer.CloseWithError(cmd.Wait()) }()
 
 			output := Collect(reader)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -153,9 +154,7 @@ func (p *Pod) Try(t T, spec PodContainerSpec) (*PodContainer, error) {
 			NamespaceOptions: p.Config.GetLinux().GetSecurityContext().GetNamespaceOptions(),
 		}},
 	}
-	for key, value := range p.Config.GetLabels() {
-		config.Labels[key] = value
-	}
+	maps.Copy(config.Labels, p.Config.GetLabels())
 	if spec.Edit != nil {
 		spec.Edit(config)
 	}

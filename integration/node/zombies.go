@@ -9,6 +9,14 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
+// Stat describes a process that must be there, dead or alive.
+func Stat(t T, pid int) procfs.Stat {
+	t.Helper()
+	stat, err := procfs.ReadStat(pid)
+	Must(t, err)
+	return stat
+}
+
 // Processes lists every process on the node, dead or alive.
 func Processes(t T) []procfs.Stat {
 	t.Helper()
@@ -33,7 +41,7 @@ func Processes(t T) []procfs.Stat {
 func zombiesOf(t T, id string, firstPID int) []procfs.Stat {
 	t.Helper()
 	first, err := procfs.ReadStat(firstPID)
-	if err != nil || first.State == 'Z' && first.Threads == 1 {
+	if err != nil || first.Zombie() {
 		t.Fatalf("cannot count the zombies of %s: it is not running", id)
 	}
 	namespace := pidNamespace(firstPID)
@@ -41,8 +49,7 @@ func zombiesOf(t T, id string, firstPID int) []procfs.Stat {
 
 	var zombies []procfs.Stat
 	for _, p := range Processes(t) {
-		// With more threads, only the main one has exited.
-		if p.State != 'Z' || p.Threads > 1 {
+		if !p.Zombie() {
 			continue
 		}
 		if inCgroupOf(id, p.PPID) || private && pidNamespace(p.PID) == namespace || p.PPID == first.PPID {
@@ -56,7 +63,7 @@ func zombiesOf(t T, id string, firstPID int) []procfs.Stat {
 func Living(t T, id string) []procfs.Stat {
 	t.Helper()
 	return slices.DeleteFunc(Processes(t), func(p procfs.Stat) bool {
-		return p.State == 'Z' && p.Threads == 1 || !inCgroupOf(id, p.PID)
+		return p.Zombie() || !inCgroupOf(id, p.PID)
 	})
 }
 

@@ -1,30 +1,14 @@
 package orphans_test
 
 import (
-	"os"
-	"regexp"
-	"strconv"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
-
-// figure reads a number such as "Rss:  12 kB" from a file of /proc/PID.
-func figure(t *testing.T, pid int, file, name string) int {
-	t.Helper()
-	data, err := os.ReadFile(procfs.Path(pid, file))
-	node.Must(t, err)
-	match := regexp.MustCompile(`(?m)^` + name + `:\s+(\d+)`).FindSubmatch(data)
-	if match == nil {
-		t.Fatalf("%s has no %s", file, name)
-	}
-	n, err := strconv.Atoi(string(match[1]))
-	node.Must(t, err)
-	return n
-}
 
 // The init is measured after it has reaped, so that every page it needs counts.
 func TestInitIsSmallAndSleeps(t *testing.T) {
@@ -37,13 +21,13 @@ func TestInitIsSmallAndSleeps(t *testing.T) {
 	expectNone(t, c)
 	pid := c.PID()
 
-	if threads := figure(t, pid, "status", "Threads"); threads != 1 {
+	if threads := node.Stat(t, pid).Threads; threads != 1 {
 		t.Errorf("the init has %d threads", threads)
 	}
-	resident := figure(t, pid, "smaps_rollup", "Rss")
-	t.Logf("resident: %d kB", resident)
+	resident := loadgen.Memory(t, pid, "Rss")
+	t.Logf("resident: %.0f kB", resident)
 	if resident > 32 {
-		t.Errorf("the init has %d kB resident, want at most 32", resident)
+		t.Errorf("the init has %.0f kB resident, want at most 32", resident)
 	}
 
 	node.Eventually(t, "the init to wait for a signal with no timeout", func() bool {

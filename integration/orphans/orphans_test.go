@@ -162,9 +162,7 @@ func leaveOrphan(t *testing.T, c container, id string) procfs.Stat {
 	})
 	node.Must(t, syscall.Kill(child.PPID, syscall.SIGKILL))
 	<-done
-	child, err := procfs.ReadStat(child.PID)
-	node.Must(t, err)
-	return child
+	return node.Stat(t, child.PID)
 }
 
 func TestProbeKilledAtItsTimeout(t *testing.T) {

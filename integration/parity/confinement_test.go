@@ -151,7 +151,7 @@ func TestWorkloadRunsWhenTheInitCannotFork(t *testing.T) {
 		c, err := node.Shared(t).Create(t, s.apply(node.Spec{Args: node.Sh("echo $$; exit 7")}))
 		node.Must(t, err)
 		// runc needs threads to set a container up, so the limit comes afterwards.
-		limitPids(t, c, 1)
+		c.LimitPids(t, 1)
 		node.Must(t, c.Start(t))
 		return c.Result(t)
 	})

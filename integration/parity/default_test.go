@@ -2,7 +2,6 @@ package parity_test
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -23,9 +22,7 @@ done
 exec %s "$@"
 `, dir, node.Program(t, "runc")))
 	return node.StartDaemon(t, node.Config{Version: version, Path: []string{dir}}), func(id string) string {
-		spec, err := os.ReadFile(filepath.Join(dir, id+".json"))
-		node.Must(t, err)
-		return string(spec)
+		return node.ReadFile(t, filepath.Join(dir, id+".json"))
 	}
 }
 

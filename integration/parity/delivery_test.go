@@ -44,7 +44,7 @@ func TestStopIsQueuedDuringALongVfork(t *testing.T) {
 		same(t, 7, func(t *testing.T, s side) int {
 			c := s.ready(t, loadgen.Spec(t, "vfork"))
 			send(t, c, syscall.SIGTERM)
-			awaitPending(t, s.workload(t, c))
+			awaitPending(t, s.workload(t, c.PID()))
 			c.CloseStdin(t)
 			return c.Wait(t)
 		})
@@ -92,7 +92,7 @@ func TestSignalsWhereTracingIsForbidden(t *testing.T) {
 	t.Run("no handler", func(t *testing.T) {
 		same(t, 0, func(t *testing.T, s side) int {
 			c := s.ready(t, node.Spec{Args: node.Sh("echo ready; exec cat"), Stdin: true})
-			hideSyscall(t, s.workload(t, c))
+			hideSyscall(t, s.workload(t, c.PID()))
 			return outlives(t, c)
 		})
 	})
@@ -100,7 +100,7 @@ func TestSignalsWhereTracingIsForbidden(t *testing.T) {
 		same(t, 7, func(t *testing.T, s side) int {
 			c := s.ready(t, loadgen.Spec(t, "value"))
 			settle(t, c)
-			hideSyscall(t, s.workload(t, c))
+			hideSyscall(t, s.workload(t, c.PID()))
 			c.Signal(t, syscall.SIGTERM)
 			return c.Wait(t)
 		})
@@ -115,7 +115,7 @@ func TestSignalIsDroppedAlthoughWchanLags(t *testing.T) {
 	c.Type(t, "started\n")
 	c.Stdout.Await(t, "started")
 	settle(t, c)
-	pid := ours.workload(t, c)
+	pid := ours.workload(t, c.PID())
 	hideSyscall(t, pid)
 	fifo, wchan := t.TempDir()+"/wchan", procfs.TaskPath(pid, pid, "wchan")
 	node.Must(t, unix.Mkfifo(fifo, 0o600))

@@ -106,10 +106,10 @@ func TestDifferenceSIGSTOPToTheTasksPidStopsOnlyTheInit(t *testing.T) {
 	differs(t, "workload T", "workload S", func(t *testing.T, s side) string {
 		c := s.ready(t, node.Spec{Args: node.Sh(":" + serve), Stdin: true})
 		settle(t, c)
-		pid := s.workload(t, c)
+		pid := s.workload(t, c.PID())
 		node.Must(t, syscall.Kill(c.PID(), syscall.SIGSTOP))
-		node.Eventually(t, "PID 1 to stop", func() bool { return state(t, c.PID()) == 'T' })
-		outcome := fmt.Sprintf("workload %c", state(t, pid))
+		node.Eventually(t, "PID 1 to stop", func() bool { return node.Stat(t, c.PID()).State == 'T' })
+		outcome := fmt.Sprintf("workload %c", node.Stat(t, pid).State)
 		c.Signal(t, syscall.SIGCONT)
 		if r := finish(t, c); r.Code != 0 {
 			t.Errorf("after SIGCONT: %+v", r)
@@ -122,7 +122,7 @@ func TestDifferenceLongBlockedSignalActsWhenUnblocked(t *testing.T) {
 	differs(t, 0, 128+int(syscall.SIGUSR1), func(t *testing.T, s side) int {
 		c := s.ready(t, loadgen.Spec(t, "unblock"))
 		c.Signal(t, syscall.SIGUSR1)
-		awaitPending(t, s.workload(t, c))
+		awaitPending(t, s.workload(t, c.PID()))
 		c.CloseStdin(t)
 		return c.Wait(t)
 	})

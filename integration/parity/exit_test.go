@@ -39,7 +39,7 @@ func TestDeathBySIGKILLThroughTheShim(t *testing.T) {
 func TestDeathBySIGKILLFromTheNode(t *testing.T) {
 	same(t, 137, func(t *testing.T, s side) int {
 		c := s.ready(t, node.Spec{Args: []string{"/fixture", "idle"}})
-		node.Must(t, syscall.Kill(s.workload(t, c), syscall.SIGKILL))
+		node.Must(t, syscall.Kill(s.workload(t, c.PID()), syscall.SIGKILL))
 		return c.Wait(t)
 	})
 }

@@ -134,10 +134,8 @@ func TestHooksAndOtherRuntimesInheritTheStockGOMAXPROCS(t *testing.T) {
 				if through == "hook" {
 					c.Delete(t) // for poststop; a runtime would also be run by containerd's own clean-up
 				}
-				seen, err := os.ReadFile(dir + "/seen")
-				node.Must(t, err)
 				want := map[bool]string{true: "1", false: "4"}[through == "runc" && s.injected]
-				if got := slices.Compact(strings.Fields(string(seen))); !slices.Equal(got, []string{want}) {
+				if got := slices.Compact(strings.Fields(node.ReadFile(t, dir+"/seen"))); !slices.Equal(got, []string{want}) {
 					t.Errorf("GOMAXPROCS was %q, want %s", got, want)
 				}
 			})

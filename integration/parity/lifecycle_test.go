@@ -53,11 +53,6 @@ func TestKillAfterTheExitFails(t *testing.T) {
 	})
 }
 
-func limitPids(t *testing.T, c *node.Container, limit int64) {
-	t.Helper()
-	node.Must(t, c.Task.Update(c.Context(t), client.WithResources(&specs.LinuxResources{Pids: &specs.LinuxPids{Limit: &limit}})))
-}
-
 type usage struct{ pids, pidsLimit, memoryLimit uint64 }
 
 func stats(t *testing.T, c *node.Container) usage {
@@ -77,7 +72,7 @@ func stats(t *testing.T, c *node.Container) usage {
 func TestUpdateShowsInStats(t *testing.T) {
 	same(t, usage{pidsLimit: 77, memoryLimit: 64 << 20}, func(t *testing.T, s side) usage {
 		c := s.ready(t, node.Spec{Args: []string{"/fixture", "idle"}, Pids: 50, Opts: []oci.SpecOpts{oci.WithMemoryLimit(128 << 20)}})
-		limitPids(t, c, 77)
+		c.LimitPids(t, 77)
 		memory := int64(64 << 20)
 		node.Must(t, c.Task.Update(c.Context(t), client.WithResources(&specs.LinuxResources{Memory: &specs.LinuxMemory{Limit: &memory}})))
 		got := stats(t, c)
@@ -101,7 +96,7 @@ func TestPsListsTheWorkloadAndNamesExecs(t *testing.T) {
 			}
 			execIDs[int(p.Pid)] = details.GetExecID()
 		}
-		if _, ok := execIDs[s.workload(t, c)]; !ok || execIDs[exec.PID()] != exec.Handle.ID() {
+		if _, ok := execIDs[s.workload(t, c.PID())]; !ok || execIDs[exec.PID()] != exec.Handle.ID() {
 			t.Errorf("ps gives %v, want the workload and exec %d", execIDs, exec.PID())
 		}
 	})
@@ -180,9 +175,7 @@ for arg; do shift; [ "$arg" = --systemd-cgroup ] || set -- "$@" "$arg"; done
 exec runc "$@"
 `)
 	return binary, func() []string {
-		data, err := os.ReadFile(binary + ".log")
-		node.Must(t, err)
-		return strings.Split(strings.TrimSpace(string(data)), "\n")
+		return strings.Split(strings.TrimSpace(node.ReadFile(t, binary+".log")), "\n")
 	}
 }
 
@@ -227,15 +220,9 @@ func TestFailedCreateCleansUpInRuncsRoot(t *testing.T) {
 
 func TestShimCgroupOptionIsHonoured(t *testing.T) {
 	t.Parallel()
-	parent := "/sys/fs/cgroup/pids"
-	if node.CgroupV2() {
-		parent = "/sys/fs/cgroup"
-	}
-	node.Must(t, os.MkdirAll(parent+"/shims", 0o755))
+	node.Must(t, os.MkdirAll(node.PidsDir("shims"), 0o755))
 	both(t, func(t *testing.T, s side) {
 		c := s.ready(t, node.Spec{Args: []string{"/fixture", "idle"}, Runc: &options.Options{ShimCgroup: "/shims"}})
-		cgroups, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", c.ShimPID(t)))
-		node.Must(t, err)
-		mustContain(t, string(cgroups), ":/shims\n")
+		mustContain(t, node.ReadFile(t, fmt.Sprintf("/proc/%d/cgroup", c.ShimPID(t))), ":/shims\n")
 	})
 }

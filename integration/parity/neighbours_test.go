@@ -131,9 +131,7 @@ var openFiles = regexp.MustCompile(`Max open files +(\S+)`)
 // softLimit is how cAdvisor gets container_ulimits_soft, given the task's pid.
 func softLimit(t *testing.T, pid int) string {
 	t.Helper()
-	limits, err := os.ReadFile(procfs.Path(pid, "limits"))
-	node.Must(t, err)
-	return openFiles.FindStringSubmatch(string(limits))[1]
+	return openFiles.FindStringSubmatch(node.ReadFile(t, procfs.Path(pid, "limits")))[1]
 }
 
 func (n neighbourhood) testCadvisor(t *testing.T) {

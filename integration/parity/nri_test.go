@@ -82,11 +82,7 @@ func (n neighbourhood) testNRI(t *testing.T) {
 	if pid != workload || !slices.Equal(seen.GetArgs(), node.Sh(tunedScript)) || strings.Contains(fmt.Sprint(seen.GetMounts()), "reapshim-init") {
 		t.Errorf("the plugin was told of %v; the task's pid is %d", seen, workload)
 	}
-	if n.injected {
-		children, err := procfs.Children(pid)
-		node.Must(t, err)
-		workload = children[0]
-	}
+	workload = n.workload(t, pid)
 
 	// The pid leads to the workload's namespaces, files and cgroups.
 	for _, name := range []string{"ns/pid", "ns/mnt", "ns/net", "ns/ipc", "ns/uts", "ns/cgroup", "root"} {

@@ -163,24 +163,18 @@ func settle(t *testing.T, c *node.Container) {
 	}
 }
 
-// workload returns the node's pid of the program that the container asked for.
-func (s side) workload(t *testing.T, c *node.Container) int {
+// workload returns the node's pid of the program that a container asked for, given
+// that of its first process.
+func (s side) workload(t *testing.T, first int) int {
 	t.Helper()
 	if !s.injected {
-		return c.PID()
+		return first
 	}
-	children, err := procfs.Children(c.PID())
+	children, err := procfs.Children(first)
 	if err != nil || len(children) != 1 {
 		t.Fatalf("the init has children %v (%v), want one", children, err)
 	}
 	return children[0]
-}
-
-func state(t *testing.T, pid int) byte {
-	t.Helper()
-	stat, err := procfs.ReadStat(pid)
-	node.Must(t, err)
-	return stat.State
 }
 
 func exists(path string) bool {

@@ -96,11 +96,7 @@ func TestNodeAnswersARequestAfterItsPodIsStopped(t *testing.T) {
 		volume := t.TempDir()
 		c := server.run(t, s, volume)
 		c.AwaitLog(t, " is open\n")
-		pid := c.PID(t)
-		if s.injected {
-			children, _ := procfs.Children(pid)
-			pid = children[0]
-		}
+		pid := s.workload(t, c.PID(t))
 		response, err := http.Get("http://127.0.0.1:" + strings.Fields(c.Logs(t))[0])
 		node.Must(t, err)
 		defer response.Body.Close()

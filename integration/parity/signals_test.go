@@ -162,7 +162,7 @@ func TestSignalReachesAThreadInSigtimedwait(t *testing.T) {
 	eachRoute(t, func(t *testing.T, send func(*testing.T, *node.Container, syscall.Signal)) {
 		same(t, node.Result{Stdout: "ready\n10\n"}, func(t *testing.T, s side) node.Result {
 			c := s.ready(t, loadgen.Spec(t, "sigwait"))
-			pid := s.workload(t, c)
+			pid := s.workload(t, c.PID())
 			node.Eventually(t, "the workload to wait", func() bool {
 				call, err := procfs.ReadSyscall(pid, pid)
 				return err == nil && call.Number == unix.SYS_RT_SIGTIMEDWAIT
@@ -188,7 +188,7 @@ func TestBlockedSignalStaysPendingUntilItIsAskedFor(t *testing.T) {
 		same(t, node.Result{Stdout: "ready\n10\n"}, func(t *testing.T, s side) node.Result {
 			c := s.ready(t, loadgen.Spec(t, "sigwait-late"))
 			send(t, c, syscall.SIGUSR1)
-			awaitPending(t, s.workload(t, c))
+			awaitPending(t, s.workload(t, c.PID()))
 			c.CloseStdin(t)
 			return c.Result(t)
 		})
@@ -256,9 +256,9 @@ func TestStopOfAPodContainer(t *testing.T) {
 func TestSIGSTOPThroughTheShimStopsTheWorkload(t *testing.T) {
 	same(t, node.Result{Stdout: "ready\n"}, func(t *testing.T, s side) node.Result {
 		c := s.ready(t, node.Spec{Args: node.Sh(":" + serve), Stdin: true})
-		pid := s.workload(t, c)
+		pid := s.workload(t, c.PID())
 		c.Signal(t, syscall.SIGSTOP)
-		node.Eventually(t, "the workload to stop", func() bool { return state(t, pid) == 'T' })
+		node.Eventually(t, "the workload to stop", func() bool { return node.Stat(t, pid).State == 'T' })
 		c.Signal(t, syscall.SIGCONT)
 		return finish(t, c)
 	})

@@ -70,7 +70,7 @@ func TestCreateFailsForACommandThatCannotRun(t *testing.T) {
 func awaitNoTrace(t *testing.T, c *node.Container) {
 	t.Helper()
 	node.Eventually(t, "the shim to exit", func() bool { return len(shimsOf(t, c.ID)) == 0 })
-	for _, dir := range []string{c.Bundle(), "/run/containerd/runc/default/" + c.ID, "/sys/fs/cgroup/default/" + c.ID, "/sys/fs/cgroup/pids/default/" + c.ID} {
+	for _, dir := range []string{c.Bundle(), "/run/containerd/runc/default/" + c.ID, node.PidsDir("default/" + c.ID)} {
 		node.Eventually(t, dir+" to go", func() bool { return !exists(dir) })
 	}
 }

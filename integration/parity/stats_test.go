@@ -26,14 +26,14 @@ func upstreamStats(t *testing.T, pid int) (read func() (proto.Message, error), d
 		node.Must(t, err)
 		group, err := cgroup2.Load(path)
 		node.Must(t, err)
-		return func() (proto.Message, error) { return group.Stat() }, "/sys/fs/cgroup" + path
+		return func() (proto.Message, error) { return group.Stat() }, node.PidsDir(path)
 	}
 	where := cgroup1.PidPath(pid)
 	group, err := cgroup1.Load(where)
 	node.Must(t, err)
 	path, err := where(cgroup1.Pids)
 	node.Must(t, err)
-	return func() (proto.Message, error) { return group.Stat(cgroup1.IgnoreNotExist) }, "/sys/fs/cgroup/pids" + path
+	return func() (proto.Message, error) { return group.Stat(cgroup1.IgnoreNotExist) }, node.PidsDir(path)
 }
 
 // wantUpstreamsStats takes a reply between two equal readings of upstream's. It
@@ -78,7 +78,7 @@ func TestStatsAreUpstreams(t *testing.T) {
 		}
 		c.Exec(t, node.Sh("head -c 3000000 /dev/zero >/dev/shm/ballast; cat /bin/busybox >/dev/null")...)
 		wantUpstreamsStats(t, c, read, "after some work")
-		limitPids(t, c, 77)
+		c.LimitPids(t, 77)
 		wantUpstreamsStats(t, c, read, "after an update")
 		node.Must(t, c.Task.Pause(c.Context(t)))
 		wantUpstreamsStats(t, c, read, "while it is paused")

@@ -1,8 +1,10 @@
 package reapctl
 
 import (
+	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"regexp"
 	"strings"
 	"testing"
@@ -86,9 +88,7 @@ func TestAgentOutlastsAMissingContainerd(t *testing.T) {
 
 func TestAgentTakesOnlyTheCredentialsItIsGiven(t *testing.T) {
 	t.Parallel()
-	kubeconfig := t.TempDir() + "/config"
-	node.WriteFile(t, kubeconfig, `{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-		"clusters": [{"name": "c", "cluster": {"server": "http://127.0.0.1:1"}}]}`)
+	kubeconfig, _ := mockAPIServer(t)
 	cmd := command(t, nil, "agent", "--pod-events", "--listen=127.0.0.1:0")
 	cmd.Env = []string{"KUBECONFIG=" + kubeconfig}
 	contains(t, start(t, cmd).stderr.AwaitEOF(t), "no cluster credentials")
@@ -96,4 +96,19 @@ func TestAgentTakesOnlyTheCredentialsItIsGiven(t *testing.T) {
 	contains(t, expect(t, 1, nil, "agent", "--pod-events", "--kubeconfig", kubeconfig+".absent"), "no such file")
 	contains(t, expect(t, 2, nil, "agent", "--kubeconfig", kubeconfig), "only used with --pod-events")
 	contains(t, expect(t, 2, nil, "agent", "--listen="), "HOST:PORT")
+}
+
+// mockAPIServer starts a server that accepts everything. It returns a kubeconfig
+// for that, and the requests, each as a line of JSON.
+func mockAPIServer(t *testing.T) (kubeconfig string, requests *node.Output) {
+	reader, writer := io.Pipe()
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		fmt.Fprintf(writer, "{%q: %s}\n", r.Method+" "+r.URL.Path, body)
+	}))
+	t.Cleanup(func() { server.Close(); writer.Close() })
+	kubeconfig = t.TempDir() + "/config"
+	node.WriteFile(t, kubeconfig, `{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+		"clusters": [{"name": "c", "cluster": {"server": "`+server.URL+`"}}]}`)
+	return kubeconfig, node.Collect(reader)
 }

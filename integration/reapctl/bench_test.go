@@ -3,7 +3,6 @@ package reapctl
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -58,11 +57,8 @@ func BenchmarkAgent(b *testing.B) {
 	for i := range pods {
 		pod := d.RunPod(b, node.PodSpec{Shim: node.Stock, Name: fmt.Sprint("pod-", i)})
 		pod.Run(b, node.PodContainerSpec{Name: "app", Args: idle})
-		pids := "/sys/fs/cgroup/pids"
-		if node.CgroupV2() {
-			pids = "/sys/fs/cgroup"
-		}
-		node.Must(b, os.WriteFile(filepath.Join(pids, pod.Config.Linux.CgroupParent, "pids.max"), []byte("4096"), 0))
+
+		node.Must(b, os.WriteFile(node.PidsDir(pod.Config.Linux.CgroupParent)+"/pids.max", []byte("4096"), 0))
 	}
 	a := serve(b, start(b, command(b, d, "agent", "--collect", "--listen=127.0.0.1:0")))
 	a.await(b, collectedBy("app", "default", fmt.Sprint("pod-", pods-1), 0))
@@ -91,7 +87,7 @@ func BenchmarkAgent(b *testing.B) {
 func BenchmarkStorm(b *testing.B) {
 	const orphans = 20_000
 	d := node.StartDaemon(b, node.Config{})
-	c := d.Run(b, node.Spec{Args: []string{loadgen.Path}, Image: loadgen.Image(b), Stdin: true, Pids: 1000})
+	c := d.Run(b, onCommand(b))
 	reader, shim := follow(b, d), c.ShimPID(b)
 
 	round := 0

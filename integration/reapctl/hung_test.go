@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/shim/api"
@@ -50,11 +51,7 @@ func TestAHungReadStrandsNoThreadAtEachPoll(t *testing.T) {
 	d.Run(t, node.Spec{ID: "well", Shim: node.Stock, Args: forget("3")})
 	await(t, d, "stuck", holds(2))
 	shimPID := c.ShimPID(t)
-	address, err := api.Address(c.Bundle())
-	node.Must(t, err)
-	shim, err := api.Dial(t.Context(), address)
-	node.Must(t, err)
-	defer shim.Close()
+	shim := loadgen.API(t, c.Bundle())
 
 	release := hangReads(t, c.PID())
 	for range polls {

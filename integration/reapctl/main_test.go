@@ -61,7 +61,7 @@ type event struct {
 func command(t node.T, d *node.Daemon, args ...string) *exec.Cmd {
 	t.Helper()
 	if d != nil {
-		args = append([]string{"--address", d.Address}, args...)
+		return d.Reapctl(t, args...)
 	}
 	return exec.Command(node.Build(t, "./cmd/reapctl"), args...)
 }

@@ -29,7 +29,7 @@ func TestChartWritesNoConfigThatARunningShimWouldReject(t *testing.T) {
 	if out := apply(1, bounded); !strings.Contains(out, `["shop/old"]`) {
 		t.Errorf("the refusal is: %s", out)
 	}
-	if config := read(t, settings.DefaultPath); !strings.Contains(config, "eager") {
+	if config := node.ReadFile(t, settings.DefaultPath); !strings.Contains(config, "eager") {
 		t.Errorf("the node config is now: %s", config)
 	}
 	apply(0, "collect = \"off\"\n")

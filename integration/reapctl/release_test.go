@@ -4,10 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"runtime"
@@ -25,6 +22,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/internal/release"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/shim/api"
@@ -44,7 +42,7 @@ func TestSaysAllThatEachReleaseSaid(t *testing.T) {
 				m := mix{t, r, programs.Reapctl, node.StartDaemon(t, node.Config{Shim: programs.Shim})}
 				bus := listen(t, m.d)
 				app, broken := m.runContainers()
-				r.Check(t, "reapshim.json", read(t, m.bundle(app)+"/reapshim.json")+"\n"+read(t, broken.Bundle()+"/reapshim.json")+"\n")
+				r.Check(t, "reapshim.json", node.ReadFile(t, m.bundle(app)+"/reapshim.json")+"\n"+node.ReadFile(t, broken.Bundle()+"/reapshim.json")+"\n")
 				m.checkCollect(app)
 				m.checkExits(app, bus)
 				m.checkStatus(app, broken)
@@ -84,13 +82,6 @@ func (m mix) await(id string, wanted func(container) bool) {
 	})
 }
 
-func read(t *testing.T, path string) string {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	node.Must(t, err)
-	return string(data)
-}
-
 // runContainers starts a container for each field that only some have. It
 // returns a leaker, and a container that met a broken node config. Those that
 // hold zombies have collect=off, since each release's auto may act differently.
@@ -98,7 +89,7 @@ func (m mix) runContainers() (app *node.PodContainer, broken *node.Container) {
 	t, d := m.t, m.d
 	node.SetConfig(t, `collect = "sometimes"`)
 	broken = d.Run(t, node.Spec{ID: "broken", Args: idle})
-	node.SetConfig(t, read(t, "testdata/every-key.toml"))
+	node.SetConfig(t, node.ReadFile(t, "testdata/every-key.toml"))
 
 	// More children than the bus takes in a burst, so that it sums some.
 	app = d.RunPod(t, node.PodSpec{Namespace: "shop", Name: "cart"}).Run(t, node.PodContainerSpec{Name: "app", Args: forget("90")})
@@ -143,16 +134,6 @@ func trace(t *testing.T, pid int) {
 
 func (m mix) bundle(c *node.PodContainer) string { return m.d.Bundle(node.CRINamespace, c.ID) }
 
-func dial(t *testing.T, bundle string) *api.Client {
-	t.Helper()
-	address, err := api.Address(bundle)
-	node.Must(t, err)
-	shim, err := api.Dial(t.Context(), address)
-	node.Must(t, err)
-	t.Cleanup(func() { shim.Close() })
-	return shim
-}
-
 // asJSON shows a reply of the ttrpc API. `make check-api` pins the numbers and
 // encodings of its fields.
 func asJSON(t *testing.T, reply proto.Message, err error) string {
@@ -168,7 +149,7 @@ func asJSON(t *testing.T, reply proto.Message, err error) string {
 
 func (m mix) checkCollect(app *node.PodContainer) {
 	t := m.t
-	reply, err := dial(t, m.bundle(app)).Collect(t.Context(), &api.CollectRequest{ContainerId: app.ID, DryRun: true})
+	reply, err := loadgen.API(t, m.bundle(app)).Collect(t.Context(), &api.CollectRequest{ContainerId: app.ID, DryRun: true})
 	m.release.Check(t, "ttrpc-collect.json", asJSON(t, reply, err))
 	m.check("explain-neglected.json", 0, "explain", "shop/cart")
 	m.check("collect-dry-run.json", 0, "collect", "--dry-run", "shop/cart")
@@ -195,7 +176,7 @@ func (m mix) checkExits(app *node.PodContainer, bus background) {
 	awaitStream(t, follower.stdout, 92)
 	m.release.Check(t, "events.json", follower.stdout.String())
 
-	stream, err := dial(t, m.bundle(app)).Exits(t.Context(), &api.ExitsRequest{Replay: true})
+	stream, err := loadgen.API(t, m.bundle(app)).Exits(t.Context(), &api.ExitsRequest{Replay: true})
 	node.Must(t, err)
 	var replies strings.Builder
 	for total := 0; total < 91; {
@@ -218,7 +199,7 @@ func (m mix) checkStatus(app *node.PodContainer, broken *node.Container) {
 	}
 	var replies strings.Builder
 	for _, bundle := range []string{m.bundle(app), broken.Bundle(), m.d.Bundle("default", "traced"), m.d.Bundle("default", "audited")} {
-		reply, err := dial(t, bundle).Status(t.Context(), &api.StatusRequest{})
+		reply, err := loadgen.API(t, bundle).Status(t.Context(), &api.StatusRequest{})
 		replies.WriteString(asJSON(t, reply, err))
 	}
 	m.release.Check(t, "ttrpc-status.json", replies.String())
@@ -226,17 +207,7 @@ func (m mix) checkStatus(app *node.PodContainer, broken *node.Container) {
 
 func (m mix) checkAgent() {
 	t := m.t
-	requests, posts := io.Pipe()
-	defer posts.Close()
-	posted := node.Collect(requests)
-	apiServer := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		fmt.Fprintf(posts, "{%q: %s}\n", r.Method+" "+r.URL.Path, body)
-	}))
-	defer apiServer.Close()
-	kubeconfig := t.TempDir() + "/config"
-	node.WriteFile(t, kubeconfig, `{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-		"clusters": [{"name": "c", "cluster": {"server": "`+apiServer.URL+`"}}]}`)
+	kubeconfig, posted := mockAPIServer(t)
 
 	a := serve(t, start(t, m.command("agent", "--listen=127.0.0.1:0", "--pod-events", "--kubeconfig", kubeconfig, "--node-name=node")))
 	m.release.Check(t, "pod-event.json", posted.Await(t, "\n"))
@@ -247,7 +218,7 @@ func (m mix) checkAgent() {
 // to go by. Then it answers there with what no healthy shim says.
 func (m mix) checkTroubledShim(c *node.Container) {
 	t := m.t
-	shim := dial(t, c.Bundle())
+	shim := loadgen.API(t, c.Bundle())
 	address, err := api.Address(c.Bundle())
 	node.Must(t, err)
 	socket := strings.TrimPrefix(address, "unix://")
@@ -294,7 +265,7 @@ func TestOpensTheCheckpointOfEachRelease(t *testing.T) {
 		node.Must(t, err)
 		_, err = d.Client.TaskService().Checkpoint(c.Context(t), &tasks.CheckpointTaskRequest{ContainerID: c.ID, Options: into})
 		node.Must(t, err)
-		r.Check(t, name, read(t, dir+"/"+name))
+		r.Check(t, name, node.ReadFile(t, dir+"/"+name))
 
 		var saved struct {
 			Path       string
@@ -307,8 +278,8 @@ func TestOpensTheCheckpointOfEachRelease(t *testing.T) {
 		if decision := restored.Decision(t); !decision.Injected || decision.Reason != "restored" {
 			t.Errorf("the decision is %+v", decision)
 		}
-		contains(t, read(t, restored.Bundle()+"/config.json"), `"destination":"`+saved.Path+`"`)
-		if read(t, restored.Bundle()+"/work/reapshim-init") != string(saved.Executable) {
+		contains(t, node.ReadFile(t, restored.Bundle()+"/config.json"), `"destination":"`+saved.Path+`"`)
+		if node.ReadFile(t, restored.Bundle()+"/work/reapshim-init") != string(saved.Executable) {
 			t.Error("the container does not get the init that it was dumped with")
 		}
 	})

@@ -2,9 +2,6 @@ package reapctl
 
 import (
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -222,17 +219,9 @@ func TestAgentWarnsThePodThatItCollectsFrom(t *testing.T) {
 	t.Parallel()
 	d := node.StartDaemon(t, node.Config{})
 	stockPod(t, d, "shop/web/app", 3, eagerly)
-	posts, posted := io.Pipe()
-	apiServer := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		fmt.Fprintln(posted, r.URL.Path, string(body))
-	}))
-	t.Cleanup(apiServer.Close)
-	kubeconfig := t.TempDir() + "/config"
-	node.WriteFile(t, kubeconfig, `{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-		"clusters": [{"name": "c", "cluster": {"server": "`+apiServer.URL+`"}}]}`)
+	kubeconfig, posted := mockAPIServer(t)
 	startAgent(t, d, "--collect", "--pod-events", "--kubeconfig", kubeconfig)
-	contains(t, node.Collect(posts).Await(t, "ZombieLeak"), "/namespaces/shop/events", `\"fixture\" does not wait for its children`, "has collected")
+	contains(t, posted.Await(t, "ZombieLeak"), "/namespaces/shop/events", `\"fixture\" does not wait for its children`, "has collected")
 }
 
 func TestKillingTheAgentHarmsNothing(t *testing.T) {

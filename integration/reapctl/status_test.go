@@ -96,11 +96,9 @@ func TestArgumentsAndExitCodes(t *testing.T) {
 	}
 
 	// The user gets a copy of the program where it may run it.
-	program, err := os.ReadFile(node.Build(t, "./cmd/reapctl"))
-	node.Must(t, err)
 	asUser := command(t, d, "status")
 	asUser.Path, asUser.Dir = "/run/reapctl", "/"
-	node.WriteFile(t, asUser.Path, string(program))
+	node.WriteFile(t, asUser.Path, node.ReadFile(t, node.Build(t, "./cmd/reapctl")))
 	asUser.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 1000, Gid: 1000}}
 	if result := finish(t, asUser); result.Code != 1 || !strings.Contains(result.Stderr, "as root") {
 		t.Errorf("without root: %+v", result)

@@ -51,12 +51,15 @@ var (
 )
 
 // Start starts cmd, which with all its descendants then sees k. It needs root.
-func (k Kernel) Start(cmd *exec.Cmd) error {
+func (k Kernel) Start(cmd *exec.Cmd) error { return k.StartWith(cmd, k.program()) }
+
+// StartWith is Start with a filter of the caller's in place of the rules.
+func (k Kernel) StartWith(cmd *exec.Cmd, filter []bpf.Instruction) error {
 	started := make(chan error)
 	go func() {
 		// The filter is this thread's alone, and the thread ends with the goroutine.
 		runtime.LockOSThread()
-		err := k.install()
+		err := k.install(filter)
 		if err == nil {
 			err = cmd.Start()
 		}
@@ -65,10 +68,10 @@ func (k Kernel) Start(cmd *exec.Cmd) error {
 	return <-started
 }
 
-func (k Kernel) install() error {
-	raw, err := bpf.Assemble(k.program())
+func (k Kernel) install(filter []bpf.Instruction) error {
+	raw, err := bpf.Assemble(filter)
 	if err != nil {
-		return err
+		return fmt.Errorf("assemble a seccomp filter: %w", err)
 	}
 	var flags uintptr
 	if k.Unreadable != nil {

@@ -13,14 +13,8 @@ func TestHasHooks(t *testing.T) {
 		`{"hooks":{"poststop":[{"path":"/x"}]}}`: true, `{"hooks":{"future":[{}]}}`: true,
 	} {
 		dir := t.TempDir()
-		if err := os.WriteFile(filepath.Join(dir, configName), []byte(spec), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		bundle, err := ReadBundle(dir)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got := bundle.HasHooks(); got != want {
+		must(0, os.WriteFile(filepath.Join(dir, configName), []byte(spec), 0o600))
+		if got := must(ReadBundle(dir)).HasHooks(); got != want {
 			t.Errorf("%s: got %v", spec, got)
 		}
 	}

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -20,6 +19,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/internal/clock"
+	"github.com/reapshim/reapshim/internal/testkernel"
+	"github.com/reapshim/reapshim/internal/testwait"
 	"github.com/reapshim/reapshim/runtime/pid1/wire"
 )
 
@@ -59,12 +60,6 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// patience is how long an init may run before its test fails.
-func patience() time.Duration {
-	slowdown, _ := strconv.ParseFloat(os.Getenv("REAPSHIM_TEST_SLOWDOWN"), 64)
-	return time.Duration(max(slowdown, 1) * float64(15*time.Second))
-}
-
 type running struct {
 	*Process
 	cmd *exec.Cmd
@@ -88,13 +83,13 @@ func startAllowing(t *testing.T, calls []Syscall, plan wire.Plan, args ...string
 	if err := os.WriteFile(path, Executable(plan), 0o755); err != nil {
 		t.Fatal(err)
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), patience())
+	ctx, cancel := context.WithTimeout(t.Context(), testwait.Scale(15*time.Second))
 	cmd := exec.CommandContext(ctx, "sh", slices.Concat([]string{"-c", `mount -t proc proc /proc && exec "$@"`, "sh", path}, args)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS}
 	out, err := cmd.StdoutPipe()
 	cmd.Stderr = cmd.Stdout
 	if err == nil {
-		err = startFiltered(cmd, initFilter(t, calls))
+		err = testkernel.Kernel{}.StartWith(cmd, initFilter(t, calls))
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -1,13 +1,10 @@
 package pid1
 
 import (
-	"fmt"
-	"os/exec"
-	"runtime"
 	"slices"
 	"testing"
-	"unsafe"
 
+	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/runtime/pid1/wire"
@@ -25,54 +22,39 @@ var syscallNumbers = map[string]uint32{
 
 // initFilter returns a seccomp filter that ends the init at any call but these.
 // It goes by the caller's address, so it does not bind the workload.
-func initFilter(t *testing.T, calls []Syscall) (filter []unix.SockFilter) {
+func initFilter(t *testing.T, calls []Syscall) (filter []bpf.Instruction) {
 	t.Helper()
 	// Offsets in struct seccomp_data, whose 64-bit fields have their low half first.
 	const number, address, args = 0, 8, 16
 	type condition struct {
 		offset     uint32
-		comparison uint16
+		comparison bpf.JumpTest
 		value      uint32
 	}
 	rule := func(action uint32, conditions ...condition) {
 		for i, c := range conditions {
 			filter = append(filter,
-				unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: c.offset},
-				unix.SockFilter{Code: unix.BPF_JMP | c.comparison, K: c.value, Jf: uint8(2*(len(conditions)-i) - 1)})
+				bpf.LoadAbsolute{Off: c.offset, Size: 4},
+				bpf.JumpIf{Cond: c.comparison, Val: c.value, SkipFalse: uint8(2*(len(conditions)-i) - 1)})
 		}
-		filter = append(filter, unix.SockFilter{Code: unix.BPF_RET, K: action})
+		filter = append(filter, bpf.RetConstant{Val: action})
 	}
 	for _, call := range calls {
 		nr, known := syscallNumbers[call.Name]
 		if !known {
 			t.Fatalf("add %s to syscallNumbers", call.Name)
 		}
-		conditions := []condition{{number, unix.BPF_JEQ, nr}}
+		conditions := []condition{{number, bpf.JumpEqual, nr}}
 		for i, arg := range call.Args {
 			low := args + 8*uint32(i)
-			conditions = append(conditions, condition{low, unix.BPF_JEQ, uint32(arg)}, condition{low + 4, unix.BPF_JEQ, uint32(arg >> 32)})
+			conditions = append(conditions, condition{low, bpf.JumpEqual, uint32(arg)}, condition{low + 4, bpf.JumpEqual, uint32(arg >> 32)})
 		}
 		rule(unix.SECCOMP_RET_ALLOW, conditions...)
 	}
-	rule(unix.SECCOMP_RET_ALLOW, condition{address, unix.BPF_JGE, wire.LoadAddress + uint32(len(executable))})
-	rule(unix.SECCOMP_RET_KILL_PROCESS, condition{address + 4, unix.BPF_JEQ, 0}, condition{address, unix.BPF_JGE, wire.LoadAddress})
+	rule(unix.SECCOMP_RET_ALLOW, condition{address, bpf.JumpGreaterOrEqual, wire.LoadAddress + uint32(len(executable))})
+	rule(unix.SECCOMP_RET_KILL_PROCESS, condition{address + 4, bpf.JumpEqual, 0}, condition{address, bpf.JumpGreaterOrEqual, wire.LoadAddress})
 	rule(unix.SECCOMP_RET_ALLOW)
 	return filter
-}
-
-// startFiltered starts cmd from a thread that has the filter, and ends that thread.
-func startFiltered(cmd *exec.Cmd, filter []unix.SockFilter) error {
-	result := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-		if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program))); errno != 0 {
-			result <- fmt.Errorf("install the seccomp filter: %w", errno)
-			return
-		}
-		result <- cmd.Start()
-	}()
-	return <-result
 }
 
 func TestSyscallsListsWhatTheInitNeedsAndNoMore(t *testing.T) {

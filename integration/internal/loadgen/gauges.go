@@ -16,9 +16,7 @@ import (
 // Memory returns a field of a process's smaps_rollup, such as "Pss", in kB.
 func Memory(t node.T, pid int, field string) (kB float64) {
 	t.Helper()
-	data, err := os.ReadFile(procfs.Path(pid, "smaps_rollup"))
-	node.Must(t, err)
-	_, rest, _ := strings.Cut(string(data), "\n"+field+":")
+	_, rest, _ := strings.Cut(node.ReadFile(t, procfs.Path(pid, "smaps_rollup")), "\n"+field+":")
 	if _, err := fmt.Sscan(rest, &kB); err != nil {
 		t.Fatalf("process %d has no %s: %v", pid, field, err)
 	}
@@ -46,20 +44,28 @@ func Descriptors(pid int) (targets []string) {
 	return targets
 }
 
-// API connects to the shim of a container. The caller closes the connection.
-func API(t node.T, c *node.Container) *api.Client {
+// RecordsForks reports whether a container's shim has the record of forks open.
+func RecordsForks(t node.T, c *node.Container) bool {
 	t.Helper()
-	address, err := api.Address(c.Bundle())
+	return strings.Contains(node.ReadFile(t, procfs.Path(c.ShimPID(t), "maps")), "[perf_event]")
+}
+
+// API connects to the shim of a bundle, until the caller or the end of t closes
+// the connection.
+func API(t node.T, bundle string) *api.Client {
+	t.Helper()
+	address, err := api.Address(bundle)
 	node.Must(t, err)
-	client, err := api.Dial(c.Context(t), address)
+	client, err := api.Dial(node.Context(t, "default"), address)
 	node.Must(t, err)
+	t.Cleanup(func() { client.Close() })
 	return client
 }
 
 // Status returns what our shim says about a container.
 func Status(t node.T, c *node.Container) *api.Container {
 	t.Helper()
-	client := API(t, c)
+	client := API(t, c.Bundle())
 	defer client.Close()
 	status, err := client.Status(c.Context(t), &api.StatusRequest{ContainerId: c.ID})
 	node.Must(t, err)

@@ -18,10 +18,8 @@ type Release string
 // Each runs a subtest for each release. While `make record-release` writes one
 // release's golden files, it runs only that one.
 func Each(t *testing.T, test func(*testing.T, Release)) {
-	list, err := os.ReadFile(filepath.Join(node.Root(), "hack/releases"))
-	node.Must(t, err)
 	var names []string
-	for line := range strings.Lines(string(list)) {
+	for line := range strings.Lines(node.ReadFile(t, filepath.Join(node.Root(), "hack/releases"))) {
 		if fields := strings.Fields(line); len(fields) > 0 && line[0] != '#' && (recorded() == "" || recorded() == fields[0]) {
 			names = append(names, fields[0])
 		}
@@ -57,9 +55,7 @@ func (r Release) Versions(t *testing.T) (released, today Programs) {
 // Read returns one of the release's files in the test's testdata.
 func (r Release) Read(t *testing.T, name string) string {
 	t.Helper()
-	data, err := os.ReadFile(filepath.Join("testdata", string(r), name))
-	node.Must(t, err)
-	return string(data)
+	return node.ReadFile(t, filepath.Join("testdata", string(r), name))
 }
 
 // Check fails t if output has dropped, renamed or retyped anything in the
