@@ -3,7 +3,6 @@ package collector_test
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -106,11 +105,12 @@ func TestAChildWithoutItsMainThreadIsNotCollected(t *testing.T) {
 			pid = children[0]
 		}
 	})
-	for end := time.Now().Add(judged); time.Now().Before(end); time.Sleep(grace) {
-		if status := statusOf(t, c.Bundle()); status.Census.Zombies != 0 || status.Collected != 0 {
-			t.Fatalf("the shim reports %v", status)
-		}
-	}
+	// Once a later zombie has been collected, the child has had its turn.
+	c.Spawn(t, []string{muslStatic.command, "forget", "1", "0", "0"}, nil)
+	node.Eventually(t, "the later zombie alone to be collected", func() bool {
+		status := statusOf(t, c.Bundle())
+		return status.Collected == 1 && status.Census.Zombies == 0
+	})
 	release(t, c, intact)
 }
 

@@ -80,9 +80,9 @@ func TestTerminalSignalsArriveOnce(t *testing.T) {
 
 // With signals=all nothing would shield the workload from a stray SIGHUP.
 func TestTerminalSendsNoSIGHUPAtTheStart(t *testing.T) {
-	same(t, "alive\r\n", output(node.Spec{
-		Args: node.Sh("sleep 0.3; echo alive"), Terminal: true, Annotations: map[string]string{"reapshim/signals": "all"},
-	}))
+	same(t, node.Result{Stdout: "ready\r\nend\r\n"}, func(t *testing.T, s side) node.Result {
+		return finish(t, s.ready(t, node.Spec{Args: node.Sh(":" + serve), Terminal: true, Annotations: map[string]string{"reapshim/signals": "all"}}))
+	})
 }
 
 func TestTerminalResize(t *testing.T) {

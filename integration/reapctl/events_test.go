@@ -8,7 +8,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -150,17 +149,18 @@ func TestEventsAreNotRepeatedWhenAContainerRestarts(t *testing.T) {
 	t.Parallel()
 	d := node.StartDaemon(t, node.Config{})
 	pod := d.RunPod(t, node.PodSpec{Namespace: "shop", Name: "cart"})
-	events := follow(t, d, "-o", "json", "shop/cart/app")
+	events := follow(t, d, "-o", "json", "shop/cart/app", "shop/marker")
 	for life := 1; life <= 2; life++ {
 		app := pod.Run(t, node.PodContainerSpec{Name: "app", Args: idle})
 		app.Exec(t, "timeout", "1", "true")
-		awaitStream(t, events.stdout, life)
+		awaitStream(t, events.stdout, 2*life-1)
 		app.Stop(t, 0)
 		_, err := d.CRI.RemoveContainer(node.Context(t, node.CRINamespace), &cri.RemoveContainerRequest{ContainerId: app.ID})
 		node.Must(t, err)
-		time.Sleep(500 * time.Millisecond) // for reapctl to find it gone; if it has not, the test proves less
+		// When reapctl has found a later pod, it has found the container gone.
+		d.RunPod(t, node.PodSpec{Namespace: "shop", Name: "marker"}).Run(t, node.PodContainerSpec{Args: node.Sh("(true &); exec sleep 1000")})
+		awaitStream(t, events.stdout, 2*life)
 	}
-	awaitStream(t, events.stdout, 2)
 }
 
 func TestStormIsCountedExactly(t *testing.T) {
