@@ -9,25 +9,6 @@ import (
 	"github.com/reapshim/reapshim/runtime/census"
 )
 
-// lock is a mutex that one can give up waiting for.
-type lock chan struct{}
-
-func newLock() lock { return make(lock, 1) }
-
-func (l lock) take(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	select {
-	case l <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (l lock) release() { <-l }
-
 const (
 	// holdPatience bounds the wait for a helper to end: no pause or delete
 	// may hang on one.

@@ -74,10 +74,10 @@ func (w *Watcher) CollectNow(ctx context.Context, dryRun bool) ([]Outcome, error
 		if err := w.letSettle(ctx); err != nil {
 			return nil, err
 		}
-		if err := w.deciding.take(ctx); err != nil {
+		if err := w.deciding.Acquire(ctx, 1); err != nil {
 			return nil, err
 		}
-		defer w.deciding.release()
+		defer w.deciding.Release(1)
 		decisions, err := w.decideManually(ctx)
 		if err != nil {
 			return nil, err

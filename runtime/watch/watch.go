@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/collect"
@@ -69,12 +71,12 @@ type Watcher struct {
 
 	// deciding is held from a decision until it has been carried out. It is taken
 	// before reading.
-	deciding lock
+	deciding *semaphore.Weighted
 	rations  rations
 
 	// reading guards the rest. It is never held while a helper collects, so that
 	// Report need not wait for one.
-	reading     lock
+	reading     *semaphore.Weighted
 	census      *census.Census // nil until the first poll
 	snapshot    model.Snapshot
 	stale       bool // a collection has overtaken the snapshot
@@ -94,7 +96,7 @@ func start(config Config, newHelper func() helper) (*Watcher, error) {
 	if config.PID <= 0 {
 		return nil, fmt.Errorf("cannot watch a container whose first process is %d", config.PID)
 	}
-	w := &Watcher{config: config, newHelper: newHelper, deciding: newLock(), reading: newLock(), log: newLogger(config.Log), rations: newRations()}
+	w := &Watcher{config: config, newHelper: newHelper, deciding: semaphore.NewWeighted(1), reading: semaphore.NewWeighted(1), log: newLogger(config.Log), rations: newRations()}
 	w.pace.frugal = config.Frugal
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	// Armed only once w.timer is set, because a round reads it.
@@ -109,14 +111,14 @@ func (w *Watcher) Stop() {
 	w.stop()
 	w.timer.Stop()
 	guard.Go("watch-stop", func() {
-		_ = w.reading.take(context.Background()) // only the context can fail it
-		defer w.reading.release()
+		_ = w.reading.Acquire(context.Background(), 1) // only the context can fail it
+		defer w.reading.Release(1)
 		w.forks.Close()
 	})
 	ctx, cancel := context.WithTimeout(context.Background(), holdPatience)
 	defer cancel()
-	if w.deciding.take(ctx) == nil {
-		defer w.deciding.release()
+	if w.deciding.Acquire(ctx, 1) == nil {
+		defer w.deciding.Release(1)
 		w.log.flush()
 	}
 }
@@ -133,10 +135,10 @@ func (w *Watcher) Poke() {
 
 // wake runs one round and sets the timer for the next.
 func (w *Watcher) wake() {
-	if w.deciding.take(w.ctx) != nil {
+	if w.deciding.Acquire(w.ctx, 1) != nil {
 		return
 	}
-	defer w.deciding.release()
+	defer w.deciding.Release(1)
 	w.poked.Store(false)
 	var sleep time.Duration
 	var err error
@@ -183,10 +185,10 @@ func (w *Watcher) round() (sleep time.Duration, err error) {
 
 // withCensus calls fn with the census open and reading held.
 func (w *Watcher) withCensus(ctx context.Context, fn func() error) error {
-	if err := w.reading.take(ctx); err != nil {
+	if err := w.reading.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer w.reading.release()
+	defer w.reading.Release(1)
 	if w.ctx.Err() != nil {
 		return ErrStopped // and what Stop has closed stays closed
 	}

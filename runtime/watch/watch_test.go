@@ -265,7 +265,7 @@ func TestAReportDoesNotSwallowAFailedFork(t *testing.T) {
 		return r.Snapshot.Zombies() == 70 && r.Snapshot.Now-r.Snapshot.Parents[0].Zombies[69].Died > 3*time.Second
 	})
 	// Nothing else moves, and the watcher cannot poll before the report has seen it.
-	if err := s.deciding.take(t.Context()); err != nil {
+	if err := s.deciding.Acquire(t.Context(), 1); err != nil {
 		t.Fatal(err)
 	}
 	s.parent.Do(t, "zombies 15 0")
@@ -274,7 +274,7 @@ func TestAReportDoesNotSwallowAFailedFork(t *testing.T) {
 	s.parent.Do(t, "overfork")
 	s.cgroup.Limit(t, 100)
 	s.awaitReport("the failed fork", func(r Report) bool { return r.Snapshot.Container.FailedForks > 0 })
-	s.deciding.release()
+	s.deciding.Release(1)
 	s.grant(s.nextRequest())
 	s.awaitLog("collected zombies: fork-failed")
 }

@@ -112,27 +112,20 @@ func eachName(table *io.SectionReader, visit func(name []byte)) bool {
 // readSections returns the sections of a 64-bit ELF file by name. elf.NewFile
 // would inflate a compressed table of names, whatever its size.
 func readSections(file io.ReaderAt) (map[string]*io.SectionReader, error) {
-	read := func(offset uint64, into []byte) error {
-		_, err := file.ReadAt(into, int64(offset))
-		return err
-	}
+	from := func(offset uint64) io.Reader { return io.NewSectionReader(file, int64(offset), maxSectionText) }
 	var header elf.Header64
-	data := make([]byte, binary.Size(header))
-	if err := read(0, data); err != nil {
+	if err := binary.Read(from(0), binary.LittleEndian, &header); err != nil {
 		return nil, fmt.Errorf("read the ELF header: %w", err)
 	}
-	_, _ = binary.Decode(data, binary.LittleEndian, &header) // the size is right
-	if !bytes.HasPrefix(data, []byte(elf.ELFMAG+"\x02\x01")) || header.Shnum > maxSections || header.Shstrndx >= header.Shnum {
+	if !bytes.HasPrefix(header.Ident[:], []byte(elf.ELFMAG+"\x02\x01")) || header.Shnum > maxSections || header.Shstrndx >= header.Shnum {
 		return nil, errors.New("not an ordinary 64-bit ELF file")
 	}
 	list := make([]elf.Section64, header.Shnum)
-	data = make([]byte, binary.Size(list))
-	if err := read(header.Shoff, data); err != nil {
+	if err := binary.Read(from(header.Shoff), binary.LittleEndian, list); err != nil {
 		return nil, fmt.Errorf("read the list of sections: %w", err)
 	}
-	_, _ = binary.Decode(data, binary.LittleEndian, list)
 	names := make([]byte, min(list[header.Shstrndx].Size, maxSectionText))
-	if err := read(list[header.Shstrndx].Off, names); err != nil {
+	if _, err := io.ReadFull(from(list[header.Shstrndx].Off), names); err != nil {
 		return nil, fmt.Errorf("read the names of the sections: %w", err)
 	}
 	sections := map[string]*io.SectionReader{}

@@ -8,14 +8,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/containerd/ttrpc"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -45,16 +46,9 @@ func Read(ctx context.Context, bundles []bundle.Bundle, timeout time.Duration) [
 	group.Wait()
 
 	// A container that was deleted under our eyes is no failure.
-	kept := containers[:0]
-	for _, c := range containers {
-		if c.Error != "" {
-			if _, err := os.Stat(c.Bundle.Dir); errors.Is(err, fs.ErrNotExist) {
-				continue
-			}
-		}
-		kept = append(kept, c)
-	}
-	return kept
+	return slices.DeleteFunc(containers, func(c Container) bool {
+		return c.Error != "" && errors.Is(unix.Access(c.Bundle.Dir, unix.F_OK), fs.ErrNotExist)
+	})
 }
 
 // New returns a container of which only the bundle is known.
