@@ -104,8 +104,8 @@ func (n neighbourhood) testDebug(t *testing.T) {
 		return c
 	}
 
-	look := debug(`cat /proc/1/root/app/config; tr '\0' '\n' </proc/1/environ | grep WHOSE; ps -o args | grep -c '^/fixture idle'; echo ready; exit 5`)
-	if code, got, want := look.Wait(t).GetExitCode(), look.Logs(t), "the target's file\nWHOSE=target\n1\nready\n"; code != 5 || got != want {
+	reader := debug(`cat /proc/1/root/app/config; tr '\0' '\n' </proc/1/environ | grep WHOSE; ps -o args | grep -c '^/fixture idle'; echo ready; exit 5`)
+	if code, got, want := reader.Wait(t).GetExitCode(), reader.Logs(t), "the target's file\nWHOSE=target\n1\nready\n"; code != 5 || got != want {
 		t.Errorf("got %q and exit code %d, want %q and 5", got, code, want)
 	}
 

@@ -19,10 +19,10 @@ func sizes(b *testing.B, kind, command string, each func(*testing.B, *Census, fu
 }
 
 // measure also reports the census's own estimate, by which the watcher paces itself.
-func measure(b *testing.B, look func() (Snapshot, error)) {
+func measure(b *testing.B, scan func() (Snapshot, error)) {
 	var s Snapshot
 	for b.Loop() {
-		s = must(look())(b)
+		s = must(scan())(b)
 	}
 	b.ReportMetric(float64(s.Cost), "estimated-ns/op")
 }

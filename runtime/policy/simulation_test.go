@@ -41,7 +41,7 @@ type world struct {
 	threads  int
 	programs []*program
 
-	now, nextLook time.Duration
+	now, nextScan time.Duration
 	refused, peak int
 }
 
@@ -54,15 +54,15 @@ func (w *world) between(low, high time.Duration) time.Duration {
 func (w *world) run(length time.Duration) {
 	w.now = boot
 	for w.now < boot+length {
-		w.advance(max(w.nextLook, w.now))
-		decisions := Decide(Input{Snapshot: w.look(), Settings: w.settings})
+		w.advance(max(w.nextScan, w.now))
+		decisions := Decide(Input{Snapshot: w.scan(), Settings: w.settings})
 		w.advance(w.now + w.between(0, 300*time.Millisecond))
 		for i, d := range decisions {
 			w.collect(w.programs[i], d)
 		}
-		w.nextLook = w.now + w.between(2*second, 5*second)
+		w.nextScan = w.now + w.between(2*second, 5*second)
 		if w.limit.Reaches(50) {
-			w.nextLook = w.now + w.between(0, 250*time.Millisecond)
+			w.nextScan = w.now + w.between(0, 250*time.Millisecond)
 		}
 	}
 }
@@ -104,10 +104,10 @@ func (w *world) count() {
 	}
 }
 
-func (w *world) look() census.Snapshot {
+func (w *world) scan() census.Snapshot {
 	s := census.Snapshot{Now: w.now, Container: w.limit}
 	for i, p := range w.programs {
-		if p.waiting && w.random.IntN(2) == 0 { // a look may miss the wait
+		if p.waiting && w.random.IntN(2) == 0 { // a scan may miss the wait
 			p.LastWait = w.now
 		}
 		parent := census.Parent{PID: i + 1, LastWait: p.LastWait, LongestDelay: p.LongestDelay}

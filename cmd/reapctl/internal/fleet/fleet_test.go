@@ -170,7 +170,7 @@ func TestACrowdedNodeSaysWhatItLeftOut(t *testing.T) {
 
 // printsSafely takes in an answer, and requires that it is shown as text.
 func printsSafely(t *testing.T, answer []byte) (taken int) {
-	s := survey{session: &session{options: &options{}}, nodes: []*node{{name: "n"}}}
+	s := clusterStatus{session: &session{options: &options{}}, nodes: []*node{{name: "n"}}}
 	s.nodes[0].err = s.nodes[0].take(answer)
 	for _, write := range []func(io.Writer, []row) error{s.writeText, s.writeJSON} {
 		var out strings.Builder

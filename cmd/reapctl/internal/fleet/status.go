@@ -21,7 +21,7 @@ import (
 )
 
 func statusCommand(o *options) *cobra.Command {
-	var s survey
+	var s clusterStatus
 	var failAt uint
 	cmd := &cobra.Command{
 		Use:   "status [POD...]",
@@ -65,7 +65,7 @@ func statusCommand(o *options) *cobra.Command {
 }
 
 // scope returns the pods that args name, or takes NAMESPACE/ as the namespace.
-func (s *survey) scope(args []string) ([]target, error) {
+func (s *clusterStatus) scope(args []string) ([]target, error) {
 	var targets []target
 	for _, arg := range args {
 		t, err := parseTarget(arg, s.namespace, s.plugin)
@@ -83,7 +83,7 @@ func (s *survey) scope(args []string) ([]target, error) {
 	return targets, nil
 }
 
-func (s *survey) verdict(rows []row, failAt uint) error {
+func (s *clusterStatus) verdict(rows []row, failAt uint) error {
 	silent := s.silent()
 	switch {
 	case failAt > 0 && len(rows) > 0 && rows[0].Zombies >= int(failAt):
@@ -113,7 +113,7 @@ func (r row) label() string {
 	return cell(r.Pod.Namespace) + "/" + cell(r.Pod.Name) + "/" + cell(r.Name)
 }
 
-func (s *survey) writeText(out io.Writer, rows []row) error {
+func (s *clusterStatus) writeText(out io.Writer, rows []row) error {
 	silent := s.silent()
 	if len(rows)+len(silent) > 0 {
 		table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
@@ -188,7 +188,7 @@ func (r row) cells() []string {
 
 // footnotes says what does not fit in a cell. It always says how many nodes
 // answered, so that an empty table cannot be taken for a healthy cluster.
-func (s *survey) footnotes(rows []row) []string {
+func (s *clusterStatus) footnotes(rows []row) []string {
 	const shown = 10
 	var problems []string
 	for _, n := range s.nodes {
@@ -235,7 +235,7 @@ func (s *survey) footnotes(rows []row) []string {
 	return notes
 }
 
-func (s *survey) writeJSON(out io.Writer, rows []row) error {
+func (s *clusterStatus) writeJSON(out io.Writer, rows []row) error {
 	type nodeState struct {
 		Name    string `json:"name"`
 		Error   string `json:"error,omitempty"`

@@ -20,14 +20,14 @@ const Flag = "read-port"
 // MaxAnswer bounds what a node may send for one request, in bytes.
 const MaxAnswer = 512 << 10
 
-// MaxRows bounds the containers and host processes in a Survey.
+// MaxRows bounds the containers and host processes in a Status.
 const MaxRows = 500
 
-// Query asks for a Survey, or for an explanation.
+// Query asks for a Status, or for an explanation.
 type Query struct {
 	// Namespace, if set, leaves out the pods of the others.
 	Namespace string
-	// Targets are NAMESPACE/POD or NAMESPACE/POD/CONTAINER. Without any, a Survey
+	// Targets are NAMESPACE/POD or NAMESPACE/POD/CONTAINER. Without any, a Status
 	// has the containers that leak.
 	Targets []string
 	// Timeout, if set, is how long to wait for a shim.
@@ -36,7 +36,7 @@ type Query struct {
 	JSON bool
 }
 
-// The paths. The first answers with a Survey, the second with a cluster.Output.
+// The paths. The first answers with a Status, the second with a cluster.Output.
 const (
 	StatusPath  = "/v1/status"
 	ExplainPath = "/v1/explain"
@@ -57,8 +57,8 @@ func (q Query) URL(path string) string {
 	return path + "?" + values.Encode()
 }
 
-// Survey is a part of what `reapctl status -o json` prints, the largest pile first.
-type Survey struct {
+// Status is a part of what `reapctl status -o json` prints, the largest pile first.
+type Status struct {
 	Version    int               `json:"version"`
 	Containers []json.RawMessage `json:"containers"`
 	Host       []json.RawMessage `json:"host_processes,omitempty"`
@@ -66,7 +66,7 @@ type Survey struct {
 	Omitted int `json:"omitted,omitempty"`
 }
 
-// Container holds the fields of a Survey's container, or of its host
+// Container holds the fields of a Status's container, or of its host
 // process, that a row shows.
 type Container struct {
 	ID, Name, State, Unit, Error string

@@ -115,19 +115,19 @@ func (reapctl Reapctl) explain(ctx context.Context, q Query) (cluster.Output, er
 	return reapctl(ctx, slices.Concat(q.command("explain"), []string{"--"}, q.Targets)...)
 }
 
-func (reapctl Reapctl) status(ctx context.Context, q Query) (Survey, error) {
+func (reapctl Reapctl) status(ctx context.Context, q Query) (Status, error) {
 	q.JSON = true
 	output, err := reapctl(ctx, q.command("status")...)
 	if err != nil {
-		return Survey{}, err
+		return Status{}, err
 	}
-	var all Survey
+	var all Status
 	// With no containerd the host's processes are still printed, and are not the whole truth.
 	if json.Unmarshal([]byte(output.Stdout), &all) != nil || exitcode.Code(output.Code) == exitcode.Failed {
-		return Survey{}, errors.New(strings.TrimSpace(output.Stderr))
+		return Status{}, errors.New(strings.TrimSpace(output.Stderr))
 	}
 
-	survey := Survey{Version: all.Version}
+	answer := Status{Version: all.Version}
 	room := MaxAnswer - 4<<10 // the rest is for the headers
 	if !q.WantsHost() {
 		all.Host = nil
@@ -137,19 +137,19 @@ func (reapctl Reapctl) status(ctx context.Context, q Query) (Survey, error) {
 		var c Container
 		var compact bytes.Buffer
 		if err := errors.Join(json.Unmarshal(raw, &c), json.Compact(&compact, raw)); err != nil {
-			return Survey{}, fmt.Errorf("decode the output of reapctl status: %w", err)
+			return Status{}, fmt.Errorf("decode the output of reapctl status: %w", err)
 		}
 		if !q.Wants(c) {
 			continue
 		}
 		switch room -= compact.Len() + 1; {
-		case room < 0 || len(survey.Host)+len(survey.Containers) == MaxRows:
-			survey.Omitted++
+		case room < 0 || len(answer.Host)+len(answer.Containers) == MaxRows:
+			answer.Omitted++
 		case i < len(all.Host):
-			survey.Host = append(survey.Host, compact.Bytes())
+			answer.Host = append(answer.Host, compact.Bytes())
 		default:
-			survey.Containers = append(survey.Containers, compact.Bytes())
+			answer.Containers = append(answer.Containers, compact.Bytes())
 		}
 	}
-	return survey, nil
+	return answer, nil
 }

@@ -21,7 +21,7 @@ import (
 
 const readPatience = 10 * time.Second
 
-// node is one node's part in a survey.
+// node is one node's part in a clusterStatus.
 type node struct {
 	name  string
 	agent agent
@@ -43,8 +43,8 @@ type row struct {
 	ownerErr error
 }
 
-// survey asks many nodes at once.
-type survey struct {
+// clusterStatus asks many nodes at once.
+type clusterStatus struct {
 	*session
 	parallel int
 	wait     time.Duration
@@ -55,7 +55,7 @@ type survey struct {
 
 // plan chooses the nodes to ask: those of the targets, or else those that run
 // a pod of the namespace, or else all.
-func (s *survey) plan(ctx context.Context, targets []target) error {
+func (s *clusterStatus) plan(ctx context.Context, targets []target) error {
 	queries := map[string]readport.Query{}
 	for _, t := range targets {
 		p, err := s.locate(ctx, &t)
@@ -89,7 +89,7 @@ func (s *survey) plan(ctx context.Context, targets []target) error {
 	return nil
 }
 
-func (s *survey) nodeNames(ctx context.Context, agents map[string]agent) (names []string, err error) {
+func (s *clusterStatus) nodeNames(ctx context.Context, agents map[string]agent) (names []string, err error) {
 	if s.namespace == "" {
 		var nodes []object
 		nodes, err = cluster.List[object](ctx, s.client, "/api/v1/nodes", url.Values{}, cluster.MetadataList)
@@ -119,7 +119,7 @@ func (s *survey) nodeNames(ctx context.Context, agents map[string]agent) (names 
 
 // run asks the nodes. Those that seem to be down go last, so that they cannot
 // use up the time of the others.
-func (s *survey) run(ctx context.Context) {
+func (s *clusterStatus) run(ctx context.Context) {
 	owners := newOwners(s.client)
 	var group errgroup.Group
 	group.SetLimit(s.parallel)
@@ -141,7 +141,7 @@ func (s *survey) run(ctx context.Context) {
 	_ = group.Wait()
 }
 
-func (s *survey) ask(ctx context.Context, n *node) error {
+func (s *clusterStatus) ask(ctx context.Context, n *node) error {
 	if ctx.Err() != nil {
 		return fmt.Errorf("not asked: %w", context.Cause(ctx))
 	}
@@ -156,7 +156,7 @@ func (s *survey) ask(ctx context.Context, n *node) error {
 
 // take reads a node's answer, which nothing vouches for.
 func (n *node) take(body []byte) error {
-	var answer readport.Survey
+	var answer readport.Status
 	switch err := json.Unmarshal(body, &answer); {
 	case err != nil:
 		return fmt.Errorf("decode the answer: %w", err)
@@ -180,7 +180,7 @@ func (n *node) take(body []byte) error {
 }
 
 // rows returns the containers of all nodes, the largest pile first.
-func (s *survey) rows() []row {
+func (s *clusterStatus) rows() []row {
 	var rows []row
 	for _, n := range s.nodes {
 		rows = append(rows, n.rows...)
@@ -191,6 +191,6 @@ func (s *survey) rows() []row {
 	return rows
 }
 
-func (s *survey) silent() []*node {
+func (s *clusterStatus) silent() []*node {
 	return slices.DeleteFunc(slices.Clone(s.nodes), func(n *node) bool { return n.err == nil })
 }
