@@ -1,5 +1,7 @@
 package model
 
+import "fmt"
+
 // The types of this file are a Snapshot as it leaves the process: small whatever
 // the container holds, and with clean text. They are reapctl's JSON output, so
 // fields are only ever added. shim/api/reap.proto explains each.
@@ -36,6 +38,19 @@ func (c *Census) Tightest() (pids Pids, pod bool) {
 		return c.PodPids, true
 	}
 	return c.Pids, false
+}
+
+// PidsCell shows the tightest limit in a table, as "12/100" or "12/100(pod)".
+func (c *Census) PidsCell() string {
+	switch pids, pod := c.Tightest(); {
+	case pod:
+		return fmt.Sprintf("%d/%d(pod)", pids.Used, pids.Limit)
+	case pids.Limit > 0:
+		return fmt.Sprintf("%d/%d", pids.Used, pids.Limit)
+	case pids.Used > 0:
+		return fmt.Sprint(pids.Used)
+	}
+	return ""
 }
 
 // Pids is the state of a pids cgroup. A Limit of 0 is none.

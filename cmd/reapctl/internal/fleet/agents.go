@@ -15,6 +15,7 @@ import (
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/cluster"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/readport"
+	"github.com/reapshim/reapshim/runtime/guard"
 )
 
 // usualNamespaces are searched for agents. The whole cluster is not: anyone may
@@ -121,27 +122,15 @@ func byNode(pods []pod) map[string]agent {
 
 // within gives a node only so long to answer. It does not wait for call to
 // notice: a WebSocket handshake heeds a deadline, but not Ctrl-C.
-func within[T any](ctx context.Context, patience time.Duration, call func(context.Context) (T, error)) (T, error) {
+func within[T any](ctx context.Context, node string, patience time.Duration, call func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v", patience))
 	defer cancel()
-	type result struct {
-		value T
-		err   error
+	value, err := guard.Await(ctx, "node", node, func() (T, error) { return call(ctx) })
+	// The connection's deadline can fire a moment before the context's.
+	if deadline, _ := ctx.Deadline(); err == nil || ctx.Err() == nil && time.Now().Before(deadline) {
+		return value, err
 	}
-	done := make(chan result, 1)
-	go func() {
-		value, err := call(ctx)
-		done <- result{value, err}
-	}()
-	select {
-	case r := <-done:
-		// The connection's deadline can fire a moment before the context's.
-		if deadline, _ := ctx.Deadline(); r.err == nil || ctx.Err() == nil && time.Now().Before(deadline) {
-			return r.value, r.err
-		}
-		<-ctx.Done()
-	case <-ctx.Done():
-	}
+	<-ctx.Done()
 	var none T
 	return none, context.Cause(ctx)
 }

@@ -145,7 +145,7 @@ func (s *clusterStatus) ask(ctx context.Context, n *node) error {
 	if ctx.Err() != nil {
 		return fmt.Errorf("not asked: %w", context.Cause(ctx))
 	}
-	body, err := within(ctx, s.patience(readPatience), func(ctx context.Context) ([]byte, error) {
+	body, err := within(ctx, n.name, s.patience(readPatience), func(ctx context.Context) ([]byte, error) {
 		return s.client.Fetch(ctx, n.agent.path, n.agent.port, n.query.URL(readport.StatusPath), readport.MaxAnswer)
 	})
 	if err != nil {

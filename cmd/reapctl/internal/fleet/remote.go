@@ -124,7 +124,7 @@ func (r remote) run(cmd *cobra.Command, s *session, t target) error {
 	}
 	owner, _ := newOwners(s.client).of(ctx, t.namespace, t.pod)
 
-	output, err := within(cmd.Context(), s.patience(r.patience), func(ctx context.Context) (cluster.Output, error) {
+	output, err := within(cmd.Context(), node, s.patience(r.patience), func(ctx context.Context) (cluster.Output, error) {
 		return r.call(ctx, s, a, t)
 	})
 	if _, refused := errors.AsType[*cluster.StatusError](err); refused {

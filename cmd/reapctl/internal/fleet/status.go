@@ -170,19 +170,11 @@ func (r row) cells() []string {
 	if p := r.Parents[0]; p.Name != "" {
 		parent = fmt.Sprintf("%s[%d]", p.Name, p.PID)
 	}
-	var collected, pids string
+	var collected string
 	if r.Totals.Collected > 0 {
 		collected = strconv.FormatUint(r.Totals.Collected, 10)
 	}
-	census := model.Census{Pids: model.Pids{Used: r.Pids.Used, Limit: r.Pids.Limit}, PodPids: model.Pids{Used: r.PodPids.Used, Limit: r.PodPids.Limit}}
-	switch p, pod := census.Tightest(); {
-	case pod:
-		pids = fmt.Sprintf("%d/%d(pod)", p.Used, p.Limit)
-	case p.Limit > 0:
-		pids = fmt.Sprintf("%d/%d", p.Used, p.Limit)
-	case p.Used > 0:
-		pids = strconv.FormatUint(p.Used, 10)
-	}
+	pids := (&model.Census{Pids: r.Pids, PodPids: r.PodPids}).PidsCell()
 	return []string{r.Pod.Namespace, r.Pod.Name, name, owner, r.node, zombies, parent, collected, pids}
 }
 

@@ -125,7 +125,7 @@ func writeHost(out io.Writer, parents []hostproc.Parent) error {
 		count, pids := string(inventory.Unknown), ""
 		if p.Census == nil {
 			notes = append(notes, clean(fmt.Sprintf("(!) %s: %s", p.Label(), p.Error)))
-		} else if count, pids = strconv.Itoa(p.Zombies), pidsCell(p.Census); p.Truncated {
+		} else if count, pids = strconv.Itoa(p.Zombies), p.PidsCell(); p.Truncated {
 			count += "+"
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", p.Label(), cmp.Or(p.Unit, p.Cgroup), count, cmp.Or(pids, "-"))

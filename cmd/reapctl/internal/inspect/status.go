@@ -17,7 +17,6 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/hostproc"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
-	"github.com/reapshim/reapshim/internal/model"
 )
 
 func statusCommand() *cobra.Command {
@@ -135,7 +134,7 @@ func statusRow(c inventory.Container) []string {
 	}
 	count, parent, pids := string(c.State), "", ""
 	if c.Census != nil {
-		count, pids = strconv.Itoa(c.Zombies), pidsCell(c.Census)
+		count, pids = strconv.Itoa(c.Zombies), c.PidsCell()
 		if c.Truncated {
 			count += "+"
 		}
@@ -147,18 +146,6 @@ func statusRow(c inventory.Container) []string {
 		}
 	}
 	return []string{c.Pod.String(), name, shortID(c.ID), shim, pid1, count, parent, reaped, collected, pids}
-}
-
-func pidsCell(c *model.Census) string {
-	switch pids, pod := c.Tightest(); {
-	case pod:
-		return fmt.Sprintf("%d/%d(pod)", pids.Used, pids.Limit)
-	case pids.Limit > 0:
-		return fmt.Sprintf("%d/%d", pids.Used, pids.Limit)
-	case pids.Used > 0:
-		return strconv.FormatUint(pids.Used, 10)
-	}
-	return ""
 }
 
 // statusNotes says below the table what does not fit in a cell.

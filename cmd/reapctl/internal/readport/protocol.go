@@ -12,6 +12,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 // Flag is the agent's flag. The cluster commands look for it in the agent's pod.
@@ -78,8 +80,8 @@ type Container struct {
 	Zombies       int
 	Truncated     bool
 	Parents       [1]Parent // the one that holds the most
-	Pids          Pids
-	PodPids       Pids `json:"pod_pids"`
+	Pids          model.Pids
+	PodPids       model.Pids `json:"pod_pids"`
 	Totals        struct{ Collected uint64 }
 	LastCollected struct{ Parent string } `json:"last_collected"`
 }
@@ -89,9 +91,6 @@ type Parent struct {
 	Name string
 	PID  int
 }
-
-// Pids is the state of a pids cgroup.
-type Pids struct{ Used, Limit uint64 }
 
 // Leaks reports whether the container holds zombies, or would but for the collector.
 func (c Container) Leaks() bool { return c.Zombies > 0 || c.Totals.Collected > 0 }
