@@ -4,8 +4,6 @@ package kube_test
 
 import (
 	"fmt"
-	"os"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -79,15 +77,12 @@ func wantPID1(t *testing.T, c kube.Container, name string) {
 	t.Helper()
 	living, _ := c.Processes(t)
 	for _, p := range living {
-		status, _ := os.ReadFile(procfs.Path(p.PID, "status"))
-		if p.Name == name && firstInNamespace.Match(status) {
+		if status, err := procfs.ReadStatus(p.PID); err == nil && p.Name == name && status.NSpid[len(status.NSpid)-1] == 1 {
 			return
 		}
 	}
 	t.Errorf("%s is not PID 1 among %+v", name, living)
 }
-
-var firstInNamespace = regexp.MustCompile(`(?m)^NSpid:.*\t1$`)
 
 // holdsNoOldZombie follows a container's zombies until many have come and gone.
 func holdsNoOldZombie(t *testing.T, c kube.Container) {

@@ -212,7 +212,7 @@ func TestStalePidFileOfAnEarlierStart(t *testing.T) {
 }
 
 func TestSetUpThatRunsOnlyAsPID1(t *testing.T) {
-	unrecognised(t, "prepared", "exit 0", app{args: []string{"/fixture", "prepare", "/data/result"}}.outcome)
+	unrecognised(t, "prepared", "exit 0", app{args: node.Sh("[ $$ != 1 ] || echo prepared >/data/result")}.outcome)
 }
 
 func TestWatchdogThatTakesParent1ForAnOrphan(t *testing.T) {
