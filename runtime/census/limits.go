@@ -35,7 +35,7 @@ func (c *Census) Usage() (container, pod Usage, err error) {
 func (c *Census) Count(used int) (dead int, cost time.Duration, err error) {
 	dirs, _, err := c.cgroup.subtree()
 	if err != nil {
-		return 0, 0, err
+		return 0, 0, fmt.Errorf("list the container's cgroups: %w", err)
 	}
 	live, err := c.cgroup.liveThreads(dirs)
 	return max(0, used-live), time.Duration(2*len(dirs))*fileCost + time.Duration(live)*threadCost, err

@@ -47,7 +47,7 @@ func Find(address string) (Daemon, error) {
 	}
 	address, err := filepath.Abs(strings.TrimPrefix(address, "unix://"))
 	if err != nil {
-		return Daemon{}, err
+		return Daemon{}, fmt.Errorf("make --address absolute: %w", err)
 	}
 	for _, d := range known {
 		if samePath(d.Address, address) {

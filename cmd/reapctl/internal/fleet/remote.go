@@ -36,10 +36,13 @@ func explainCommand(o *options) *cobra.Command {
 	r.call = func(ctx context.Context, s *session, a agent, t target) (output cluster.Output, err error) {
 		query := readport.Query{Targets: []string{t.String()}, Timeout: s.timeout, JSON: s.json()}
 		body, err := s.client.Fetch(ctx, a.path, a.port, query.URL(readport.ExplainPath), readport.MaxAnswer)
-		if err == nil {
-			err = json.Unmarshal(body, &output)
+		if err != nil {
+			return output, err
 		}
-		return output, err
+		if err := json.Unmarshal(body, &output); err != nil {
+			return output, fmt.Errorf("decode the answer: %w", err)
+		}
+		return output, nil
 	}
 	return r.attach(o, &cobra.Command{
 		Use:     "explain POD",
