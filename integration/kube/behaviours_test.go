@@ -6,10 +6,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
-	"sync"
 	"syscall"
 
 	"github.com/containerd/console"
@@ -239,19 +237,6 @@ func (s side) release(container string) {
 	}
 }
 
-// screen collects what a terminal shows.
-type screen struct {
-	sync.Mutex
-	text string
-}
-
-func (s *screen) Write(data []byte) (int, error) {
-	s.Lock()
-	defer s.Unlock()
-	s.text += string(data)
-	return len(data), nil
-}
-
 // session uses a shell through kubectl on a terminal: it resizes the window,
 // interrupts a command, stops a job and exits with 5.
 func (s side) session(args ...string) string {
@@ -268,8 +253,7 @@ func (s side) session(args ...string) string {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	node.Must(s.T, cmd.Start())
 	s.Cleanup(func() { _ = cmd.Process.Kill() })
-	shown := new(screen)
-	go func() { _, _ = io.Copy(shown, terminal) }()
+	shown, seen := node.Collect(terminal), 0
 
 	// The keys never hold the text that is awaited, which the echo would satisfy.
 	press := func(keys, want string) {
@@ -277,13 +261,12 @@ func (s side) session(args ...string) string {
 		_, err := terminal.Write([]byte(keys))
 		node.Must(s.T, err)
 		kube.Await(s.T, fmt.Sprintf("%q on the terminal", want), func() error {
-			shown.Lock()
-			defer shown.Unlock()
-			_, rest, found := strings.Cut(shown.text, want)
+			text := shown.String()[seen:]
+			before, _, found := strings.Cut(text, want)
 			if !found {
-				return fmt.Errorf("it shows %q", shown.text)
+				return fmt.Errorf("it shows %q", text)
 			}
-			shown.text = rest
+			seen += len(before) + len(want)
 			return nil
 		})
 	}
