@@ -59,7 +59,7 @@ func TestDefaultLeavesPID1AloneUnlessToldOtherwise(t *testing.T) {
 
 func TestANodeOfTheFirstReleaseKeepsItsInit(t *testing.T) {
 	m := bootPlain(t, "2.4", plainFile("3"))
-	m.installAsFirstRelease()
+	m.installAsFirstRelease("--default")
 	m.run("install", "--default")
 	before := m.files()
 	rejectOnce(m)
@@ -80,6 +80,22 @@ func TestANodeOfTheFirstReleaseKeepsItsInit(t *testing.T) {
 
 	m.run("install", "--default", "--init=false")
 	m.unchanged(func() { m.run("install", "--default") })
+	m.wantDefaultInit(false)
+}
+
+// Here only the running containerd shows that its default handler is ours.
+func TestAnUnfinishedRunOfTheFirstReleaseKeepsItsInit(t *testing.T) {
+	m := boot(t, oldRKE2, nil)
+	m.installAsFirstRelease("--default", "--no-restart")
+	m.reboot()
+	wantText(t, m.run("install", "--default"), "Warning", "--init=false")
+	m.wantDefaultInit(true)
+}
+
+func TestTheInitOfAnUnfinishedRunIsNotInherited(t *testing.T) {
+	m := bootPlain(t, "2.4", plainFile("3"))
+	m.run("install", "--default", "--init", "--no-restart")
+	m.run("install", "--default")
 	m.wantDefaultInit(false)
 }
 

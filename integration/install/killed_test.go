@@ -73,3 +73,31 @@ func TestKilledWhileGivingUpTheLink(t *testing.T) {
 		m.wantHandlers(true, true)
 	}
 }
+
+func TestKilledWhileMovingTheShim(t *testing.T) {
+	m := boot(t, newRKE2, nil)
+	m.tags = []string{"faults"}
+	stock := m.files()
+	for step, code := 1, -1; code != 0 && !t.Failed(); step++ {
+		m.installAsFirstRelease("--default")
+		old := m.pod(node.PodSpec{Handler: noClass, Name: "old"})
+		m.env = []string{"REAPSHIM_KILL_AT_STEP=" + strconv.Itoa(step)}
+		if _, code = m.try("install", "--default"); code > 0 {
+			t.Fatalf("install failed before step %d", step)
+		}
+		m.env = nil
+		m.reboot()
+		between := m.pod(node.PodSpec{Handler: noClass, Name: "between"})
+
+		// Neither the rollback nor the uninstall may take a path that a pod has.
+		m.fails([]string{"install", "--default", "--shim", "/etc/passwd"}, "does not run")
+		m.run("uninstall")
+		m.reboot()
+		for _, c := range []*node.PodContainer{old, between} {
+			wantInit(t, c, true)
+			c.Pod.Remove(t)
+		}
+		m.run("uninstall")
+		m.wantFiles(stock)
+	}
+}

@@ -39,9 +39,9 @@ func (m *machine) runFirstRelease(args ...string) (string, error) {
 	return string(out), err
 }
 
-func (m *machine) installAsFirstRelease() {
+func (m *machine) installAsFirstRelease(flags ...string) {
 	m.t.Helper()
-	if out, err := m.runFirstRelease("install", "--default"); err != nil {
+	if out, err := m.runFirstRelease(append([]string{"install"}, flags...)...); err != nil {
 		m.t.Fatalf("%v: %s", err, out)
 	}
 }
@@ -49,7 +49,7 @@ func (m *machine) installAsFirstRelease() {
 func TestAnInstallMovesToWhereKillallFindsIt(t *testing.T) {
 	m := boot(t, newRKE2, nil)
 	stock := m.files()
-	m.installAsFirstRelease()
+	m.installAsFirstRelease("--default")
 	old := m.pod(node.PodSpec{Handler: noClass, Name: "old"})
 	pid := old.PID(t)
 	if m.killallFinds(old) {
@@ -118,6 +118,45 @@ func TestTheShimFollowsTheDataDirectory(t *testing.T) {
 	if m.wantDefaultInit(false); m.restartCount() != restarts {
 		t.Error("putting the shim back has restarted the unit")
 	}
+}
+
+// containerd drops a container at its start if the path of its shim is gone.
+func TestNoRestartDropsThePodsOfAShimThatWasRemoved(t *testing.T) {
+	m := boot(t, newRKE2, nil)
+	m.installAsFirstRelease("--default")
+	old := m.pod(node.PodSpec{Handler: noClass, Name: "old"})
+	m.run("install", "--default", "--init=false")
+	linked := m.pod(node.PodSpec{Handler: noClass, Name: "linked"})
+
+	for _, gone := range []string{"/opt/reapshim", m.DataDir + "/data/reapshim"} {
+		node.Must(t, os.RemoveAll(gone))
+		m.unchanged(func() {
+			m.fails([]string{"doctor"}, "failed   binary", gone)
+			m.fails([]string{"uninstall"}, gone, "reapctl install --default")
+		})
+		m.run("install", "--default", "--init")
+		m.reboot()
+		wantInit(t, old, true)
+		wantInit(t, linked, false)
+	}
+	old.Pod.Remove(t)
+	linked.Pod.Remove(t)
+	m.wantCleanUninstall()
+}
+
+func TestAShimThatATemplateNamesByHandIsUpgradedInPlace(t *testing.T) {
+	m := boot(t, midK3s, map[string]string{"config-v3.toml.tmpl": `{{ template "base" . }}
+[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.reap]
+runtime_type = 'io.containerd.runc.v2'
+runtime_path = '` + installedShim + `'
+pod_annotations = ['reapshim/*']
+`})
+	m.installAsFirstRelease()
+	m.run("install")
+	if read(t, installedShim) != read(t, node.ShimPath(t)) || m.restartCount() != 0 {
+		t.Error("want the new shim at the old path, and no restart")
+	}
+	wantText(t, m.run("doctor"), "warning  binary", "Install it in")
 }
 
 func TestAChosenBinDirStays(t *testing.T) {

@@ -52,13 +52,14 @@ func (in *installer) finish() error {
 func (in *installer) begin(st steps) error {
 	r := in.record
 	changes := slices.Concat(st.reportOnly, st.config)
-	if r.Pending == nil && len(changes) == 0 && !st.restart && len(st.shimPaths) == 0 && !st.link {
+	if r.Pending == nil && len(changes) == 0 && !st.restart && len(st.shimPaths) == 0 && len(st.links) == 0 {
 		return nil
 	}
 	if r.Pending == nil {
 		r.Pending = &unfinishedRun{Naming: st.naming, Release: in.containerd.Release, Handlers: in.foreignHandlers(), CNI: in.containerd.CNI}
 	}
 	r.Pending.add(changes)
+	r.Pending.InitChosen = r.Pending.InitChosen || st.goal.Init != plan.InitInherited
 	for _, c := range changes {
 		r.willWrite(c.Path)
 	}
@@ -69,7 +70,7 @@ func (in *installer) begin(st steps) error {
 	if st.goal.Shim != r.Goal.Shim {
 		r.Goal.OtherShim = st.goal.Shim
 	}
-	if st.goal.UsesLink() {
+	if st.goal.UsesLink() || len(st.links) > 0 {
 		r.Version = linkFormat
 	}
 	return r.save()

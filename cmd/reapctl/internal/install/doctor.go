@@ -142,6 +142,9 @@ func (in *installer) checkBinary(ctx context.Context) finding {
 	if _, err := os.Stat(goal.DefaultShim()); err != nil && goal.UsesLink() {
 		return failed("binary", "the default handler's link to the shim is broken: "+err.Error(), "Run "+in.reinstall()+".")
 	}
+	if lost, _ := in.lostShims(); len(lost) > 0 {
+		return failed("binary", describeLost(lost), "Run "+in.reinstall()+", which puts it back.")
+	}
 	installed, err := host.ShimVersion(ctx, path)
 	if err == nil {
 		err = cri.StartShim(ctx, in.record.Address, path)
@@ -151,7 +154,7 @@ func (in *installer) checkBinary(ctx context.Context) finding {
 		return failed("binary", err.Error(), "Run "+in.reinstall()+". If that mount is noexec, or fapolicyd or SELinux denies the file, allow it, or choose another place with --bin-dir.")
 	case dataDir != "" && !killallFinds(dataDir, path):
 		advice := "Install it in " + datadir.ShimDir(dataDir) + "."
-		if in.target() != in.shimPath() {
+		if in.moved(in.record.Goal).Shim != in.shimPath() {
 			advice = "Run " + in.reinstall() + ", which moves it."
 		}
 		return warning("binary", path+" is outside "+dataDir+"/data, so the killall script would leave its pods running", advice)

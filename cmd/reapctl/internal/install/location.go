@@ -1,7 +1,11 @@
 package install
 
 import (
+	"maps"
+	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
@@ -40,6 +44,33 @@ func at(goal plan.Goal, path string) plan.Goal {
 		goal.Shim, goal.OtherShim = path, goal.Shim
 	}
 	return goal
+}
+
+// moved returns the goal with the shim at its target, unless the config can be
+// had only without the move: a handler that was added by hand is not ours to edit.
+func (in *installer) moved(goal plan.Goal) plan.Goal {
+	there := at(goal, in.target())
+	if node, err := in.readNode(); err == nil {
+		_, refusal := plan.Make(node, there)
+		if _, err := plan.Make(node, goal); refusal != nil && err == nil {
+			return goal
+		}
+	}
+	return there
+}
+
+// lostShims lists the paths that started running containers, and are gone.
+// containerd drops those containers at its next start.
+func (in *installer) lostShims() ([]string, error) {
+	users, err := in.shimUsers()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(users)), func(path string) bool {
+		_, err := os.Stat(path)
+		return err == nil
+	}), err
+}
+
+func describeLost(paths []string) string {
+	return "a restart of containerd would drop running containers, because the shim that started them is gone: " + strings.Join(paths, ", ")
 }
 
 // removeUnusedLinks leaves a node that no longer needs the default handler's link

@@ -50,6 +50,9 @@ type unfinishedRun struct {
 	// Mixed is set once a Before may hold an unfinished run's text among the
 	// user's later edits, so that putting it back is not enough.
 	Mixed bool `json:"mixed,omitempty"`
+	// InitChosen says that a default handler in these changes has the init only
+	// if --init was given, unlike one that release 3bdb0da wrote.
+	InitChosen bool `json:"initChosen,omitempty"`
 	// Naming lists the files that named our shim before the first change.
 	Naming  []string     `json:"naming,omitempty"`
 	Release plan.Release `json:"release"`

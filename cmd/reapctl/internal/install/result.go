@@ -56,10 +56,7 @@ func newResult() *result {
 
 func (r *result) add(in *installer, st steps) {
 	r.addChanges(slices.Concat(st.config, st.reportOnly))
-	if r.shimPaths = slices.Clone(st.shimPaths); st.link {
-		r.shimPaths = append(r.shimPaths, st.goal.DefaultShim())
-	}
-	if len(r.shimPaths) > 0 {
+	if r.shimPaths = slices.Concat(st.shimPaths, st.links); len(r.shimPaths) > 0 {
 		r.Changed, r.Shim = true, "install"
 	}
 	if st.restart && st.cannotRestart == nil {

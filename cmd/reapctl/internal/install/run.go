@@ -41,7 +41,7 @@ func (in *installer) install(ctx context.Context, result *result) error {
 
 // installation is the goal of install.
 func (in *installer) installation() plan.Goal {
-	goal := at(in.record.Goal, in.target())
+	goal := in.record.Goal
 	goal.Handler, goal.Default = plan.Active, in.makeDefault
 	switch {
 	case !in.makeDefault || !in.initGiven && in.inheritsInit():
@@ -51,17 +51,22 @@ func (in *installer) installation() plan.Goal {
 	default:
 		goal.Init = plan.InitOnRequest
 	}
-	return goal
+	return in.moved(goal)
 }
 
 // inheritsInit reports whether every pod gets the init because the node was set
 // up before --init existed. Its pods may have come to rely on that.
 func (in *installer) inheritsInit() bool {
 	last := in.record.Goal
-	if last.Default {
+	switch run := in.record.Pending; {
+	case run != nil && run.InitChosen:
+		return false
+	case last.Default:
 		return last.Init == plan.InitInherited
+	case slices.Contains(last.Binaries(), in.containerd.Handlers.DefaultPath()):
+		return true // such a run has not finished, and yet containerd has restarted
 	}
-	// Such a run may not have finished. decide reports files that cannot be read.
+	// Or containerd has not. decide reports files that cannot be read.
 	node, err := in.readNode()
 	if err != nil {
 		return false

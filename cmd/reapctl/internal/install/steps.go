@@ -25,8 +25,8 @@ type steps struct {
 	// shim is the binary to install, and shimPaths lists where it is not yet.
 	shim      string
 	shimPaths []string
-	// link says that the default handler's link is still to be made.
-	link bool
+	// links lists the links to it that are still to be made.
+	links []string
 	// cannotRestart is what would stop the run. A dry run goes on, for its diff.
 	cannotRestart error
 }
@@ -49,7 +49,13 @@ func (in *installer) decide(ctx context.Context, goal plan.Goal) (st steps, err 
 		}
 		in.warnOfEdits(node)
 	}
-	if goal.Handler != plan.Active {
+	lost, err := in.lostShims()
+	switch {
+	case err != nil:
+		return st, err
+	case goal.Handler != plan.Active && st.restart && len(lost) > 0:
+		return st, fmt.Errorf("%s. Run %s first, which puts it back, or remove those pods", describeLost(lost), in.reinstall())
+	case goal.Handler != plan.Active:
 		return st, nil
 	}
 
@@ -64,11 +70,14 @@ func (in *installer) decide(ctx context.Context, goal plan.Goal) (st steps, err 
 	if st.shim, err = in.readShim(); err != nil {
 		return st, err
 	}
-	if goal.UsesLink() {
-		target, _ := os.Readlink(goal.DefaultShim())
-		st.link = target != shimname.Binary
+	needed := append(lost, goal.DefaultShim())
+	for _, binary := range goal.Binaries() {
+		link := plan.LinkTo(binary)
+		if target, _ := os.Readlink(link); target != shimname.Binary && slices.Contains(needed, link) {
+			st.links = append(st.links, link)
+		}
 	}
-	st.shimPaths, err = outdated(ctx, goal, st.shim)
+	st.shimPaths, err = outdated(ctx, goal, st.shim, needed)
 	return st, err
 }
 
@@ -117,16 +126,19 @@ func (in *installer) readShim() (_ string, err error) {
 	return *binary, nil
 }
 
-// outdated lists the goal's paths that need the binary. One that the goal's
-// handlers do not run is never created, but is kept up to date: a copy of our
-// handler, or a script, may still name it.
-func outdated(ctx context.Context, goal plan.Goal, binary string) (paths []string, err error) {
+// outdated lists the goal's paths that lack the binary. One that is not needed,
+// by itself or through its link, is never created, but is kept up to date: a copy
+// of our handler, or a script, may still name it.
+func outdated(ctx context.Context, goal plan.Goal, binary string, needed []string) (paths []string, err error) {
 	for _, path := range goal.Binaries() {
 		installed, err := host.Read(path, host.MaxShim)
 		if err != nil {
 			return nil, fmt.Errorf("reading the installed shim: %w", err)
 		}
-		current := installed == nil || *installed == binary
+		if installed == nil && !slices.Contains(needed, path) && !slices.Contains(needed, plan.LinkTo(path)) {
+			continue
+		}
+		current := plan.Same(installed, &binary)
 		if path == goal.Shim && current {
 			_, err := host.ShimVersion(ctx, path)
 			current = err == nil
@@ -157,11 +169,11 @@ func (in *installer) putShims(ctx context.Context, st steps) error {
 		}
 		in.say("Installed %s", path)
 	}
-	if st.link {
-		if err := host.Link(st.goal.DefaultShim(), shimname.Binary); err != nil {
+	for _, link := range st.links {
+		if err := host.Link(link, shimname.Binary); err != nil {
 			return fmt.Errorf("linking the default handler's name to the shim: %w", err)
 		}
-		in.say("Installed %s", st.goal.DefaultShim())
+		in.say("Installed %s", link)
 	}
 	return nil
 }
