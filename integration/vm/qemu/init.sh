@@ -1,9 +1,9 @@
-# shellcheck shell=bash disable=SC2154
-# The guest's boot script. payload.go puts $marker, $dir and $command before it.
+# shellcheck shell=bash
+# The boot script of a guest without systemd.
 set -e
-export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin HOME=/root
+export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
 
-mkdir -p /dev/pts /dev/shm "$dir"
+mkdir -p /dev/pts /dev/shm
 ln -s /proc/self/fd /dev/fd
 ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
@@ -18,14 +18,4 @@ sed 's/[^ ]*/+&/g' /sys/fs/cgroup/cgroup.controllers >/sys/fs/cgroup/cgroup.subt
 modprobe overlay
 busybox hostname guest
 busybox ip link set lo up
-ulimit -n 65536
-
-cd "$dir"
-set +e
-# The port can be opened only once, so the command gets a pipe.
-{
-	"${command[@]}" </dev/null
-	echo "$marker$?"
-} 2>&1 | cat >"$(echo /dev/vport*)"
-# The host ends the machine once it has read the status.
-exec sleep 600
+exec tini-static -- bash /opt/guest/shell.sh

@@ -3,6 +3,7 @@ package qemu
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -16,10 +17,19 @@ import (
 	"time"
 )
 
-const initPath = "/guest-init.sh"
+const (
+	bootPath  = "/opt/guest/boot.sh"
+	shellPath = "/opt/guest/shell.sh"
+)
 
-//go:embed init.sh
-var initScript string
+var (
+	//go:embed init.sh
+	initScript string
+	//go:embed systemd.sh
+	systemdScript string
+	//go:embed shell.sh
+	shellScript string
+)
 
 // writePayload writes the tar that the guest unpacks over its root.
 func writePayload(path string, job Job, marker string) (err error) {
@@ -31,20 +41,40 @@ func writePayload(path string, job Job, marker string) (err error) {
 	buffered := bufio.NewWriterSize(file, 1<<20)
 	archive := tar.NewWriter(buffered)
 
-	for _, guest := range slices.Sorted(maps.Keys(job.Files)) {
-		if err := addTree(archive, guest, job.Files[guest]); err != nil {
+	files, boot := map[string]string{}, initScript
+	if job.Node {
+		if files, err = nodeFiles(job.Tools); err != nil {
+			return err
+		}
+		boot = systemdScript
+	}
+	maps.Copy(files, job.Files)
+	for _, guest := range slices.Sorted(maps.Keys(files)) {
+		if err := addTree(archive, guest, files[guest]); err != nil {
 			return err
 		}
 	}
-	script := fmt.Sprintf("marker=%s\ndir=%s\ncommand=(env %s %s)\n%s",
-		quote(marker), quote(job.Dir), quote(job.Env...), quote(job.Args...), initScript)
-	if err := archive.WriteHeader(&tar.Header{Name: initPath, Mode: 0o644, Size: int64(len(script)), ModTime: past}); err != nil {
-		return err
-	}
-	if _, err := io.WriteString(archive, script); err != nil {
-		return err
+	shell := fmt.Sprintf("marker=%s\ndir=%s\nenv=(%s)\n%s", quote(marker), quote(cmp.Or(job.Dir, "/")), quote(job.Env...), shellScript)
+	for name, script := range map[string]string{bootPath: boot, shellPath: shell} {
+		if err := archive.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(script)), ModTime: past}); err != nil {
+			return err
+		}
+		if _, err := io.WriteString(archive, script); err != nil {
+			return err
+		}
 	}
 	return errors.Join(archive.Close(), buffered.Flush())
+}
+
+// nodeFiles returns, as Job.Files, what makes a guest a stock node. containerd
+// goes where Debian's SELinux policy expects it.
+func nodeFiles(tools string) (map[string]string, error) {
+	root, err := ModuleRoot()
+	files := map[string]string{"/etc": filepath.Join(root, "integration/vm/qemu/etc")}
+	for _, name := range []string{"containerd", "containerd-shim-runc-v2", "ctr"} {
+		files["/usr/bin/"+name] = filepath.Join(tools, "containerd/2.4", name)
+	}
+	return files, err
 }
 
 // past dates every file, since tar complains of times ahead of the guest's clock.

@@ -62,6 +62,8 @@ func run() (int, error) {
 	flag.StringVar(&job.Tools, "tools", filepath.Join(root, ".tools"), "the `directory` of fetched programs")
 	flag.IntVar(&job.CPUs, "cpus", 2, "the guest's processors")
 	flag.BoolVar(&job.SVE, "sve", false, "give an arm64 guest a processor with SVE")
+	flag.BoolVar(&job.Node, "node", false, "use the amd64 guest that boots systemd")
+	flag.BoolVar(&job.SELinux, "selinux", false, "with -node, enforce SELinux")
 	timeout := flag.Duration("timeout", 30*time.Minute, "end the guest after this long")
 	flag.Func("file", "copy a file or tree into the guest, as `HOST[:GUEST]`; may be repeated", add)
 	flag.Func("env", "set `NAME=VALUE` for the command; may be repeated", func(pair string) error {
