@@ -47,7 +47,7 @@ func Write(path, content string, mode fs.FileMode, check func(path string) error
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+	if err := makeDirs(path); err != nil {
 		return err
 	}
 	temporary := temporaryFor(path)
