@@ -1,11 +1,11 @@
 # Tests under qemu, for what the machine itself may lack: cgroup v2, arm64,
-# AppArmor, and a kernel that criu knows. See docs/conformance.md.
+# AppArmor, SELinux, and a kernel that criu knows. See docs/conformance.md.
 
 VM_ARCH  ?= amd64 arm64
 VM_SUITE ?=
 VM_RUN   ?=
 
-.PHONY: test-vm vm-image
+.PHONY: test-vm vm-image test-vm-selinux vm-node
 
 test-vm: vm-image ## Run suites on cgroup v2 under qemu, on amd64 and arm64 (VM_ARCH, VM_SUITE, VM_RUN choose)
 	$(foreach arch,$(VM_ARCH),GOARCH=$(arch) TOOLS=$(TOOLS)/vm/$(arch) hack/tools.sh containerd-2.4 &&) true
@@ -14,3 +14,10 @@ test-vm: vm-image ## Run suites on cgroup v2 under qemu, on amd64 and arm64 (VM_
 vm-image: root ## Build the qemu guests, and .tools/bin/vmrun to run any command in them
 	$(foreach arch,$(VM_ARCH),hack/vm-image.sh $(TOOLS) $(arch) &&) true
 	GOARCH= $(GO) build -o $(TOOLS)/bin/ ./integration/vm/vmrun
+
+test-vm-selinux: vm-node ## Install, reap, collect and uninstall in a guest that enforces SELinux
+	GOARCH= $(GO) run ./integration/vm/testvm -tools $(abspath $(TOOLS)) -arch amd64 -suite selinux
+
+vm-node: root
+	TOOLS='$(TOOLS)' hack/tools.sh containerd-2.4
+	hack/vm-image.sh $(TOOLS) node

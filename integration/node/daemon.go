@@ -135,6 +135,22 @@ func newDaemon(t T, config Config) *Daemon {
 		WriteFile(t, cniConfigPath, cniConfig)
 	}
 
+	d.connect(t)
+	return d
+}
+
+// Attach returns the containerd that systemd runs at the default address, in a
+// machine that is [Disposable]. Only systemd starts and stops it.
+func Attach(t T) *Daemon {
+	t.Helper()
+	mustBeInside(t)
+	d := &Daemon{Config: Config{Dir: "/run/containerd"}, Address: "/run/containerd/containerd.sock"}
+	d.connect(t)
+	return d
+}
+
+func (d *Daemon) connect(t T) {
+	t.Helper()
 	var err error
 	d.conn, err = grpc.NewClient("unix://"+d.Address,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
@@ -147,7 +163,6 @@ func newDaemon(t T, config Config) *Daemon {
 	d.Client, err = client.NewWithConn(d.conn)
 	Must(t, err)
 	d.CRI = cri.NewRuntimeServiceClient(d.conn)
-	return d
 }
 
 // Start starts a stopped daemon and waits until CRI answers.

@@ -52,6 +52,10 @@ const (
 	lifelineFD = 3
 )
 
+// Disposable, in the environment, makes the machine itself the node. It is for a
+// virtual machine that is thrown away after the tests.
+const Disposable = stageEnv + "=" + stageWork
+
 // Main runs the tests inside a new node and exits with their result.
 func Main(m *testing.M) {
 	os.Exit(Enter(m.Run))

@@ -92,7 +92,7 @@ func run() (err error) {
 
 func choose(names []string) ([]suite, error) {
 	if len(names) == 0 {
-		return slices.DeleteFunc(slices.Clone(suites), func(s suite) bool { return s.tools != nil }), nil
+		return slices.DeleteFunc(slices.Clone(suites), func(s suite) bool { return s.tools != nil || s.selinux }), nil
 	}
 	var known []string
 	for _, s := range suites {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/integration/vm/qemu"
 )
 
@@ -53,17 +54,17 @@ func (r runner) run(ctx context.Context, arch string, s suite, skip []string) (t
 
 	var output bytes.Buffer
 	job := qemu.Job{
-		Arch: arch, Tools: r.tools, CPUs: 2, SVE: s.sve,
+		Arch: arch, Tools: r.tools, CPUs: 2, SVE: s.sve, Node: s.selinux, SELinux: s.selinux,
 		Dir: filepath.Join(r.root, s.pkg),
-		Env: []string{"REAPSHIM_TEST_TOOLS=/tools", "REAPSHIM_TEST_PREBUILT=/built", "REAPSHIM_TEST_SLOWDOWN=" + slowdown},
-		Args: []string{"/built/suite.test", "-test.v", "-test.parallel=3", "-test.timeout=" + suiteTimeout.String(),
+		Env: []string{"REAPSHIM_TEST_TOOLS=/tools", "REAPSHIM_TEST_PREBUILT=/opt/built/bin", "REAPSHIM_TEST_SLOWDOWN=" + slowdown},
+		Args: []string{"/opt/built/bin/suite.test", "-test.v", "-test.parallel=3", "-test.timeout=" + suiteTimeout.String(),
 			"-test.run=" + r.pattern, "-test.skip=" + strings.Join(skip, "|")},
 		Output: io.MultiWriter(os.Stdout, &output),
 	}
 	if job.Files, err = qemu.Checkout(r.root); err != nil {
 		return tally{}, err
 	}
-	job.Files["/built"] = built
+	job.Files["/opt/built/bin"] = built
 	for _, dir := range s.tools {
 		job.Files["/tools/"+dir] = filepath.Join(r.tools, dir)
 	}
@@ -71,7 +72,10 @@ func (r runner) run(ctx context.Context, arch string, s suite, skip []string) (t
 	if s.sampled != "" {
 		job.Args = append(job.Args, "-test.short")
 	}
-	if s.node {
+	if s.selinux {
+		// The private node's overlays would hide the labels that the suite is about.
+		job.Env = append(job.Env, node.Disposable)
+	} else if s.node {
 		job.Files["/tools/containerd"] = filepath.Join(r.tools, "vm", arch, "containerd")
 	}
 

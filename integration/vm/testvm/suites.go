@@ -13,6 +13,9 @@ type suite struct {
 	tools []string
 	args  []string
 	sve   bool // see qemu.Job
+	// selinux suites run in the guest that boots systemd and is enforcing. They
+	// too run only by name.
+	selinux bool
 	// sampled says what -short leaves out; without it the suite runs in full.
 	sampled string
 	leftOut []omission
@@ -45,6 +48,7 @@ var suites = []suite{
 	{name: "vm", pkg: "./integration/vm", tags: "vm", node: true, programs: []string{"./cmd/reapctl"}, leftOut: []omission{
 		{arch: "arm64", reason: "only the amd64 guest has criu and AppArmor's parser"},
 	}},
+	{name: "selinux", pkg: "./integration/vm/selinux", tags: "vm", node: true, selinux: true, programs: []string{"./cmd/reapctl"}},
 	// The upstream tests that skip themselves on a machine without AppArmor or criu.
 	{name: "conformance", pkg: "./integration/conformance", tags: "conformance", node: true,
 		tools:   []string{"conformance/containerd", "conformance/cri-tools", "conformance/busybox"},
