@@ -16,6 +16,8 @@ import (
 	"github.com/reapshim/reapshim/integration/node"
 )
 
+// Starts and probes are compared by their means. Their times have two peaks, and a
+// median jumps between the two.
 func millisecondsSince(began time.Time) float64 { return time.Since(began).Seconds() * 1000 }
 
 // contender is a shim, and whether it is to add our init.
@@ -43,7 +45,7 @@ func measureStart(t *testing.T) {
 		for i, init := range []string{"with our init", "without it"} {
 			comparison{
 				what: "container start, " + where + ", " + init, unit: "ms",
-				ours: times[i+1], peer: times[0], peerName: "stock shim", goal: atMost(1),
+				ours: times[i+1], peer: times[0], peerName: "stock shim", summary: series.mean, goal: atMost(1),
 			}.print()
 		}
 	}
@@ -98,7 +100,7 @@ func measureExec(t *testing.T) {
 		probe(t, targets[i])
 		return millisecondsSince(began)
 	})
-	comparison{what: "exec probe", unit: "ms", ours: probes[1], peer: probes[0], peerName: "stock shim", goal: atMost(1.02)}.print()
+	comparison{what: "exec probe", unit: "ms", ours: probes[1], peer: probes[0], peerName: "stock shim", summary: series.mean, goal: atMost(1.02)}.print()
 }
 
 // measureOutput times the shim's copying of a process's output into its FIFO.
