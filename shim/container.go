@@ -26,7 +26,6 @@ import (
 type container struct {
 	id, dir     string
 	sandbox     bool
-	plainRunc   bool // its runtime is runc, and its spec has no hooks
 	cgroupsPath string
 	settings    settings.Settings
 	configError string       // why the node config was not used, if it was not

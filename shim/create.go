@@ -39,7 +39,6 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*ta
 		return nil, errgrpc.ToGRPC(err)
 	}
 
-	s.runtimeProcs.before(c.plainRunc && !c.settings.Disabled)
 	var response *taskapi.CreateTaskResponse
 	if c.init != nil && r.Checkpoint == "" {
 		response, err = s.createWithInit(ctx, c, r)

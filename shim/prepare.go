@@ -25,7 +25,6 @@ func (c *container) prepare(r *taskapi.CreateTaskRequest) error {
 		return nil
 	}
 	bundle.OwnRootfs = len(r.Rootfs) > 0
-	c.plainRunc = isRunc(runtimeBinary(r)) && !bundle.HasHooks()
 	c.sandbox = inject.IsSandbox(bundle.Spec)
 	if bundle.Spec.Linux != nil {
 		c.cgroupsPath = bundle.Spec.Linux.CgroupsPath

@@ -19,13 +19,12 @@ import (
 type service struct {
 	taskapi.TTRPCTaskService
 
-	ctx          context.Context // ends with the shim
-	id           string          // of the container or sandbox that the shim was started for
-	containers   table
-	children     *childTracker
-	events       *eventFilter
-	hub          *exits.Hub
-	runtimeProcs runtimeProcs
+	ctx        context.Context // ends with the shim
+	id         string          // of the container or sandbox that the shim was started for
+	containers table
+	children   *childTracker
+	events     *eventFilter
+	hub        *exits.Hub
 }
 
 // RegisterTTRPC is called by upstream's main loop.

@@ -34,7 +34,10 @@ func Main() {
 		return
 	}
 	keepRuncOnPath()
-	runtime.GOMAXPROCS(1) // see maxProcsEnv
+	// Upstream gives the shim four processors. With more than one, each goroutine
+	// that becomes ready wakes another thread, and each has memory of its own. The
+	// environment stays as it is, because runc is slower on one.
+	runtime.GOMAXPROCS(1)
 	upstreamversion.Revision = "containerd " + upstreamversion.Version
 	upstreamversion.Version = version.String()
 

@@ -3,16 +3,12 @@ package parity_test
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
-	"github.com/containerd/containerd/api/types/runc/options"
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -108,39 +104,19 @@ func TestPoststopRunsBeforeHooksRunAgain(t *testing.T) {
 	}
 }
 
-// runc runs on one processor under our shim. A hook or another runtime must not,
-// even in a shim that has run a plain container before, and runs one after.
-func TestHooksAndOtherRuntimesInheritTheStockGOMAXPROCS(t *testing.T) {
-	for _, through := range []string{"hook", "other-runtime", "runc"} {
-		t.Run(through, func(t *testing.T) {
-			t.Parallel()
-			both(t, func(t *testing.T, s side) {
-				dir := t.TempDir()
-				note := "echo $GOMAXPROCS >>" + dir + "/seen"
-				plain := node.Spec{Args: node.Sh("echo ready; exec sleep 1000"), Annotations: map[string]string{loadgen.Group: t.Name()}}
-				spec := plain
-				if through == "hook" {
-					hook := []specs.Hook{{Path: "/bin/sh", Args: node.Sh(note)}}
-					spec.Opts = []oci.SpecOpts{node.Edit(func(s *specs.Spec) { s.Hooks = &specs.Hooks{CreateRuntime: hook, Poststop: hook} })}
-				} else {
-					spec.Runc = &options.Options{BinaryName: filepath.Join(dir, through)}
-					node.WriteFile(t, spec.Runc.BinaryName, "#!/bin/sh\n"+note+"\nexec "+node.Program(t, "runc")+` "$@"`)
-				}
-				s.ready(t, plain)
-				c := s.ready(t, spec)
-				s.ready(t, plain)
-				c.Signal(t, syscall.SIGKILL)
-				c.Wait(t)
-				if through == "hook" {
-					c.Delete(t) // for poststop; a runtime would also be run by containerd's own clean-up
-				}
-				want := map[bool]string{true: "1", false: "4"}[through == "runc" && s.injected]
-				if got := slices.Compact(strings.Fields(node.ReadFile(t, dir+"/seen"))); !slices.Equal(got, []string{want}) {
-					t.Errorf("GOMAXPROCS was %q, want %s", got, want)
-				}
-			})
+// Our shim runs on one processor. runc, and through it the hooks, must not.
+func TestHooksInheritTheStockGOMAXPROCS(t *testing.T) {
+	t.Parallel()
+	both(t, func(t *testing.T, s side) {
+		file := filepath.Join(t.TempDir(), "seen")
+		hook := node.Edit(func(s *specs.Spec) {
+			s.Hooks = &specs.Hooks{CreateRuntime: []specs.Hook{{Path: "/bin/sh", Args: node.Sh("echo $GOMAXPROCS >" + file)}}}
 		})
-	}
+		s.ready(t, node.Spec{Args: node.Sh("echo ready; exec sleep 1000"), Opts: []oci.SpecOpts{hook}})
+		if seen := node.ReadFile(t, file); seen != "4\n" {
+			t.Errorf("GOMAXPROCS was %q, want 4", seen)
+		}
+	})
 }
 
 // On cgroup v1 the removal of a cgroup looks like an OOM kill to upstream, if a
