@@ -162,10 +162,11 @@ func TestAgentAloneOnAStockNode(t *testing.T) {
 		c.Apply(t, sleeper("bystander", ""), "--namespace", chartNamespace)
 		c.AwaitPod(t, chartNamespace, "bystander", "Ready", kube.Pod.Ready)
 		for args, want := range map[string]string{
-			"exec --as=collector " + agent.Metadata.Name + " -c agent -- reapctl doctor": "may run only reapctl collect",
-			"exec --as=collector bystander -- true":                                      "reach only its agents",
-			"port-forward --as=reader bystander :80":                                     "reach only its agents",
-			"exec bystander -- echo an administrator may":                                "an administrator may\n",
+			"exec --as=collector " + agent.Metadata.Name + " -c agent -- reapctl doctor":                   "may run only reapctl collect",
+			"exec --as=collector " + agent.Metadata.Name + " -c agent -- reapctl collect --cluster --help": "only its flags for one node",
+			"exec --as=collector bystander -- true":                                                        "reach only its agents",
+			"port-forward --as=reader bystander :80":                                                       "reach only its agents",
+			"exec bystander -- echo an administrator may":                                                  "an administrator may\n",
 		} {
 			if out, _ := c.Command(t, "kubectl", strings.Fields("--namespace="+chartNamespace+" "+args)...).CombinedOutput(); !strings.Contains(string(out), want) {
 				t.Errorf("kubectl %s: want %q in:\n%s", args, want, out)
