@@ -139,7 +139,7 @@ func (p program) spec(t *testing.T, script string) node.Spec {
 	if p.command == golang.command {
 		// The runtime's threads count against a limit, so their number must
 		// not depend on the machine.
-		spec.Opts = append(spec.Opts, node.Bind(node.Build(t, "./integration/collector/neglect"), p.command), oci.WithEnv([]string{"GOMAXPROCS=2"}))
+		spec.Opts = append(spec.Opts, node.Bind(node.Build(t, "./integration/fixture"), p.command), oci.WithEnv([]string{"GOMAXPROCS=2"}))
 	}
 	return spec
 }

@@ -81,7 +81,7 @@ containers: [{name: good, IMAGE, command: ["true"]}, {name: bad, IMAGE, command:
 	// The kubelet sets its limit of 300 on the pod's cgroup, not the container's.
 	"a leaker can keep forking under the pod's pids limit": func(stock, ours side) {
 		ours.machine.Import(ours.T, node.Image{Name: "node.test/neglect:1", Files: []node.File{
-			{Path: "/neglect", From: node.Build(ours.T, "./integration/collector/neglect")},
+			{Path: "/neglect", From: node.Build(ours.T, "./integration/fixture")},
 		}}.Archive(ours.T))
 		for _, s := range []side{stock, ours} {
 			// 150 children at once, and then 250 more, ten a second.
