@@ -163,7 +163,7 @@ build_containerd() {
 		export CGO_ENABLED=0 GOWORK=off
 		go mod init tools 2>/dev/null
 		go mod edit -require "$2"
-		go build -mod=mod -tags no_btrfs,no_devmapper,no_zfs,no_aufs,no_tracing -o "$1/" \
+		go build -mod=mod -tags no_btrfs,no_devmapper,no_zfs,no_aufs,no_tracing -ldflags=-w -o "$1/" \
 			"$module"/cmd/{containerd,ctr,containerd-shim-runc-v2}
 	) 2> >(grep -v '^go: \(downloading\|finding\|found\) ' >&2)
 	rm -r "$source"

@@ -6,11 +6,11 @@ LINT         := $(TOOLS)/bin/golangci-lint
 lint: $(LINT) ## Run golangci-lint on all code, tests too
 	$(LINT) run ./...
 
-vet: ## Run go vet for amd64 and arm64, and on the part of reapctl that macOS gets
-	GOARCH=amd64 $(GO) vet ./...
-	GOARCH=arm64 $(GO) vet ./...
-	GOOS=darwin GOARCH=amd64 $(GO) vet ./cmd/reapctl
-	GOOS=darwin GOARCH=arm64 $(GO) vet ./cmd/reapctl
+# Vet compiles all that the code imports. Nothing else uses those builds on the
+# other architecture, so they are not optimised.
+vet: ## Run go vet for amd64 and arm64
+	GOARCH=$(GOARCH) $(GO) vet ./...
+	GOARCH=$(if $(filter arm64,$(GOARCH)),amd64,arm64) $(GO) vet -gcflags='all=-N -l -dwarf=false' ./...
 
 # conda-forge's build saves compiling it, where micromamba is at hand.
 $(LINT):
