@@ -1,4 +1,4 @@
-# Upstream's own suites under both shims. See docs/conformance.md.
+# Upstream's own suites under both shims. See docs/dev/conformance.md.
 
 # Critest, CritestOwnPID or Client, and a pattern of upstream's test names.
 CONFORMANCE_SUITE ?=

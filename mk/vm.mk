@@ -1,5 +1,5 @@
 # Tests under qemu, for what the machine itself may lack: cgroup v2, arm64,
-# AppArmor, SELinux, and a kernel that criu knows. See docs/conformance.md.
+# AppArmor, SELinux, and a kernel that criu knows. See docs/dev/conformance.md.
 
 VM_ARCH  ?= amd64 arm64
 VM_SUITE ?=

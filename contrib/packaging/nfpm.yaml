@@ -24,12 +24,12 @@ contents:
   - src: contrib/packaging/reapshim-agent.service
     dst: /usr/lib/systemd/system/reapshim-agent.service
     file_info: {mode: 0644}
-  - dst: /usr/share/doc/reapshim
-    type: dir
-    file_info: {mode: 0755}
-  - src: docs/*.md
-    dst: /usr/share/doc/reapshim/
-    file_info: {mode: 0644}
+  - {dst: /usr/share/doc/reapshim, type: dir, file_info: {mode: 0755}}
+  - {src: "./*.md", dst: /usr/share/doc/reapshim/, file_info: {mode: 0644}}
+  - {dst: /usr/share/doc/reapshim/docs, type: dir, file_info: {mode: 0755}}
+  - {src: docs/*.md, dst: /usr/share/doc/reapshim/docs/, file_info: {mode: 0644}}
+  - {dst: /usr/share/doc/reapshim/docs/reference, type: dir, file_info: {mode: 0755}}
+  - {src: docs/reference/*.md, dst: /usr/share/doc/reapshim/docs/reference/, file_info: {mode: 0644}}
   - src: LICENSE
     dst: /usr/share/doc/reapshim/copyright
     file_info: {mode: 0644}

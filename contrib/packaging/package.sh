@@ -50,7 +50,7 @@ for arch; do
 	images+=("$arch=$programs")
 
 	mkdir "$work/$name"
-	cp -r "$programs"/{containerd-shim-reap-v2,reapctl} LICENSE docs contrib/packaging/reapshim-agent.service "$work/$name/"
+	cp -r "$programs"/{containerd-shim-reap-v2,reapctl} LICENSE README.md SECURITY.md docs contrib/packaging/reapshim-agent.service "$work/$name/"
 	archive "$name.tar.gz" "$name"
 
 	# reapctl is kubectl's plugin when it has that name.

@@ -45,7 +45,7 @@ type suite struct {
 	// it writes for people to read goes in files whose names start with prefix.
 	run func(t *testing.T, shim node.Shim, prefix string) (results, string)
 	// differences holds the tests that fail when the workload is not PID 1,
-	// with the reason. docs/conformance.md names them too.
+	// with the reason. docs/dev/conformance.md names them too.
 	differences map[string]string
 }
 

@@ -112,7 +112,7 @@ func TestBuildFromAGitURLRunsTheMainJob(t *testing.T) {
 	mainJob(t, m, "clone")
 }
 
-// These are the commands of docs/packaging.md, with a registry on the machine's loopback.
+// These are the commands of docs/reference/packaging.md, with a registry on the machine's loopback.
 func TestChartAndImageInstallFromARegistry(t *testing.T) {
 	const registry = "127.0.0.1:5000"
 	r, c := current(t), kube.Shared(t)

@@ -2,7 +2,7 @@
 
 // Package faults breaks things around the shim, and checks that no container
 // comes to more harm than under the stock shim. `make test-faults` runs it, and
-// docs/faults.md describes it.
+// docs/dev/faults.md describes it.
 //
 // A scene (this file) is two containers in one shim. A stage (stages_test.go)
 // takes one of them to some point of its life, a fault (faults_test.go) strikes,

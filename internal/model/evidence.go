@@ -3,7 +3,7 @@ package model
 // Evidence is a stable code that says why a parent will never wait for a zombie.
 type Evidence string
 
-// The kinds of evidence. docs/collector.md says how each is found.
+// The kinds of evidence. docs/reference/collector.md says how each is found.
 const (
 	Adopted       Evidence = "adopted"
 	OtherSession  Evidence = "other-session"

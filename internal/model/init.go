@@ -6,7 +6,7 @@ import (
 )
 
 // InitReason is a stable code for an InitDecision. Package inject has the codes,
-// and docs/how-it-works.md lists them.
+// and docs/reference/init.md lists them.
 type InitReason string
 
 // InitDecision says whether our init is a container's PID 1, and why.

@@ -12,7 +12,7 @@ import (
 // Reason is a stable code that says why not every child was collected.
 type Reason = model.SkipReason
 
-// The reasons. docs/ptrace.md says what an operator can do about each.
+// The reasons. docs/reference/ptrace.md says what an operator can do about each.
 const (
 	Gone            Reason = "gone"
 	Changed         Reason = "changed"

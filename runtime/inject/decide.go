@@ -19,7 +19,7 @@ import (
 	"github.com/reapshim/reapshim/runtime/text"
 )
 
-// Reason is a stable code for a decision. docs/how-it-works.md lists them.
+// Reason is a stable code for a decision. docs/reference/init.md lists them.
 type Reason = model.InitReason
 
 // The reasons.

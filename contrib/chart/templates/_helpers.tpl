@@ -63,7 +63,7 @@ write 256 as 256.0. YAML reads an unquoted off as false.
 
 {{/*
 The rights of a container that looks into the node's processes. Takes the context
-and the capabilities that it needs. docs/kubernetes.md explains each.
+and the capabilities that it needs. docs/reference/chart.md explains each.
 */}}
 {{- define "reapshim.securityContext" -}}
 {{- $root := first . -}}

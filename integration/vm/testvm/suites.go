@@ -23,7 +23,7 @@ type suite struct {
 	prelude string
 }
 
-// An omission is a test that the guest does not run. docs/conformance.md lists
+// An omission is a test that the guest does not run. docs/dev/conformance.md lists
 // the same ones.
 type omission struct {
 	arch    string // both if empty

@@ -104,7 +104,7 @@ func (in *installer) readNode() (node plan.Node, err error) {
 	r := in.record
 	for _, name := range []string{"k0s", "microk8s"} {
 		if strings.Contains(r.Address, "/"+name+"/") {
-			return node, fmt.Errorf("%s manages containerd's config in a way of its own: install by hand, as docs/install.md shows", name)
+			return node, fmt.Errorf("%s manages containerd's config in a way of its own: install by hand, as docs/reference/install.md shows", name)
 		}
 	}
 	r.Config = in.configPath()

@@ -131,7 +131,7 @@ func TestLaterEditsToATemplateStay(t *testing.T) {
 	}
 }
 
-// What docs/install.md tells the user to do after these changes.
+// What docs/reference/install.md tells the user to do after these changes.
 func TestInstallAgainAfterALaterChange(t *testing.T) {
 	n := reach(t, renderedNode(t, v22), asDefault)
 	n.Files[n.template()] = "imports = ['/mine/*.toml']\n" + n.Files[n.template()]
