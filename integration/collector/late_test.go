@@ -37,7 +37,7 @@ func TestLateWaitersGetEveryStatus(t *testing.T) {
 		"Go under a filter that refuses pidfds":     {golang, "exec @ launch 20 0", 0, "few"},
 		"execSync in Node":                          {nodeJS, "exec @ sync", 0, "few"},
 		"execSync in a handler in Node":             {nodeJS, "exec @ hangup", 0, "few"},
-		"a program that is only called node":        {golang, "cp @ /tmp/node; exec /tmp/node launch 20 0", 0, "few"},
+		"a program that is only called node":        {golang, "cp @ /tmp/node; exec /tmp/node neglect launch 20 0", 0, "few"},
 		"busy worker in Node":                       {nodeJS, "exec @ worker", 0, "few"},
 		"PID 1 with children in their own sessions": {python, "exec @ sessions", 0, "few"},
 		"PID 1 in Go":                               {golang, "exec @ launch 20 0", 0, "few"},

@@ -52,7 +52,6 @@ func TestForkKeepsWorkingAtTheLimit(t *testing.T) {
 
 	slower := min(node.Scale(1), 3)
 	later(leakUnder(t, 300, muslStatic.spec(t, fmt.Sprint("exec @ pool ", 48, 4000*int(slower), 8)), asPID1))
-	later(leakUnder(t, 1000, muslStatic.spec(t, fmt.Sprint("exec @ pool ", 300, 6000*int(slower), 5)), asPID1))
 	later(leakUnder(t, 1000, muslStatic.spec(t, fmt.Sprintf(adopting("@ epoll"), fmt.Sprint(0, 20*int(slower), 1400))), asPID1))
 	later(leakInPod(t, node.Stock, 1))
 	later(leakInPod(t, node.Ours, 1))
@@ -62,6 +61,8 @@ func TestForkKeepsWorkingAtTheLimit(t *testing.T) {
 	for _, check := range checks {
 		check()
 	}
+	// Fifty visits a second need some CPU, so this one has the node to itself.
+	leakUnder(t, 1000, muslStatic.spec(t, fmt.Sprint("exec @ pool ", 300, 6000*int(slower), 5)), asPID1)()
 }
 
 // leakUnder runs a leaker that would fill a limit.

@@ -128,6 +128,7 @@ func TestHungOrDeadShimCostsOneRow(t *testing.T) {
 	for id, shim := range map[string]node.Shim{"well": node.Ours, "hung": node.Ours, "dead": node.Ours, "stock": node.Stock} {
 		containers[id] = d.Run(t, node.Spec{ID: id, Shim: shim, Args: forget("3")})
 		await(t, d, id, holds(3))
+		containers[id].Stdout.Await(t, "ready") // a later write would end it, once its shim is dead
 	}
 
 	// A running containerd would clear a dead shim's container away at once.

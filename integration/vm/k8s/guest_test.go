@@ -42,7 +42,7 @@ func join(t *testing.T) machine {
 
 	programs := t.TempDir()
 	kube.Output(t, exec.Command("cp", node.ShimPath(t), node.Build(t, "./cmd/reapctl"), programs))
-	neglect := node.Image{Name: neglectImage, Files: []node.File{{Path: "/neglect", From: node.Build(t, "./integration/collector/neglect")}}}
+	neglect := node.Image{Name: neglectImage, Files: []node.File{{Path: "/neglect", From: node.Build(t, "./integration/fixture")}}}
 	files := map[string]string{}
 	for path, content := range map[string]string{
 		"/etc/kubernetes/kubeconfig": m.Kubectl(t, "config", "view", "--flatten"),
