@@ -159,9 +159,9 @@ func (m mix) checkCollect(app *node.PodContainer) {
 
 func (m mix) checkExits(app *node.PodContainer, bus background) {
 	t := m.t
-	// By the time of its summary, the bus has room for single records again.
 	awaitBus(t, bus, 91)
-	app.Exec(t, node.Sh(orphanThat(`kill -9 \$\$`))...)
+	// A tenth of a second after a burst, the bus has room for a single record again.
+	app.Exec(t, node.Sh(orphanThat(`sleep 0.2; kill -9 \$\$`))...)
 	awaitBus(t, bus, 92)
 	var events strings.Builder
 	for line := range strings.Lines(bus.stdout.String()) {

@@ -21,6 +21,10 @@ public class Neglect {
 
     /** Fills the pids limit with threads, and asks late for the status of a child. */
     static void threads(int count) throws Exception {
+        // Inherited children need pids of their own until they die. A zombie has no command.
+        while (ProcessHandle.current().children().anyMatch(child -> child.info().command().isPresent())) {
+            Thread.sleep(20);
+        }
         Process job = new ProcessBuilder("false").start();
         while (new File("/proc/self/task").list().length < count) {
             Thread thread = new Thread(Neglect::park);
