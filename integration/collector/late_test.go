@@ -124,15 +124,15 @@ func TestWhatCollectingCostsALateWaiter(t *testing.T) {
 		node.Eventually(t, "the collection", func() bool { return statusOf(t, c.Bundle()).Collected == 1 })
 		release(t, c, "lost 0 successes and 1 failures")
 	})
-	t.Run("a long launch over the mark loses statuses, unless it opts out", func(t *testing.T) {
+	t.Run("a long launch over the mark loses successes, unless it opts out", func(t *testing.T) {
 		t.Parallel()
-		spec := golang.spec(t, "exec @ launch 400 20")
+		// The failures stay if they fit under the mark beside the children of one poll.
+		spec := golang.spec(t, "exec @ launch 400 50")
 		auto, off := run(t, spec, node.Ours, shortGrace()), run(t, spec, node.Ours, collecting("off"))
 		await(t, auto.Stdout.String, "holding")
 		await(t, off.Stdout.String, "holding")
 		node.Eventually(t, "a collection", func() bool { return statusOf(t, auto.Bundle()).Collected > 0 })
-		// Whether failures go too depends on how many children came between two polls.
-		release(t, auto, "lost ")
+		release(t, auto, "successes and 0 failures")
 		if strings.Contains(auto.Stdout.String(), intact) {
 			t.Error("the launcher noticed no loss")
 		}
