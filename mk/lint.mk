@@ -3,8 +3,11 @@ LINT         := $(TOOLS)/bin/golangci-lint
 
 .PHONY: lint vet
 
+# The linter caches findings by a file's content but with its full path. Read
+# from another checkout, they match none of the exclusions in .golangci.yml, so
+# each checkout has a cache of its own.
 lint: $(LINT) ## Run golangci-lint on all code, tests too
-	$(LINT) run ./...
+	GOLANGCI_LINT_CACHE='$(TOOLS)/lint-cache$(CURDIR)' $(LINT) run ./...
 
 # Vet compiles all that the code imports. Nothing else uses those builds on the
 # other architecture, so they are not optimised.
