@@ -78,7 +78,7 @@ func TestFromInstallToUninstall(t *testing.T) {
 
 	step("install", func(t *testing.T) {
 		t.Log(run(t, reapctl, "install", "--default"))
-		t.Log(run(t, reapctl, "doctor"))
+		wantDoctor(t, reapctl, "warning  selinux", "may not read a container's pipes", "may not trace a container", "semodule")
 		if wrong := run(t, "restorecon", "-nvR", "/opt/reapshim", "/var/lib/reapshim", "/etc/containerd"); wrong != "" {
 			t.Errorf("files have other labels than the policy gives them:\n%s", wrong)
 		}
@@ -108,6 +108,8 @@ func TestFromInstallToUninstall(t *testing.T) {
 
 	// This is how `semodule -i reapshim.cil` ends. hack/vm-image.sh has done the rest.
 	run(t, "sh", "-c", "cp /opt/policy/reapshim /etc/selinux/default/policy/policy.* && load_policy")
+
+	step("doctor sees our module", func(t *testing.T) { wantDoctor(t, reapctl, "ok       selinux", "may trace containers") })
 
 	step("the init reaps", func(t *testing.T) {
 		c := start(t, d, "reap", leaker)
@@ -142,6 +144,17 @@ func TestFromInstallToUninstall(t *testing.T) {
 		}
 		start(t, d, "runc", leaker)
 	})
+}
+
+func wantDoctor(t *testing.T, reapctl string, texts ...string) {
+	t.Helper()
+	out := run(t, reapctl, "doctor")
+	t.Log(out)
+	for _, text := range texts {
+		if !strings.Contains(out, text) {
+			t.Errorf("doctor does not say %q", text)
+		}
+	}
 }
 
 // start runs a container in a new pod, and requires that it is confined.

@@ -51,7 +51,7 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this node, and say what to do about each finding",
-		Long:  "Check the shim, the handler, the configs, the kernel, cgroups, ptrace and the\nrecord of forks. It leaves the node as it was, and exits with 3 if a check fails.",
+		Long:  "Check the shim, the handler, the configs, the kernel, cgroups, ptrace, SELinux\nand the record of forks. It leaves the node as it was, and exits with 3 if a\ncheck fails.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := o.complete(cmd); err != nil {
@@ -112,7 +112,7 @@ func examine(ctx context.Context, o options) []finding {
 		checkPtrace(root, in.containerd.PID, probeErr),
 		forks,
 		features,
-	}, in.checkInit(in.record.Goal), checkRules(), checkAnnotations(ctx, in.record.Address), in.checkRunningShims())
+	}, checkSELinux(root, in.containerd.PID, host.SELinuxAllows), in.checkInit(in.record.Goal), checkRules(), checkAnnotations(ctx, in.record.Address), in.checkRunningShims())
 }
 
 // reinstall names the command that keeps the node's choices.
