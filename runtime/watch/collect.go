@@ -90,7 +90,7 @@ func (w *Watcher) collectAll(ctx context.Context, outcomes []Outcome) {
 	work := func() {
 		h := w.newHelper()
 		defer h.Close()
-		for i := next.Add(1) - 1; i < int64(len(outcomes)); i = next.Add(1) - 1 {
+		for i := next.Add(1) - 1; i < int64(len(outcomes)) && !preempted(ctx); i = next.Add(1) - 1 {
 			w.collectFrom(ctx, h, &outcomes[i])
 			visited <- struct{}{}
 		}
@@ -120,8 +120,10 @@ func (w *Watcher) collectFrom(ctx context.Context, h helper, o *Outcome) {
 
 func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take []model.Zombie) (collected int, skip *Skip) {
 	var tracing model.Tracing
+	urgent := d.Urgent()
 	possible := make(map[int]Exit, len(take))
 	err := w.withCensus(ctx, func() error {
+		urgent = urgent || w.atMark()
 		history := w.histories.of(d.Parent)
 		if tracing = history.tracing; history.taken == nil {
 			history.taken = map[int]bool{}
@@ -144,11 +146,11 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	var pids []int
 	if err == nil {
 		err = w.holds.unlessHeld(ctx, func(ctx context.Context) (err error) {
-			pids, err = h.Collect(ctx, d.Parent, take, d.Urgent(), &tracing)
+			pids, err = h.Collect(ctx, d.Parent, take, urgent, &tracing)
 			return err
 		})
 	}
-	skip = w.skipOf(err)
+	skip = w.skipOf(ctx, err)
 
 	var exits []Exit
 	for _, pid := range pids {
@@ -174,12 +176,13 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	return len(exits), skip
 }
 
-func (w *Watcher) skipOf(err error) *Skip {
+func (w *Watcher) skipOf(ctx context.Context, err error) *Skip {
 	skip, known := errors.AsType[*Skip](err)
+	interrupted := !known || skip.Reason == collect.Interrupted
 	switch {
-	case err == nil:
+	case err == nil, interrupted && preempted(ctx):
 		return nil
-	case (!known || skip.Reason == collect.Interrupted) && w.holds.recent(census.Now()):
+	case interrupted && w.holds.recent(census.Now()):
 		return errHeld
 	case !known:
 		return &Skip{Reason: collect.HelperFailed, Detail: err.Error(), Retry: true}

@@ -61,6 +61,7 @@ type pace struct {
 
 	dead, deadJudged int           // as last counted, and as the policy last saw it
 	forkFailed       bool          // since the last update
+	preempted        bool          // likewise
 	crowded          bool          // the record of forks fills up fast
 	due              time.Duration // when the policy wants to be asked again; 0 if never
 }
@@ -85,7 +86,7 @@ func (p *pace) counted(now time.Duration, dead int, cost time.Duration) {
 // judged notes a snapshot that the policy is about to see.
 func (p *pace) judged(s model.Snapshot) {
 	p.update = effort{at: s.Now, cost: s.Cost}
-	p.dead, p.deadJudged, p.forkFailed, p.due = s.Container.Dead, s.Container.Dead, false, 0
+	p.dead, p.deadJudged, p.forkFailed, p.preempted, p.due = s.Container.Dead, s.Container.Dead, false, false, 0
 }
 
 // remind asks for an update at a moment, unless that is 0.
@@ -102,6 +103,9 @@ func (p *pace) near() bool {
 func (p *pace) moving(now time.Duration) bool { return now-p.moved < lively }
 
 func (p *pace) rest() time.Duration {
+	if p.preempted {
+		return racingRest
+	}
 	if !p.near() && !p.forkFailed {
 		return busyRest
 	}

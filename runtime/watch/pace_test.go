@@ -97,6 +97,19 @@ func TestALeakIsJudgedSoonAfterItPassesTheMark(t *testing.T) {
 	}
 }
 
+func TestThePolicyIsAskedSoonAfterAPreemption(t *testing.T) {
+	const now, cost = time.Hour, 50 * time.Millisecond
+	p := pace{usage: [2]census.Usage{{Used: 890, Max: 1000}}}
+	for _, preempted := range []bool{true, false} {
+		p.judged(census.Snapshot{Now: now, Cost: cost})
+		p.remind(now)
+		p.preempted = p.preempted || preempted
+		if got := p.wantsUpdate(now + racingRest*cost); got != preempted {
+			t.Errorf("preempted: %t, but it wants an update: %t", preempted, got)
+		}
+	}
+}
+
 func TestRetriesBackOff(t *testing.T) {
 	for _, test := range []struct {
 		retry, urgent bool

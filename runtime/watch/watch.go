@@ -4,6 +4,7 @@
 //	poll.go     takes a census when one is worth its cost, adds each parent's
 //	            history and the evidence, and asks the policy
 //	collect.go  has a helper collect what the policy chose, and tells of it
+//	preempt.go  cuts that short if a limit fills up meanwhile
 //	history.go  keeps what became of it for the next round
 //
 // It knows nothing of who runs it: the shim does, and so does reapctl.
@@ -165,16 +166,19 @@ func (w *Watcher) wake() {
 func (w *Watcher) round() (sleep time.Duration, err error) {
 	var due []Outcome
 	var limit int
+	var atMark bool
 	err = w.withCensus(w.ctx, func() (err error) {
 		due, err = w.poll()
-		limit = max(w.snapshot.Container.Max, w.snapshot.Pod.Max)
+		limit, atMark = max(w.snapshot.Container.Max, w.snapshot.Pod.Max), w.atMark()
 		return err
 	})
 	if err != nil {
 		return 0, err
 	}
 	if len(due) > 0 && !w.holds.recent(census.Now()) {
-		w.collectAll(w.ctx, w.ration(due, limit))
+		ctx, done := w.preemptible(atMark)
+		defer done()
+		w.collectAll(ctx, w.ration(due, limit))
 	}
 	err = w.withCensus(w.ctx, func() error {
 		sleep = w.pace.sleep(census.Now(), w.config.Settings)

@@ -36,6 +36,7 @@ type scene struct {
 type request struct {
 	Parent   model.Parent
 	Children []model.Zombie
+	urgent   bool
 	ctx      context.Context
 	answer   chan func() ([]int, error)
 }
@@ -76,8 +77,8 @@ func (s *scene) ReadRuntime(context.Context, model.Parent) (evidence.Runtime, er
 	return evidence.OtherRuntime, nil
 }
 
-func (s *scene) Collect(ctx context.Context, parent model.Parent, take []model.Zombie, _ bool, _ *model.Tracing) ([]int, error) {
-	r := request{Parent: parent, Children: take, ctx: ctx, answer: make(chan func() ([]int, error), 1)}
+func (s *scene) Collect(ctx context.Context, parent model.Parent, take []model.Zombie, urgent bool, _ *model.Tracing) ([]int, error) {
+	r := request{Parent: parent, Children: take, urgent: urgent, ctx: ctx, answer: make(chan func() ([]int, error), 1)}
 	for requests := s.requests; ; requests = nil {
 		select {
 		case requests <- r:
@@ -255,6 +256,34 @@ func TestALoweredLimitIsNoticed(t *testing.T) {
 	s.parent.Do(t, "zombies 1 0")
 	s.grant(s.nextRequest())
 	s.awaitLog("collected zombies: pressure")
+}
+
+// A helper may wait seconds for a good moment, and the watcher does not poll meanwhile.
+func TestASlowVisitGivesWayToPressure(t *testing.T) {
+	s := newScene(t, eager)
+	s.cgroup.Limit(t, 100)
+	s.parent.Do(t, "zombies 70 0")
+	slow := s.nextRequest()
+	s.parent.Do(t, "zombies 20 0")
+	next := s.nextRequest()
+	if slow.urgent || slow.ctx.Err() == nil || !next.urgent {
+		t.Fatalf("the first visit is urgent: %t, and has %v; the next is urgent: %t", slow.urgent, slow.ctx.Err(), next.urgent)
+	}
+	s.grant(next)
+	s.awaitLog("collected zombies: pressure") // and giving way is no failure
+}
+
+func TestAVisitHurriesWhereLiveProcessesFillTheLimit(t *testing.T) {
+	s := newScene(t, eager)
+	s.parent.Do(t, "sleepers 90")
+	s.cgroup.Limit(t, 100)
+	s.parent.Do(t, "zombies 1 0")
+	r := s.nextRequest()
+	if !r.urgent {
+		t.Error("the helper may take its time")
+	}
+	s.grant(r)
+	s.awaitLog("collected zombies: eager")
 }
 
 func TestAReportDoesNotSwallowAFailedFork(t *testing.T) {
