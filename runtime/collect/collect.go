@@ -90,7 +90,7 @@ type Helper struct {
 
 // Collect makes parent wait for the zombies of take, in that order, and returns
 // the pids of those that it collected. It reads and updates memory. It returns
-// within two seconds of the end of ctx, whatever the parent does. If urgent, it
+// within three seconds of the end of ctx, whatever the parent does. If urgent, it
 // puts a short timeout of the parent's off rather than sit it out.
 //
 // A zombie that had gone already is no error. The error is a *model.Skip unless
@@ -187,7 +187,8 @@ func (h *Helper) Close() {
 // is back in its own code, for on the way it may finish one wait4. The stub
 // never sleeps, and takes microseconds.
 func awaitReturn(ctx context.Context, pid, tid int) {
-	ctx, cancel := context.WithTimeout(ctx, exitGrace)
+	// It is often the end of ctx that has cost us the helper.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), exitGrace)
 	defer cancel()
 	runTime := func() (total time.Duration) {
 		schedstat, _ := procfs.ReadFile(procfs.TaskPath(pid, tid, "schedstat"))

@@ -123,7 +123,7 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	urgent := d.Urgent()
 	possible := make(map[int]Exit, len(take))
 	err := w.withCensus(ctx, func() error {
-		urgent = urgent || w.atMark()
+		urgent = urgent || makesRoom(w.snapshot)
 		history := w.histories.of(d.Parent)
 		if tracing = history.tracing; history.taken == nil {
 			history.taken = map[int]bool{}
@@ -137,6 +137,9 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 		}
 		return nil
 	})
+	if err != nil {
+		return 0, w.skipOf(ctx, err)
+	}
 	if d.Reason == policy.Requested { // the operator's word does not hang on evidence
 		take = slices.Clone(take)
 		for i := range take {
@@ -144,12 +147,10 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 		}
 	}
 	var pids []int
-	if err == nil {
-		err = w.holds.unlessHeld(ctx, func(ctx context.Context) (err error) {
-			pids, err = h.Collect(ctx, d.Parent, take, urgent, &tracing)
-			return err
-		})
-	}
+	err = w.holds.unlessHeld(ctx, func(ctx context.Context) (err error) {
+		pids, err = h.Collect(ctx, d.Parent, take, urgent, &tracing)
+		return err
+	})
 	skip = w.skipOf(ctx, err)
 
 	var exits []Exit
@@ -180,8 +181,10 @@ func (w *Watcher) skipOf(ctx context.Context, err error) *Skip {
 	skip, known := errors.AsType[*Skip](err)
 	interrupted := !known || skip.Reason == collect.Interrupted
 	switch {
-	case err == nil, interrupted && preempted(ctx):
+	case err == nil:
 		return nil
+	case interrupted && preempted(ctx):
+		return errPreempted
 	case interrupted && w.holds.recent(census.Now()):
 		return errHeld
 	case !known:

@@ -107,6 +107,9 @@ func (h *history) record(d policy.Decision, take []model.Zombie, exits []Exit, s
 		h.convictions, h.lastConviction = h.convictions+1, now
 	}
 
+	if skip == errPreempted {
+		return false
+	}
 	last := h.setback
 	h.setback = setback{}
 	switch {

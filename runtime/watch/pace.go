@@ -96,9 +96,7 @@ func (p *pace) remind(at time.Duration) {
 	}
 }
 
-func (p *pace) near() bool {
-	return p.usage[0].Reaches(policy.NearMark) || p.usage[1].Reaches(policy.NearMark)
-}
+func (p *pace) near() bool { return reach(p.usage[0], p.usage[1], policy.NearMark) }
 
 func (p *pace) moving(now time.Duration) bool { return now-p.moved < lively }
 
@@ -140,7 +138,7 @@ func (p *pace) wantsUpdate(now time.Duration) bool {
 		// A container that stands still near its limit must not pay for an
 		// update at every poll.
 		return p.moving(now) || now >= p.update.at+idleSleep && now >= p.update.restedAt(idleRest) ||
-			p.usage[0].Reaches(100) || p.usage[1].Reaches(100)
+			reach(p.usage[0], p.usage[1], 100)
 	}
 	return false
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/collect"
 	"github.com/reapshim/reapshim/runtime/guard"
+	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
@@ -169,7 +170,8 @@ func (w *Watcher) round() (sleep time.Duration, err error) {
 	var atMark bool
 	err = w.withCensus(w.ctx, func() (err error) {
 		due, err = w.poll()
-		limit, atMark = max(w.snapshot.Container.Max, w.snapshot.Pod.Max), w.atMark()
+		limit = max(w.snapshot.Container.Max, w.snapshot.Pod.Max)
+		atMark = reach(w.snapshot.Container.Usage, w.snapshot.Pod.Usage, policy.ActMark)
 		return err
 	})
 	if err != nil {

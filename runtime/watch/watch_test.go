@@ -273,17 +273,47 @@ func TestASlowVisitGivesWayToPressure(t *testing.T) {
 	s.awaitLog("collected zombies: pressure") // and giving way is no failure
 }
 
-func TestAVisitHurriesWhereLiveProcessesFillTheLimit(t *testing.T) {
-	s := newScene(t, eager)
-	s.parent.Do(t, "sleepers 90")
-	s.cgroup.Limit(t, 100)
-	s.parent.Do(t, "zombies 1 0")
-	r := s.nextRequest()
-	if !r.urgent {
-		t.Error("the helper may take its time")
+func TestAVisitInAFullContainerHurriesIfThatMakesRoom(t *testing.T) {
+	t.Parallel()
+	for zombies, want := range map[int]bool{1: false, 6: true} {
+		t.Run(strconv.Itoa(zombies), func(t *testing.T) {
+			s := newScene(t, eager)
+			s.parent.Do(t, "sleepers 88")
+			s.cgroup.Limit(t, 100)
+			s.parent.Do(t, "zombies %d 0", zombies)
+			r := s.nextRequest()
+			if r.urgent != want {
+				t.Errorf("the visit is urgent: %t", r.urgent)
+			}
+			s.grant(r)
+			s.awaitLog("collected zombies: eager")
+		})
 	}
-	s.grant(r)
-	s.awaitLog("collected zombies: eager")
+}
+
+func TestGivingWayForgetsNothingAboutAParent(t *testing.T) {
+	s := newScene(t, off)
+	s.parent.Do(t, "zombies 1 0")
+	p := s.awaitReport("the zombie", func(r Report) bool { return r.Snapshot.Zombies() == 1 }).Snapshot.Parents[0]
+	withHistory := func(fn func(*history)) {
+		if err := s.withCensus(t.Context(), func() error { fn(s.histories.of(p)); return nil }); err != nil {
+			t.Fatal(err)
+		}
+	}
+	withHistory(func(h *history) { h.tracing.Barred, h.setback.attempts = &Skip{}, stuckAfter })
+	ctx, cancel := context.WithCancelCause(t.Context())
+	go func() {
+		<-s.requests
+		cancel(errPreempted)
+	}()
+	for _, when := range []string{"during", "before"} {
+		s.visit(ctx, s, policy.Decision{Parent: p}, p.Zombies)
+		withHistory(func(h *history) {
+			if h.tracing.Barred == nil || h.setback.attempts != stuckAfter {
+				t.Errorf("preempted %s a visit, it remembers %+v and %+v", when, h.tracing, h.setback)
+			}
+		})
+	}
 }
 
 func TestAReportDoesNotSwallowAFailedFork(t *testing.T) {
