@@ -307,7 +307,9 @@ func TestGivingWayForgetsNothingAboutAParent(t *testing.T) {
 		cancel(errPreempted)
 	}()
 	for _, when := range []string{"during", "before"} {
-		s.visit(ctx, s, policy.Decision{Parent: p}, p.Zombies)
+		if _, skip := s.visit(ctx, s, policy.Decision{Parent: p}, p.Zombies); skip != errPreempted {
+			t.Errorf("preempted %s a visit, it says %v", when, skip)
+		}
 		withHistory(func(h *history) {
 			if h.tracing.Barred == nil || h.setback.attempts != stuckAfter {
 				t.Errorf("preempted %s a visit, it remembers %+v and %+v", when, h.tracing, h.setback)
