@@ -160,7 +160,7 @@ build_containerd() {
 	mkdir "$source"
 	(
 		cd "$source"
-		export CGO_ENABLED=0 GOWORK=off
+		export CGO_ENABLED=0 GOWORK=off GOGC=400
 		go mod init tools 2>/dev/null
 		go mod edit -require "$2"
 		go build -mod=mod -tags no_btrfs,no_devmapper,no_zfs,no_aufs,no_tracing -ldflags=-w -o "$1/" \

@@ -3,6 +3,9 @@ LINT         := $(TOOLS)/bin/golangci-lint
 
 .PHONY: lint vet
 
+# Both spend much of their time collecting garbage.
+lint vet: export GOGC ?= 400
+
 # The linter caches findings by a file's content but with its full path. Read
 # from another checkout, they match none of the exclusions in .golangci.yml, so
 # each checkout has a cache of its own.

@@ -1,6 +1,6 @@
 # Suites that take long sit behind build tags, and have targets of their own.
 
-.PHONY: test test-containerds test-tools demo root
+.PHONY: test test-parity test-containerds test-tools demo root
 
 # Most of a suite's time goes in waiting, so more tests than cores run at once.
 TEST_FLAGS ?= -parallel 8 -timeout 15m
@@ -8,7 +8,11 @@ AS_BUILT    = REAPSHIM_TEST_TOOLS=$(TOOLS) REAPSHIM_TEST_SHIM=$(abspath $(BIN))/
 
 test: root test-tools build ## Fetch what the tests need, then run the unit tests and the quick suites
 	$(AS_BUILT) \
-		$(GO) test -count=1 $(TEST_FLAGS) ./...
+		$(GO) test -count=1 -short $(TEST_FLAGS) ./...
+
+test-parity: root test-tools build ## Compare with the stock shim in full; `make test` samples the long tables
+	$(AS_BUILT) \
+		$(GO) test -count=1 $(TEST_FLAGS) ./integration/parity
 
 CONTAINERDS       ?= 2.3 2.1 2.0
 CONTAINERD_SUITES ?= compat orphans parity collector reapctl

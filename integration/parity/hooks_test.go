@@ -125,7 +125,7 @@ func TestASecondAttemptRaisesNoOOMEvent(t *testing.T) {
 	t.Parallel()
 	d := node.Shared(t)
 	events := d.Events(t)
-	for range map[bool]int{false: 12, true: 1}[testing.Short()] {
+	for range map[bool]int{false: 12, true: 1}[node.Scale(1) > 1] { // fewer under emulation
 		c := d.Run(t, node.Spec{Image: commands, Args: []string{"/app/no-interpreter"}})
 		events.Await(t, c.ID, "/tasks/exit")
 		c.Delete(t)
