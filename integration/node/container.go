@@ -250,9 +250,14 @@ type Decision struct {
 
 func readDecision(t T, bundle string) Decision {
 	t.Helper()
+	return parseDecision(t, []byte(ReadFile(t, bundle+"/reapshim.json")))
+}
+
+func parseDecision(t T, data []byte) Decision {
+	t.Helper()
 	var record struct {
 		Init Decision `json:"init"`
 	}
-	Must(t, json.Unmarshal([]byte(ReadFile(t, bundle+"/reapshim.json")), &record))
+	Must(t, json.Unmarshal(data, &record))
 	return record.Init
 }

@@ -7,10 +7,12 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/internal/testwait"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
@@ -242,8 +244,20 @@ func (c *PodContainer) Zombies(t T) []procfs.Stat {
 	return zombiesOf(t, c.ID, c.PID(t))
 }
 
-// Decision returns what our shim decided about the container's init.
+var loggedDecision = regexp.MustCompile(`msg="reapshim: (.*)" container=\S+ injected=(true|false) reason=(\S+)`)
+
+// Decision returns what our shim decided about the container's init. CRI removes
+// the bundle as soon as the container ends, and then only the log knows.
 func (c *PodContainer) Decision(t T) Decision {
 	t.Helper()
-	return readDecision(t, c.Pod.Daemon.Bundle(CRINamespace, c.ID))
+	record, err := os.ReadFile(filepath.Join(c.Pod.Daemon.Bundle(CRINamespace, c.ID), model.BundleRecordName))
+	if err == nil {
+		return parseDecision(t, record)
+	}
+	var line []string
+	Eventually(t, fmt.Sprintf("the decision in the log (%v)", err), func() bool {
+		line = loggedDecision.FindStringSubmatch(c.Pod.Daemon.LogOf(c.ID))
+		return line != nil
+	})
+	return Decision{Detail: line[1], Injected: line[2] == "true", Reason: line[3]}
 }

@@ -142,3 +142,14 @@ func TestControlPlaneIsLeftAlone(t *testing.T) {
 		t.Error("want the init in kube-proxy, and not in etcd or kube-apiserver")
 	}
 }
+
+func TestTheLogKeepsTheDecisionOnceTheBundleIsGone(t *testing.T) {
+	t.Parallel()
+	c := node.Shared(t).RunPod(t, node.PodSpec{}).Run(t, node.PodContainerSpec{Args: []string{"/fixture", "idle"}})
+	running := c.Decision(t)
+	c.Stop(t, 0)
+	node.Eventually(t, "the bundle to go", func() bool { return !exists(c.Pod.Daemon.Bundle(node.CRINamespace, c.ID)) })
+	if ended := c.Decision(t); ended != running {
+		t.Errorf("the decision was %+v, and is now %+v", running, ended)
+	}
+}
