@@ -13,10 +13,10 @@ lint: $(LINT) ## Run golangci-lint on all code, tests too
 	GOLANGCI_LINT_CACHE='$(TOOLS)/lint-cache$(CURDIR)' $(LINT) run ./...
 
 # Vet compiles all that the code imports. Nothing else uses those builds on the
-# other architecture, so they are not optimised.
+# other architecture, so they are not optimised, and leave out the test harness.
 vet: ## Run go vet for amd64 and arm64
 	GOARCH=$(GOARCH) $(GO) vet ./...
-	GOARCH=$(if $(filter arm64,$(GOARCH)),amd64,arm64) $(GO) vet -gcflags='all=-N -l -dwarf=false' ./...
+	GOARCH=$(if $(filter arm64,$(GOARCH)),amd64,arm64) $(GO) vet -gcflags='all=-N -l -dwarf=false' $$($(GO) list ./... | grep -v /integration/)
 
 # conda-forge's build saves compiling it, where micromamba is at hand.
 $(LINT):
