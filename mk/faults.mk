@@ -35,7 +35,7 @@ test-race: root test-tools ## Run the shim's tests and suites under the race det
 
 test-race-quick: RACE_UNITS  = ./shim/... ./runtime/watch
 test-race-quick: RACE_SUITES = -tags faults ./integration/faults -run 'TestNoFault/.*/reap|TestMidCollection/(pause|delete)$$/.*/reap'
-test-race-quick: root faults-tools ## Run the shim and the watcher under the race detector
+test-race-quick: root faults-tools ## Run the shim and the watcher under the race detector, as CI does
 	$(under-race)
 
 define under-race
