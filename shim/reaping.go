@@ -8,6 +8,7 @@ import (
 	"github.com/containerd/log"
 
 	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/inject"
 	"github.com/reapshim/reapshim/runtime/pid1"
@@ -73,7 +74,7 @@ func (s *service) startWatcher(c *container, state *containerState) {
 		return
 	}
 	watcher, err := watch.Start(watch.Config{
-		PID: state.pid, StartTime: state.startTime, ID: c.id, CgroupsPath: c.cgroupsPath, Init: state.decision.Injected,
+		Container: census.Container{PID: state.pid, StartTime: state.startTime, ID: c.id, CgroupsPath: c.cgroupsPath, Init: state.decision.Injected},
 		Settings:  c.settings,
 		Spawn:     s.children.spawn,
 		Collected: s.hub.Add,

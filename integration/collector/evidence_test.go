@@ -157,11 +157,3 @@ func TestAnImageWhoseInitIsNotUsed(t *testing.T) {
 	awaitEvidence(t, c, model.OtherSession, 1)
 	awaitZombies(t, c, 0, 0)
 }
-
-func TestAProvenLeakerLosesEverySuccess(t *testing.T) {
-	t.Parallel()
-	c := run(t, glibc.spec(t, fmt.Sprint("exec @ forget ", burst, 10, 800)), node.Ours, shortGrace())
-	awaitEvidence(t, c, model.ProvenLeaker, 1)
-	await(t, c.Stdout.String, "done")
-	awaitZombies(t, c, 0, 0)
-}

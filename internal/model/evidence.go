@@ -12,7 +12,6 @@ const (
 	UnknownToJVM  Evidence = "unknown-to-jvm"
 	UnknownToNode Evidence = "unknown-to-node"
 	NoPidfd       Evidence = "no-pidfd"
-	ProvenLeaker  Evidence = "proven-leaker"
 )
 
 // NoEvidence stands for the empty Evidence where zombies are counted by theirs.
@@ -26,7 +25,6 @@ var meanings = map[Evidence]string{
 	UnknownToJVM:  "the JVM would have collected them at once if it knew of them",
 	UnknownToNode: "Node would have collected them by now if it knew of them",
 	NoPidfd:       "the Go program has dropped its handles (pidfds) to them",
-	ProvenLeaker:  "the parent has been caught leaking twice, and they exited with 0",
 }
 
 // Meaning says what the evidence shows about some zombies, as a clause. It is

@@ -3,6 +3,8 @@ package census
 import (
 	"fmt"
 	"testing"
+
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 // sizes runs a benchmark on containers with more and more of one kind of process.
@@ -19,8 +21,8 @@ func sizes(b *testing.B, kind, command string, each func(*testing.B, *Census, fu
 }
 
 // measure also reports the census's own estimate, by which the watcher paces itself.
-func measure(b *testing.B, scan func() (Snapshot, error)) {
-	var s Snapshot
+func measure(b *testing.B, scan func() (model.Snapshot, error)) {
+	var s model.Snapshot
 	for b.Loop() {
 		s = must(scan())(b)
 	}
@@ -30,7 +32,7 @@ func measure(b *testing.B, scan func() (Snapshot, error)) {
 // BenchmarkTake is a first look, which has to read about every process.
 func BenchmarkTake(b *testing.B) {
 	first := func(b *testing.B, _ *Census, fresh func() *Census) {
-		measure(b, func() (Snapshot, error) { return fresh().Take() })
+		measure(b, func() (model.Snapshot, error) { return fresh().Scan(true) })
 	}
 	sizes(b, "zombies", "zombies %d 0", first)
 	sizes(b, "live", "sleepers %d", first)
@@ -39,15 +41,15 @@ func BenchmarkTake(b *testing.B) {
 // BenchmarkUpdate is a later look at zombies that are already known.
 func BenchmarkUpdate(b *testing.B) {
 	sizes(b, "zombies", "zombies %d 0", func(b *testing.B, c *Census, _ func() *Census) {
-		must(c.Take())(b)
-		measure(b, c.Update)
+		must(c.Scan(true))(b)
+		measure(b, func() (model.Snapshot, error) { return c.Scan(false) })
 	})
 }
 
 // BenchmarkPoll is all that an idle container costs.
 func BenchmarkPoll(b *testing.B) {
 	sizes(b, "live", "sleepers %d", func(b *testing.B, c *Census, _ func() *Census) {
-		measure(b, func() (s Snapshot, err error) {
+		measure(b, func() (s model.Snapshot, err error) {
 			usage, _, err := c.Usage()
 			if err == nil {
 				_, s.Cost, err = c.Count(usage.Used)

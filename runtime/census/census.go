@@ -61,10 +61,8 @@ type Census struct {
 	maxZombies int
 
 	piles           map[int]*pile // by the parent's pid
-	limit, podLimit Limit         // as last read
+	limit, podLimit model.Limit   // as last read
 	counted         time.Duration // when their counts of failed forks last held
-
-	habits map[model.Process]*habits // only for Take and Update
 }
 
 // Open finds the container's cgroup and PID namespace. If the first process has
@@ -78,7 +76,7 @@ func Open(container Container) (*Census, error) {
 		return nil, fmt.Errorf("find the container's first process: %w", err)
 	}
 	first.StartTime = cmp.Or(container.StartTime, first.StartTime)
-	c := &Census{container: container, first: first, maxZombies: maxZombies, counted: Now(), habits: map[model.Process]*habits{}}
+	c := &Census{container: container, first: first, maxZombies: maxZombies, counted: Now()}
 	if c.namespace, err = namespaceOf(container.PID); err != nil {
 		return nil, fmt.Errorf("find the container's PID namespace: %w", err)
 	}
@@ -115,22 +113,22 @@ func (c *Census) CgroupDir(controller string) (string, error) {
 // Unless it is thorough, it stops early if the parents that are already known
 // hold as many zombies as the cgroup counts. It may so overlook a few for a
 // while, but one leaker among thousands of processes costs no more than alone.
-func (c *Census) Scan(thorough bool) (Snapshot, error) {
+func (c *Census) Scan(thorough bool) (model.Snapshot, error) {
 	w, err := c.newWalk()
 	if err != nil {
-		return Snapshot{}, err
+		return model.Snapshot{}, err
 	}
-	snapshot := Snapshot{}
+	snapshot := model.Snapshot{}
 	container, pod, err := c.Usage()
 	if err != nil {
-		return Snapshot{}, err
+		return model.Snapshot{}, err
 	}
 	if snapshot.Container, err = w.readLimit(c.cgroup, container, c.limit); err != nil {
-		return Snapshot{}, fmt.Errorf("count the container's threads: %w", err)
+		return model.Snapshot{}, fmt.Errorf("count the container's threads: %w", err)
 	}
 	if pod.Max > 0 {
 		if snapshot.Pod, err = w.readLimit(c.pod, pod, c.podLimit); err != nil {
-			return Snapshot{}, fmt.Errorf("count the pod's threads: %w", err)
+			return model.Snapshot{}, fmt.Errorf("count the pod's threads: %w", err)
 		}
 	}
 
@@ -145,7 +143,7 @@ func (c *Census) Scan(thorough bool) (Snapshot, error) {
 		}
 	}
 	if w.err != nil {
-		return Snapshot{}, fmt.Errorf("read the container's processes: %w", w.err)
+		return model.Snapshot{}, fmt.Errorf("read the container's processes: %w", w.err)
 	}
 	c.piles, c.limit, c.podLimit, c.counted = w.piles, snapshot.Container, snapshot.Pod, w.began
 

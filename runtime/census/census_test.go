@@ -39,9 +39,9 @@ func stage(t testing.TB) (*Census, *fakecontainer.Process, fakecontainer.Cgroup)
 }
 
 // expect takes a snapshot, and checks the size of each pile.
-func expect(t *testing.T, c *Census, piles ...int) Snapshot {
+func expect(t *testing.T, c *Census, piles ...int) model.Snapshot {
 	t.Helper()
-	s := must(c.Take())(t)
+	s := must(c.Scan(true))(t)
 	var got []int
 	for _, p := range s.Parents {
 		got = append(got, len(p.Zombies))
@@ -87,7 +87,7 @@ func TestZombiesHaveParentNameAndStatus(t *testing.T) {
 	})
 }
 
-func TestAgesLastAndHabitsAreLearnt(t *testing.T) {
+func TestAgesLastAndDeparturesAreSeen(t *testing.T) {
 	t.Parallel()
 	c, p, _ := stage(t)
 	p.Do(t, "zombies 3 0")
@@ -105,16 +105,13 @@ func TestAgesLastAndHabitsAreLearnt(t *testing.T) {
 		t.Errorf("the last start went from %v to %v", second.LastStart, parent.LastStart)
 	}
 
-	c.Claim(p.PID, first.Zombies[:1])
 	p.Do(t, "reap 1")
-	if third := expect(t, c, 3).Parents[0]; third.LongestDelay != 0 || third.Zombies[0] != first.Zombies[1] {
-		t.Errorf("after a claimed zombie went: %+v", third)
+	third := expect(t, c, 3)
+	if gone := third.Departures; len(gone) != 1 || gone[0].PID != first.Zombies[0].PID || gone[0].Delay < 50*time.Millisecond {
+		t.Errorf("the departures are %+v, want the first zombie after 50ms or more", gone)
 	}
-	p.Do(t, "reap 3")
-	expect(t, c)
-	p.Do(t, "zombies 1 0")
-	if delay := expect(t, c, 1).Parents[0].LongestDelay; delay < 50*time.Millisecond {
-		t.Errorf("the parent's longest delay is %v, want 50ms or more", delay)
+	if third.Parents[0].Zombies[0] != first.Zombies[1] {
+		t.Errorf("after the first zombie went: %+v", third.Parents[0])
 	}
 }
 
@@ -285,9 +282,9 @@ func TestOurInitsZombiesCountOnlyIfTheyLast(t *testing.T) {
 	c := must(Open(Container{PID: p.PID, CgroupsPath: string(g), Init: true}))(t)
 	p.Do(t, "zombies 1 0")
 	began := Now()
-	var s Snapshot
+	var s model.Snapshot
 	testwait.Eventually(t, "the zombie", func() bool {
-		s = must(c.Take())(t)
+		s = must(c.Scan(true))(t)
 		return s.Zombies() == 1
 	})
 	if s.Now-began < initAllowance {
@@ -302,12 +299,12 @@ func TestUpdateCostsLittleOnceTheLeakerIsKnown(t *testing.T) {
 	p.Do(t, "zombies 5 0")
 	full := expect(t, c, 5)
 	testwait.Eventually(t, "a cheap update", func() bool {
-		s := must(c.Update())(t)
+		s := must(c.Scan(false))(t)
 		return s.Zombies() == 5 && s.Cost < full.Cost/3
 	})
 	p.Do(t, "child")
 	p.Do(t, "tell zombies 2 0")
-	testwait.Eventually(t, "the second leaker", func() bool { return must(c.Update())(t).Zombies() == 7 })
+	testwait.Eventually(t, "the second leaker", func() bool { return must(c.Scan(false))(t).Zombies() == 7 })
 }
 
 func TestAPileBeyondTheBoundKeepsItsOldestAndNewest(t *testing.T) {
@@ -351,7 +348,7 @@ func TestAnEndedContainerIsGone(t *testing.T) {
 		t.Errorf("Open: %v", err)
 	}
 	testwait.Eventually(t, "the cgroup's removal", func() bool { return os.Remove(g.Dir()) == nil })
-	if _, err := c.Take(); !procfs.Gone(err) {
+	if _, err := c.Scan(true); !procfs.Gone(err) {
 		t.Errorf("Take: %v", err)
 	}
 }

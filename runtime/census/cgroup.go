@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -32,16 +33,16 @@ type cgroup struct {
 }
 
 // usage reads the pids controller. Without one, the error satisfies procfs.Gone.
-func (g cgroup) usage() (Usage, error) {
+func (g cgroup) usage() (model.Usage, error) {
 	if g.dir == "" {
-		return Usage{}, nil
+		return model.Usage{}, nil
 	}
 	limit, err := readNumber(g.dir + "/pids.max")
 	if err != nil {
-		return Usage{}, err
+		return model.Usage{}, err
 	}
 	used, err := readNumber(g.dir + "/pids.current")
-	return Usage{Used: used, Max: limit}, err
+	return model.Usage{Used: used, Max: limit}, err
 }
 
 // subtree returns the directories of g and of the cgroups below it.

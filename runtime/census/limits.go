@@ -3,6 +3,8 @@ package census
 import (
 	"fmt"
 	"time"
+
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 // The kernel counts failed forks but does not date them. A rise of the count is
@@ -18,12 +20,12 @@ const (
 
 // Usage returns how full the container's and the pod's pids cgroups are. Where
 // the pids controller is not enabled, or there is no pod, that usage is zero.
-func (c *Census) Usage() (container, pod Usage, err error) {
+func (c *Census) Usage() (container, pod model.Usage, err error) {
 	if container, err = c.cgroup.usage(); err != nil && !vanished(err) {
-		return Usage{}, Usage{}, fmt.Errorf("read the container's pids limit: %w", err)
+		return model.Usage{}, model.Usage{}, fmt.Errorf("read the container's pids limit: %w", err)
 	}
 	if pod, err = c.pod.usage(); err != nil && !vanished(err) {
-		return Usage{}, Usage{}, fmt.Errorf("read the pod's pids limit: %w", err)
+		return model.Usage{}, model.Usage{}, fmt.Errorf("read the pod's pids limit: %w", err)
 	}
 	return container, pod, nil
 }
@@ -44,7 +46,7 @@ func (c *Census) Count(used int) (dead int, cost time.Duration, err error) {
 // ForkFailed reports whether a fork has failed since the last Scan, and says what
 // that cost. Use can peak between two polls, and then only this count shows it.
 func (c *Census) ForkFailed() (failed bool, cost time.Duration) {
-	for g, last := range map[cgroup]Limit{c.cgroup: c.limit, c.pod: c.podLimit} {
+	for g, last := range map[cgroup]model.Limit{c.cgroup: c.limit, c.pod: c.podLimit} {
 		if last.Max > 0 {
 			dirs, _, _ := g.subtree() // the next Scan reports an error
 			failed = failed || failedForks(dirs) > last.FailedForks
@@ -58,14 +60,14 @@ func (c *Census) ForkFailed() (failed bool, cost time.Duration) {
 }
 
 // readLimit fills in a Limit, given the last one.
-func (w *walk) readLimit(g cgroup, usage Usage, last Limit) (Limit, error) {
+func (w *walk) readLimit(g cgroup, usage model.Usage, last model.Limit) (model.Limit, error) {
 	dirs, _, err := g.subtree()
 	if err != nil {
-		return Limit{}, err
+		return model.Limit{}, err
 	}
 	live, err := g.liveThreads(dirs)
 	if err != nil {
-		return Limit{}, err
+		return model.Limit{}, err
 	}
 	w.cost += time.Duration(2+4*len(dirs))*fileCost + time.Duration(live)*threadCost
 	limit := last
@@ -75,7 +77,7 @@ func (w *walk) readLimit(g cgroup, usage Usage, last Limit) (Limit, error) {
 		// The count also rises for a limit above or below this one. Kernels
 		// from 6.1 on can show that this one has never been near.
 		peak, err := readNumber(g.dir + "/pids.peak")
-		if last.Max > 0 && age <= freshReading && (err != nil || Usage{Used: peak, Max: usage.Max}.Reaches(fullMark)) {
+		if last.Max > 0 && age <= freshReading && (err != nil || model.Usage{Used: peak, Max: usage.Max}.Reaches(fullMark)) {
 			limit.DeadAtFailure = limit.Dead
 		}
 	}

@@ -4,17 +4,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/reapshim/reapshim/internal/model"
-)
-
-// What a census finds.
-type (
-	Snapshot = model.Snapshot
-	Usage    = model.Usage
-	Limit    = model.Limit
-	Parent   = model.Parent
-	Zombie   = model.Zombie
 )
 
 // Now returns the time since boot. Every moment in a Snapshot is on that clock,

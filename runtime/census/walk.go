@@ -29,7 +29,7 @@ const (
 
 // pile is what the census remembers of a parent.
 type pile struct {
-	Parent
+	model.Parent
 	childFaults uint64
 	seen        time.Duration // when its zombies were last known to be there
 	lastHeld    time.Duration // when it last had any
@@ -136,7 +136,7 @@ func (w *walk) visit(pid int, known *pile) {
 		known = &pile{}
 	}
 	p := &pile{
-		Parent: Parent{
+		Parent: model.Parent{
 			PID: pid, StartTime: stat.StartTime, Name: stat.Name, Session: stat.Session, Threads: len(f.threads),
 			First: w.census.container.Scope == WholeContainer && w.census.first == model.Process{PID: pid, StartTime: stat.StartTime},
 		},
@@ -183,7 +183,7 @@ func (w *walk) keep(p, known *pile, children []int) {
 			unchanged[child] = true
 		}
 	}
-	p.Zombies = make([]Zombie, 0, min(len(children), maxZombies))
+	p.Zombies = make([]model.Zombie, 0, min(len(children), maxZombies))
 	for _, z := range known.Zombies {
 		there := unchanged[z.PID]
 		if !there {
@@ -227,15 +227,15 @@ func (w *walk) add(p *pile, children []int) {
 	for i := range fresh {
 		fresh[i].Died = now
 	}
-	slices.SortStableFunc(fresh, func(a, b Zombie) int { return cmp.Compare(a.StartTime, b.StartTime) })
+	slices.SortStableFunc(fresh, func(a, b model.Zombie) int { return cmp.Compare(a.StartTime, b.StartTime) })
 }
 
-func (w *walk) zombie(pid, parent int) (Zombie, bool) {
+func (w *walk) zombie(pid, parent int) (model.Zombie, bool) {
 	stat, err := procfs.ReadStat(pid)
 	if !w.ok(err) || !stat.Zombie() || stat.PPID != parent {
-		return Zombie{}, false
+		return model.Zombie{}, false
 	}
-	return Zombie{
+	return model.Zombie{
 		PID: pid, StartTime: stat.StartTime, Name: stat.Name, Status: stat.WaitStatus,
 		Session: stat.Session, NeverExeced: stat.Flags&forkedNoExec != 0,
 	}, true
@@ -255,19 +255,19 @@ func (w *walk) waiting(pid int, threads []int) bool {
 }
 
 // parents copies the piles out for a snapshot.
-func (c *Census) parents(now time.Duration) []Parent {
-	var parents []Parent
+func (c *Census) parents(now time.Duration) []model.Parent {
+	var parents []model.Parent
 	for _, p := range c.piles {
 		parent := p.Parent
 		parent.Zombies = slices.Clone(p.Zombies)
 		if c.container.Init && p.PID == c.container.PID {
-			parent.Zombies = slices.DeleteFunc(parent.Zombies, func(z Zombie) bool { return now-z.Died < initAllowance })
+			parent.Zombies = slices.DeleteFunc(parent.Zombies, func(z model.Zombie) bool { return now-z.Died < initAllowance })
 		}
 		if len(parent.Zombies) > 0 {
 			parents = append(parents, parent)
 		}
 	}
-	slices.SortFunc(parents, func(a, b Parent) int {
+	slices.SortFunc(parents, func(a, b model.Parent) int {
 		return cmp.Or(cmp.Compare(len(b.Zombies), len(a.Zombies)), cmp.Compare(a.PID, b.PID))
 	})
 	return parents

@@ -17,29 +17,19 @@ const (
 	// evidenceRipe is the age of those that go with it. The gap between the two
 	// is what a steady leaker gets between visits.
 	evidenceRipe = 2 * time.Second
-	// convictionsToProve is how often the rules for piles must have had to act.
-	convictionsToProve = 2
 )
 
-// weigh returns p with the evidence that counts, which depends on its history.
-// pending is when evidence that does not count yet will; 0 if there is none.
+// weigh returns p with only the evidence that counts now. pending is when more
+// of it will count; 0 if there is none.
 func weigh(p model.Parent, now time.Duration, set settings.Settings) (_ model.Parent, pending time.Duration) {
-	// A Go program may drop a handle and keep the bare pid. It gets a whole
-	// grace to show that it does.
-	first := slices.IndexFunc(p.Zombies, func(z model.Zombie) bool { return z.Evidence == model.NoPidfd })
-	if first >= 0 && !p.DropsPidfds && set.Collect != settings.CollectBounded {
-		if counts := p.Zombies[first].Died + patience(p, set); counts > now {
-			pending = counts
-		}
-	}
 	p.Zombies = slices.Clone(p.Zombies)
 	for i := range p.Zombies {
 		z := &p.Zombies[i]
-		if set.Collect == settings.CollectBounded || z.Evidence == model.NoPidfd && pending > 0 {
+		if set.Collect == settings.CollectBounded {
 			z.Evidence = ""
-		}
-		if set.Collect != settings.CollectBounded && z.Evidence == "" && !z.Failed() && p.Convictions >= convictionsToProve {
-			z.Evidence = model.ProvenLeaker
+		} else if z.Evidence != "" && !z.Proven(now) {
+			pending = min(cmp.Or(pending, z.EvidenceFrom), z.EvidenceFrom)
+			z.Evidence = ""
 		}
 	}
 	return p, pending

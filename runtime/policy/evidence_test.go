@@ -16,10 +16,6 @@ func marked(evidence model.Evidence, n int, p model.Parent) model.Parent {
 }
 
 func TestEvidence(t *testing.T) {
-	with := func(p model.Parent, convictions int, dropsPidfds bool) model.Parent {
-		p.Convictions, p.DropsPidfds = convictions, dropsPidfds
-		return p
-	}
 	mixed := func() model.Parent { return holding(1, group{2, minute, failure}, group{3, 10 * second, 0}) }
 	for _, test := range []struct {
 		name   string
@@ -31,16 +27,10 @@ func TestEvidence(t *testing.T) {
 		{name: "however few", parent: marked(model.Adopted, 1, holding(1, group{1, 7 * second, failure})), want: "evidence 0+1"},
 		{name: "it may yet reap", parent: marked(model.Adopted, 1, holding(1, group{1, 6 * second, 0})), want: "evidence"},
 		{name: "younger ones go along", parent: marked(model.Adopted, 6, holding(1, group{1, 8 * second, 0}, group{2, 3 * second, 0}, group{3, second, 0})), want: "evidence 3+0"},
-		{name: "bounded", parent: with(marked(model.Adopted, 3, mixed()), 2, true), mode: settings.CollectBounded, want: "few"},
+		{name: "bounded", parent: marked(model.Adopted, 3, mixed()), mode: settings.CollectBounded, want: "few"},
 		{name: "off", parent: marked(model.Adopted, 3, mixed()), mode: settings.CollectOff, want: "off"},
 		{name: "eager does no less", parent: marked(model.Adopted, 3, mixed()), mode: settings.CollectEager, want: "evidence 3+0"},
 		{name: "orphans are not held against its own child", parent: marked(model.Adopted, 500, holding(1, group{1, 60 * minute, 0}, group{500, 5 * second, 0})), want: "evidence"},
-		{name: "Go within the grace", parent: marked(model.NoPidfd, 3, mixed()), want: "few"},
-		{name: "Go after the grace", parent: marked(model.NoPidfd, 4, holding(1, group{1, 5 * minute, 0}, group{3, 3 * second, 0})), want: "evidence 4+0"},
-		{name: "Go that waits late", parent: lateBy(4*minute, marked(model.NoPidfd, 1, holding(1, group{1, 7 * minute, 0}))), want: "few"},
-		{name: "Go the next time", parent: with(marked(model.NoPidfd, 3, mixed()), 0, true), want: "evidence 3+0"},
-		{name: "convicted once", parent: with(mixed(), 1, false), want: "few"},
-		{name: "a proven leaker keeps its failures", parent: with(mixed(), 2, false), want: "evidence 3+0"},
 		{
 			name: "evidence goes first near a limit", limit: of100(90, 80), want: "pressure 0+31",
 			parent: marked(model.Adopted, 40, holding(1, group{39, 5 * second, 0}, group{1, 2 * second, 0}, group{40, second, failure})),

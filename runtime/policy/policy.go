@@ -116,7 +116,7 @@ func judge(p model.Parent, now time.Duration, set settings.Settings) (d Decision
 		d = judgeLeak(p, others, now, set)
 	}
 	if pending > 0 && len(d.Take) == 0 {
-		d.Detail += fmt.Sprintf("; it has dropped its handles (pidfds) to some, so those go once one has been dead for %s", patience(p, set).Round(time.Second))
+		d.Detail += fmt.Sprintf("; the orphans that it has adopted go in %s, unless it reaps one itself", (pending - now).Round(time.Second))
 	}
 	d.remind(pending)
 	d.addProven(proven, now)

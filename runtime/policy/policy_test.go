@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
@@ -28,41 +28,41 @@ type group struct {
 	status int
 }
 
-func holding(pid int, groups ...group) census.Parent {
-	p := census.Parent{PID: pid}
+func holding(pid int, groups ...group) model.Parent {
+	p := model.Parent{PID: pid}
 	for _, g := range groups {
 		for range g.n {
-			z := census.Zombie{PID: pid*10000 + len(p.Zombies), StartTime: ticks(now - g.ago), Died: now - g.ago, Status: g.status}
+			z := model.Zombie{PID: pid*10000 + len(p.Zombies), StartTime: ticks(now - g.ago), Died: now - g.ago, Status: g.status}
 			p.Zombies = append(p.Zombies, z)
 		}
 	}
 	return p
 }
 
-func waiting(p census.Parent) census.Parent { return waited(0, p) }
+func waiting(p model.Parent) model.Parent { return waited(0, p) }
 
-func waited(ago time.Duration, p census.Parent) census.Parent {
+func waited(ago time.Duration, p model.Parent) model.Parent {
 	p.LastWait = now - ago
 	return p
 }
 
-func lateBy(delay time.Duration, p census.Parent) census.Parent {
+func lateBy(delay time.Duration, p model.Parent) model.Parent {
 	p.LongestDelay = delay
 	return p
 }
 
 // of100 is a limit of 100 pids.
-func of100(used, dead int) census.Limit {
-	return census.Limit{Usage: census.Usage{Used: used, Max: 100}, Dead: dead}
+func of100(used, dead int) model.Limit {
+	return model.Limit{Usage: model.Usage{Used: used, Max: 100}, Dead: dead}
 }
 
-func failedAt(ago time.Duration, limit census.Limit) census.Limit {
+func failedAt(ago time.Duration, limit model.Limit) model.Limit {
 	limit.LastFailure = now - ago
 	return limit
 }
 
 // peaked is a limit that was full a moment ago, with so many zombies.
-func peaked(dead int, limit census.Limit) census.Limit {
+func peaked(dead int, limit model.Limit) model.Limit {
 	limit.DeadAtFailure = dead
 	return failedAt(second, limit)
 }
@@ -84,12 +84,12 @@ func brief(t *testing.T, decisions []Decision) string {
 }
 
 func TestLeakers(t *testing.T) {
-	grown := func(old int, age time.Duration) census.Parent {
+	grown := func(old int, age time.Duration) model.Parent {
 		return holding(1, group{old, age, 0}, group{1, 2 * second, 0})
 	}
 	for _, test := range []struct {
 		name   string
-		parent census.Parent
+		parent model.Parent
 		want   string
 	}{
 		{"at the mark", grown(255, 10*minute), "few"},
@@ -109,7 +109,7 @@ func TestLeakers(t *testing.T) {
 		{"far later than its habit", lateBy(8*minute, grown(1000, 17*minute)), "leaker 1000+0"},
 		{"a habit is no excuse for ever", lateBy(10*time.Hour, grown(1000, 61*minute)), "leaker 1000+0"},
 	} {
-		in := Input{Snapshot: census.Snapshot{Now: now, Parents: []census.Parent{test.parent}}, Settings: settings.Default()}
+		in := Input{Snapshot: model.Snapshot{Now: now, Parents: []model.Parent{test.parent}}, Settings: settings.Default()}
 		if got := brief(t, Decide(in)); got != test.want {
 			t.Errorf("%s: got %q, want %q", test.name, got, test.want)
 		}
@@ -117,17 +117,17 @@ func TestLeakers(t *testing.T) {
 }
 
 func TestPressure(t *testing.T) {
-	growing := func(pid, n int) census.Parent { return holding(pid, group{n - 1, 5 * second, 0}, group{1, 0, 0}) }
-	still := func(pid, n int) census.Parent { return holding(pid, group{n, minute, 0}) }
-	type parents = []census.Parent
+	growing := func(pid, n int) model.Parent { return holding(pid, group{n - 1, 5 * second, 0}, group{1, 0, 0}) }
+	still := func(pid, n int) model.Parent { return holding(pid, group{n, minute, 0}) }
+	type parents = []model.Parent
 	for _, test := range []struct {
 		name           string
-		container, pod census.Limit
+		container, pod model.Limit
 		parents        parents
 		stuck          int
 		want           string
 	}{
-		{name: "no limit", container: census.Limit{Usage: census.Usage{Used: 95}, Dead: 90}, parents: parents{growing(1, 90)}, want: "few"},
+		{name: "no limit", container: model.Limit{Usage: model.Usage{Used: 95}, Dead: 90}, parents: parents{growing(1, 90)}, want: "few"},
 		{name: "room left", container: of100(87, 80), parents: parents{growing(1, 80)}, want: "few"},
 		{name: "growing", container: of100(88, 80), parents: parents{growing(1, 80)}, want: "pressure 29+0"},
 		{name: "the pod's limit", pod: of100(88, 80), parents: parents{growing(1, 80)}, want: "pressure 29+0"},
@@ -160,7 +160,7 @@ func TestPressure(t *testing.T) {
 		{name: "a waiting parent pays last", container: failedAt(0, of100(100, 90)), parents: parents{waiting(still(1, 60)), still(2, 30)}, want: "few, fork-failed 30+0"},
 	} {
 		in := Input{
-			Snapshot: census.Snapshot{Now: now, Container: test.container, Pod: test.pod, Parents: test.parents},
+			Snapshot: model.Snapshot{Now: now, Container: test.container, Pod: test.pod, Parents: test.parents},
 			Settings: settings.Default(),
 			Stuck:    map[int]bool{test.stuck: true},
 		}
@@ -171,7 +171,7 @@ func TestPressure(t *testing.T) {
 }
 
 func TestModes(t *testing.T) {
-	parents := []census.Parent{holding(1, group{2, 6 * minute, failure}, group{3, 5 * minute, 0}, group{80, 5 * second, 0}, group{1, 0, 0})}
+	parents := []model.Parent{holding(1, group{2, 6 * minute, failure}, group{3, 5 * minute, 0}, group{80, 5 * second, 0}, group{1, 0, 0})}
 	for _, test := range []struct {
 		name                   string
 		edit                   func(*settings.Settings)
@@ -185,7 +185,7 @@ func TestModes(t *testing.T) {
 		{"left alone", func(s *settings.Settings) { s.LeftAlone = "report-only" }, "left-alone", "left-alone", "left-alone"},
 		{"disabled", func(s *settings.Settings) { s.Disabled = true }, "left-alone", "left-alone", "left-alone"},
 	} {
-		in := Input{Snapshot: census.Snapshot{Now: now, Parents: parents}, Settings: settings.Default()}
+		in := Input{Snapshot: model.Snapshot{Now: now, Parents: parents}, Settings: settings.Default()}
 		test.edit(&in.Settings)
 		got := []string{brief(t, Decide(in)), "", brief(t, Manual(in))}
 		in.Snapshot.Container = of100(90, 86)
@@ -200,10 +200,10 @@ func TestDueSaysWhenTimeAloneChangesTheAnswer(t *testing.T) {
 	eager := settings.Default()
 	eager.Collect = settings.CollectEager
 	for name, in := range map[string]Input{
-		"eager":  {Settings: eager, Snapshot: census.Snapshot{Parents: []census.Parent{holding(1, group{1, minute, 0})}}},
-		"leaker": {Settings: settings.Default(), Snapshot: census.Snapshot{Parents: []census.Parent{holding(1, group{300, 9 * minute, 0}, group{1, 0, 0})}}},
-		"failed": {Settings: settings.Default(), Snapshot: census.Snapshot{
-			Container: failedAt(0, of100(100, 90)), Parents: []census.Parent{holding(1, group{90, 0, 0})},
+		"eager":  {Settings: eager, Snapshot: model.Snapshot{Parents: []model.Parent{holding(1, group{1, minute, 0})}}},
+		"leaker": {Settings: settings.Default(), Snapshot: model.Snapshot{Parents: []model.Parent{holding(1, group{300, 9 * minute, 0}, group{1, 0, 0})}}},
+		"failed": {Settings: settings.Default(), Snapshot: model.Snapshot{
+			Container: failedAt(0, of100(100, 90)), Parents: []model.Parent{holding(1, group{90, 0, 0})},
 		}},
 	} {
 		in.Snapshot.Now = now
@@ -220,10 +220,10 @@ func TestDueSaysWhenTimeAloneChangesTheAnswer(t *testing.T) {
 func BenchmarkDecide(b *testing.B) {
 	for _, n := range []int{1000, 10000} {
 		b.Run(fmt.Sprint("zombies=", n), func(b *testing.B) {
-			in := Input{Settings: settings.Default(), Snapshot: census.Snapshot{
+			in := Input{Settings: settings.Default(), Snapshot: model.Snapshot{
 				Now:       now,
-				Container: census.Limit{Usage: census.Usage{Used: n, Max: n}, Dead: n},
-				Parents:   []census.Parent{holding(1, group{n - 1, minute, 0}, group{1, 0, 0})},
+				Container: model.Limit{Usage: model.Usage{Used: n, Max: n}, Dead: n},
+				Parents:   []model.Parent{holding(1, group{n - 1, minute, 0}, group{1, 0, 0})},
 			}}
 			for b.Loop() {
 				Decide(in)

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
@@ -16,10 +16,10 @@ type program struct {
 	total int           // children to start; 0 for no end
 	life  time.Duration // of a child: between half of this and all of it
 	// delay says how long the parent leaves a dead child; nil for ever.
-	delay   func(w *world, child census.Zombie) time.Duration
+	delay   func(w *world, child model.Zombie) time.Duration
 	waiting bool
 
-	census.Parent
+	model.Parent
 	next     time.Duration
 	started  int
 	children []child
@@ -27,7 +27,7 @@ type program struct {
 }
 
 type child struct {
-	census.Zombie
+	model.Zombie
 	dies time.Duration
 }
 
@@ -37,7 +37,7 @@ type world struct {
 	t        *testing.T
 	random   *rand.Rand
 	settings settings.Settings
-	limit    census.Limit
+	limit    model.Limit
 	threads  int
 	programs []*program
 
@@ -90,7 +90,7 @@ func (w *world) advance(until time.Duration) {
 			}
 			p.started++
 			w.limit.Used++
-			z := census.Zombie{PID: p.started, StartTime: ticks(p.next), Status: failure * (w.random.IntN(4) / 3)}
+			z := model.Zombie{PID: p.started, StartTime: ticks(p.next), Status: failure * (w.random.IntN(4) / 3)}
 			p.children = append(p.children, child{z, p.next + w.between(p.life/2, p.life)})
 		}
 	}
@@ -104,13 +104,13 @@ func (w *world) count() {
 	}
 }
 
-func (w *world) scan() census.Snapshot {
-	s := census.Snapshot{Now: w.now, Container: w.limit}
+func (w *world) scan() model.Snapshot {
+	s := model.Snapshot{Now: w.now, Container: w.limit}
 	for i, p := range w.programs {
 		if p.waiting && w.random.IntN(2) == 0 { // a scan may miss the wait
 			p.LastWait = w.now
 		}
-		parent := census.Parent{PID: i + 1, LastWait: p.LastWait, LongestDelay: p.LongestDelay}
+		parent := model.Parent{PID: i + 1, LastWait: p.LastWait, LongestDelay: p.LongestDelay}
 		for j := range p.children {
 			parent.LastStart = p.children[j].Started()
 			if c := &p.children[j]; c.dies <= w.now {
@@ -120,7 +120,7 @@ func (w *world) scan() census.Snapshot {
 				parent.Zombies = append(parent.Zombies, c.Zombie)
 			}
 		}
-		slices.SortStableFunc(parent.Zombies, func(a, b census.Zombie) int { return int(a.Died - b.Died) })
+		slices.SortStableFunc(parent.Zombies, func(a, b model.Zombie) int { return int(a.Died - b.Died) })
 		s.Parents = append(s.Parents, parent)
 	}
 	s.Container.Dead = s.Zombies()
@@ -160,10 +160,10 @@ func TestSimulatedLeakersStayBounded(t *testing.T) {
 		"forgets all":                 {},
 		"children live a while":       {life: minute},
 		"always waiting for one more": {waiting: true},
-		"waits for every other one": {delay: func(_ *world, z census.Zombie) time.Duration {
+		"waits for every other one": {delay: func(_ *world, z model.Zombie) time.Duration {
 			return time.Duration(z.PID%2*2-1) * second
 		}},
-		"waits, but falls ever further behind": {delay: func(_ *world, z census.Zombie) time.Duration {
+		"waits, but falls ever further behind": {delay: func(_ *world, z model.Zombie) time.Duration {
 			return 9 * (z.Started() - boot)
 		}},
 	} {
@@ -242,7 +242,7 @@ func TestSimulatedLateWaitersLoseNothing(t *testing.T) {
 			return program{every: 5 * second, total: 14}
 		},
 		"sweeps now and then, under more and more load": func(w *world) program {
-			return program{every: 2 * second, delay: func(_ *world, z census.Zombie) time.Duration {
+			return program{every: 2 * second, delay: func(_ *world, z model.Zombie) time.Duration {
 				period := 8 * minute // 240 children
 				if z.Started()-boot >= period {
 					period = 12 * minute // 360

@@ -60,6 +60,11 @@ type Settings struct {
 	Collect    CollectMode
 	Grace      time.Duration
 	MaxZombies int
+	// MaxZombiesSet says that somebody has chosen MaxZombies. Its default
+	// applies only under CollectBounded.
+	MaxZombiesSet bool
+	// LendPids lets the collector raise a pids limit by what zombies take up.
+	LendPids bool
 }
 
 // Default returns the settings of a container that nobody has configured.
@@ -70,6 +75,7 @@ func Default() Settings {
 		Collect:    CollectAuto,
 		Grace:      5 * time.Minute,
 		MaxZombies: 256,
+		LendPids:   true,
 	}
 }
 
@@ -113,6 +119,7 @@ var keys = []key{
 			return false
 		}
 		s.MaxZombies = n
+		s.MaxZombiesSet = true
 		return true
 	}},
 }

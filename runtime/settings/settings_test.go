@@ -172,7 +172,7 @@ func TestEveryWayOfSayingIt(t *testing.T) {
 		want := Settings{
 			Init: InitMode(pick("auto", "always", "never")), Signals: SignalMode(pick("pid1", "all")),
 			Collect: CollectMode(pick("auto", "eager", "off")), MaxZombies: random.IntN(maxZombies + 1),
-			Grace: minGrace + time.Duration(random.Int64N(int64(maxGrace-minGrace))),
+			Grace: minGrace + time.Duration(random.Int64N(int64(maxGrace-minGrace))), MaxZombiesSet: true, LendPids: true,
 		}
 		values, eol := strings.Fields(summary(want)), pick("\n", "\r\n")
 		var lines string

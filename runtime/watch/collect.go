@@ -34,14 +34,11 @@ const (
 // checkpointed. All other reasons are those of package collect.
 const Held collect.Reason = "held"
 
-// Skip says why zombies that were to be collected are still there.
-type Skip = model.Skip
-
 // Outcome is what became of a decision.
 type Outcome struct {
 	policy.Decision
 	Collected int
-	Skip      *Skip // nil if nothing stood in the way
+	Skip      *model.Skip // nil if nothing stood in the way
 }
 
 // helper is a *collect.Helper, except in tests.
@@ -118,10 +115,10 @@ func (w *Watcher) collectFrom(ctx context.Context, h helper, o *Outcome) {
 	}
 }
 
-func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take []model.Zombie) (collected int, skip *Skip) {
+func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take []model.Zombie) (collected int, skip *model.Skip) {
 	var tracing model.Tracing
 	urgent := d.Urgent()
-	possible := make(map[int]Exit, len(take))
+	possible := make(map[int]model.Exit, len(take))
 	err := w.withCensus(ctx, func() error {
 		urgent = urgent || makesRoom(w.snapshot)
 		history := w.histories.of(d.Parent)
@@ -130,8 +127,8 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 		}
 		for _, z := range take {
 			history.taken[z.PID] = true
-			possible[z.PID] = Exit{
-				ContainerID: w.config.ID, By: model.ByCollector, PID: z.PID, InnerPID: w.census.InnerPID(z.PID), Name: z.Name,
+			possible[z.PID] = model.Exit{
+				ContainerID: w.config.Container.ID, By: model.ByCollector, PID: z.PID, InnerPID: w.census.InnerPID(z.PID), Name: z.Name,
 				Status: z.Status, ParentPID: d.Parent.PID, ParentName: d.Parent.Name, Evidence: z.Evidence,
 			}
 		}
@@ -153,7 +150,7 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	})
 	skip = w.skipOf(ctx, err)
 
-	var exits []Exit
+	var exits []model.Exit
 	for _, pid := range pids {
 		if exit, ok := possible[pid]; ok {
 			delete(possible, pid)
@@ -166,7 +163,7 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	_ = w.withCensus(w.ctx, func() error { // fails only once the watch has ended
 		history := w.histories.of(d.Parent)
 		history.tracing, w.stale = tracing, true
-		if history.record(d, take, exits, skip, census.Now()) {
+		if history.record(take, exits, skip, census.Now()) {
 			w.log.skipped(d, skip)
 		}
 		if skip != nil && len(exits) == 0 {
@@ -177,8 +174,8 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	return len(exits), skip
 }
 
-func (w *Watcher) skipOf(ctx context.Context, err error) *Skip {
-	skip, known := errors.AsType[*Skip](err)
+func (w *Watcher) skipOf(ctx context.Context, err error) *model.Skip {
+	skip, known := errors.AsType[*model.Skip](err)
 	interrupted := !known || skip.Reason == collect.Interrupted
 	switch {
 	case err == nil:
@@ -188,7 +185,7 @@ func (w *Watcher) skipOf(ctx context.Context, err error) *Skip {
 	case interrupted && w.holds.recent(census.Now()):
 		return errHeld
 	case !known:
-		return &Skip{Reason: collect.HelperFailed, Detail: err.Error(), Retry: true}
+		return &model.Skip{Reason: collect.HelperFailed, Detail: err.Error(), Retry: true}
 	}
 	return skip
 }

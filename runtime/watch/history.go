@@ -7,7 +7,6 @@ import (
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/collect"
 	"github.com/reapshim/reapshim/runtime/internal/evidence"
-	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -18,9 +17,6 @@ const maxHistories = 8192
 // fields that fillIn copies.
 type history struct {
 	lastWait, longestDelay time.Duration
-	convictions            int
-	lastConviction         time.Duration
-	dropsPidfds            bool
 
 	program evidence.Program
 	tracing model.Tracing
@@ -77,34 +73,25 @@ func (h *history) departed(gone model.Departure) {
 		return
 	}
 	h.longestDelay = max(h.longestDelay, gone.Delay)
-	if gone.Delay >= policy.Settle {
-		h.convictions = 0
-		h.dropsPidfds = h.dropsPidfds && h.program.Sign(gone.Zombie) != model.NoPidfd
-	}
+	h.program.Reaped(gone)
 }
 
 func (h *history) fillIn(p *model.Parent) {
 	h.lastWait = max(h.lastWait, p.LastWait)
-	p.LastWait, p.LongestDelay, p.Convictions, p.DropsPidfds = h.lastWait, h.longestDelay, h.convictions, h.dropsPidfds
+	p.LastWait = h.lastWait
+	p.LongestDelay = h.longestDelay
 }
 
 // record takes in a visit at which exits were collected of take. It reports
 // whether the visit fell short for a new reason.
-func (h *history) record(d policy.Decision, take []model.Zombie, exits []Exit, skip *Skip, now time.Duration) (news bool) {
+func (h *history) record(take []model.Zombie, exits []model.Exit, skip *model.Skip, now time.Duration) (news bool) {
 	for _, z := range take {
 		delete(h.taken, z.PID) // what we did not get, it may yet collect itself
 	}
-	unproven := false
 	for _, e := range exits {
 		if h.taken != nil {
 			h.taken[e.PID] = true
 		}
-		h.dropsPidfds = h.dropsPidfds || e.Evidence == model.NoPidfd
-		unproven = unproven || e.Evidence == ""
-	}
-	// Two visits to one pile are one conviction: it must have gone on since.
-	if unproven && (d.Reason == policy.Leaker || d.Urgent()) && d.Parent.LastStart > h.lastConviction {
-		h.convictions, h.lastConviction = h.convictions+1, now
 	}
 
 	if skip == errPreempted {
@@ -140,7 +127,7 @@ const (
 
 // setback is a run of attempts on one parent that fell short.
 type setback struct {
-	Skip
+	model.Skip
 	at       time.Duration
 	attempts int
 }

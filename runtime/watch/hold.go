@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
 )
 
@@ -18,7 +19,7 @@ const (
 	thawTime = 2 * time.Second
 )
 
-var errHeld = &Skip{Reason: Held, Detail: "the container is being paused or checkpointed", Retry: true}
+var errHeld = &model.Skip{Reason: Held, Detail: "the container is being paused or checkpointed", Retry: true}
 
 // holds keeps helpers away from a container that is being paused or checkpointed.
 type holds struct {

@@ -42,7 +42,7 @@ type logger struct {
 // batch counts collected zombies by their status, and by their evidence.
 type batch struct{ statuses, evidence map[string]int }
 
-func (b *batch) add(exits []Exit) {
+func (b *batch) add(exits []model.Exit) {
 	if b.statuses == nil {
 		b.statuses, b.evidence = map[string]int{}, map[string]int{}
 	}
@@ -66,7 +66,7 @@ func newLogger(write func(string, map[string]string)) *logger {
 }
 
 // collected logs the exits of one visit, and passes each to tell if that is not nil.
-func (l *logger) collected(d policy.Decision, exits []Exit, tell func(Exit)) {
+func (l *logger) collected(d policy.Decision, exits []model.Exit, tell func(model.Exit)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var failures []string
@@ -94,7 +94,7 @@ func (l *logger) collected(d policy.Decision, exits []Exit, tell func(Exit)) {
 	}
 }
 
-func (l *logger) skipped(d policy.Decision, skip *Skip) {
+func (l *logger) skipped(d policy.Decision, skip *model.Skip) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.limiter.Allow() {

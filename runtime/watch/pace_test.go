@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
@@ -16,20 +16,20 @@ type load struct{ live, dead, limit int }
 
 // follow paces the looks at a container whose load is a function of time. It
 // calls judge at each update, and returns the polls and the estimated cost.
-func follow(length time.Duration, at func(time.Duration) load, judge func(census.Usage)) (polls int, cost time.Duration) {
+func follow(length time.Duration, at func(time.Duration) load, judge func(model.Usage)) (polls int, cost time.Duration) {
 	const boot = time.Hour
 	p := pace{thorough: effort{at: boot}}
 	for now := boot + firstPoll; now < boot+length; now += p.sleep(now, settings.Default()) {
 		s := at(now - boot)
-		usage := census.Usage{Used: s.live + s.dead, Max: s.limit}
+		usage := model.Usage{Used: s.live + s.dead, Max: s.limit}
 		polls++
-		p.polled(now, usage, census.Usage{})
+		p.polled(now, usage, model.Usage{})
 		list := 30*time.Microsecond + time.Duration(s.live)*time.Microsecond
 		if p.wantsCount(now) {
 			p.counted(now, s.dead, list)
 			cost += list
 		}
-		snapshot := census.Snapshot{Now: now, Container: census.Limit{Usage: usage, Dead: s.dead}, Cost: 2*list + 300*time.Microsecond}
+		snapshot := model.Snapshot{Now: now, Container: model.Limit{Usage: usage, Dead: s.dead}, Cost: 2*list + 300*time.Microsecond}
 		if p.wantsThorough(now) {
 			snapshot.Cost += time.Duration(s.live) * 30 * time.Microsecond
 			p.thorough = effort{at: now, cost: snapshot.Cost}
@@ -57,7 +57,7 @@ func TestAnIdleContainerCostsNextToNothing(t *testing.T) {
 		"old zombies near the limit": {load{10, 80, 100}, calmSleep},
 		"huge, near the limit":       {load{9000, 1, 10000}, calmSleep},
 	} {
-		polls, cost := follow(length, func(time.Duration) load { return test.load }, func(census.Usage) {})
+		polls, cost := follow(length, func(time.Duration) load { return test.load }, func(model.Usage) {})
 		if polls > int(length/test.sleep)+100 || cost > length/7000 {
 			t.Errorf("%s: %d polls, and looks that cost %v a day", name, polls, cost)
 		}
@@ -70,7 +70,7 @@ func TestABusyContainerCostsABoundedShare(t *testing.T) {
 		_, cost := follow(time.Hour, func(time.Duration) load {
 			step++
 			return load{10000, 1000 + step%7, limit}
-		}, func(census.Usage) {})
+		}, func(model.Usage) {})
 		if cost > 2*time.Hour/rest+time.Second {
 			t.Errorf("under a limit of %d, looks cost %v an hour", limit, cost)
 		}
@@ -84,7 +84,7 @@ func TestALeakIsJudgedSoonAfterItPassesTheMark(t *testing.T) {
 				first := 0
 				follow(2*time.Minute, func(now time.Duration) load {
 					return load{live * limit / 100, int(max(0, now-begins).Seconds() * float64(limit) * assumedLeak / 100), limit}
-				}, func(u census.Usage) {
+				}, func(u model.Usage) {
 					if first == 0 && u.Reaches(policy.ActMark) {
 						first = u.Used * 100 / limit
 					}
@@ -99,9 +99,9 @@ func TestALeakIsJudgedSoonAfterItPassesTheMark(t *testing.T) {
 
 func TestThePolicyIsAskedSoonAfterAPreemption(t *testing.T) {
 	const now, cost = time.Hour, 50 * time.Millisecond
-	p := pace{usage: [2]census.Usage{{Used: 890, Max: 1000}}}
+	p := pace{usage: [2]model.Usage{{Used: 890, Max: 1000}}}
 	for _, preempted := range []bool{true, false} {
-		p.judged(census.Snapshot{Now: now, Cost: cost})
+		p.judged(model.Snapshot{Now: now, Cost: cost})
 		p.remind(now)
 		p.preempted = p.preempted || preempted
 		if got := p.wantsUpdate(now + racingRest*cost); got != preempted {
@@ -124,7 +124,7 @@ func TestRetriesBackOff(t *testing.T) {
 		{false, false, 1, refusedRetry},
 		{false, true, 1, refusedUrgent},
 	} {
-		if got := (setback{Skip: Skip{Retry: test.retry}, attempts: test.attempts}).retryAt(test.urgent); got != test.want {
+		if got := (setback{Skip: model.Skip{Retry: test.retry}, attempts: test.attempts}).retryAt(test.urgent); got != test.want {
 			t.Errorf("%+v: got %v", test, got)
 		}
 	}
@@ -155,10 +155,10 @@ func TestFrugalPaceIsOnlyForIdleContainers(t *testing.T) {
 		pace pace
 		want time.Duration
 	}{
-		"idle":         {pace{usage: [2]census.Usage{{Used: 5, Max: 1000}}}, frugalSleep},
+		"idle":         {pace{usage: [2]model.Usage{{Used: 5, Max: 1000}}}, frugalSleep},
 		"with zombies": {pace{dead: 1}, idleSleep},
 		"moving":       {pace{moved: now}, idleSleep},
-		"half full":    {pace{usage: [2]census.Usage{{Used: 500, Max: 1000}}}, calmSleep},
+		"half full":    {pace{usage: [2]model.Usage{{Used: 500, Max: 1000}}}, calmSleep},
 	} {
 		test.pace.frugal = true
 		if got := test.pace.sleep(now, settings.Default()); got != test.want {

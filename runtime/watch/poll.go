@@ -40,7 +40,7 @@ func (w *Watcher) poll() ([]Outcome, error) {
 	}
 	w.pace.judged(w.snapshot)
 	w.pace.remind(search.Again)
-	if w.config.Scope != census.OneProcess {
+	if w.config.Container.Scope != census.OneProcess {
 		w.log.trouble("could not record who starts whom", w.forks.adjust(w.census, w.snapshot, search.WantsForks))
 	}
 
@@ -80,13 +80,14 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 		snapshot.Parents = slices.DeleteFunc(snapshot.Parents, w.config.Exempt)
 	}
 	w.histories.learn(snapshot)
-	search := evidence.Search{Now: snapshot.Now, Forks: &w.forks.ForkRecord, ReadRuntime: w.readRuntime}
+	search := evidence.Search{Now: snapshot.Now, Grace: w.config.Settings.Grace, Forks: &w.forks.ForkRecord, ReadRuntime: w.readRuntime}
 	w.forks.Read() // up to the newest zombie's fork
 	for i := range snapshot.Parents {
 		p := &snapshot.Parents[i]
 		h := w.histories.of(*p)
-		if h.fillIn(p); withEvidence {
-			search.Mark(*p, &h.program)
+		h.fillIn(p)
+		if withEvidence {
+			search.Mark(p, &h.program)
 		}
 	}
 	snapshot.Cost += search.Cost

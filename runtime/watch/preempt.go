@@ -14,7 +14,7 @@ import (
 
 // errPreempted ends a round's visits so that the policy can decide anew. It is no
 // setback for the parents.
-var errPreempted = &Skip{Reason: collect.Interrupted, Detail: "a pids limit is about to be hit", Retry: true}
+var errPreempted = &model.Skip{Reason: collect.Interrupted, Detail: "a pids limit is about to be hit", Retry: true}
 
 // preemptible returns a context for a round's visits. They may wait seconds for a
 // good moment, and nothing polls meanwhile, so it ends when use rises to the

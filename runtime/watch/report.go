@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/reapshim/reapshim/internal/clock"
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/policy"
@@ -14,7 +15,7 @@ import (
 
 // Report is the state of a container's watch.
 type Report struct {
-	Snapshot census.Snapshot
+	Snapshot model.Snapshot
 	// Findings has an entry for each parent of the snapshot, in the same order.
 	Findings []Finding
 	// Collected counts the zombies collected since the container started.
@@ -27,7 +28,7 @@ type Report struct {
 type Finding struct {
 	policy.Decision
 	// Skip says why the last attempt on this parent fell short, if it did.
-	Skip *Skip
+	Skip *model.Skip
 }
 
 // Report takes a census and says what the policy makes of it. It collects
@@ -136,7 +137,7 @@ func serve[T any](ctx context.Context, w *Watcher, name string, fn func(context.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(w.ctx, cancel)() //nolint:gocritic // it runs no code of ours
-	answer, err := guard.Await(ctx, name, w.config.ID, func() (T, error) { return fn(ctx) })
+	answer, err := guard.Await(ctx, name, w.config.Container.ID, func() (T, error) { return fn(ctx) })
 	if err != nil && (w.ctx.Err() != nil || procfs.Gone(err)) {
 		err = ErrStopped
 	}

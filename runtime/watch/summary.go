@@ -61,7 +61,7 @@ func Summarise(outcomes []Outcome) model.Collection {
 	return out
 }
 
-func pileOf(d policy.Decision, skip *Skip, now time.Duration) model.Pile {
+func pileOf(d policy.Decision, skip *model.Skip, now time.Duration) model.Pile {
 	p := d.Parent
 	out := model.Pile{
 		PID: p.InnerPID, HostPID: p.PID, Name: text.Clean(p.Name, model.MaxName), Zombies: len(p.Zombies),
@@ -80,7 +80,7 @@ func pileOf(d policy.Decision, skip *Skip, now time.Duration) model.Pile {
 	}
 	out.DeadForSeconds, out.FromStartup = (now - firstDeath).Truncate(time.Millisecond).Seconds(), lastStart-p.Started() < startup
 	if skip != nil {
-		out.Skip = &Skip{Reason: skip.Reason, Detail: text.Clean(skip.Detail, model.MaxSentence)}
+		out.Skip = &model.Skip{Reason: skip.Reason, Detail: text.Clean(skip.Detail, model.MaxSentence)}
 	}
 	return out
 }

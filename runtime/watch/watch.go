@@ -34,29 +34,19 @@ var ErrStopped = errors.New("the container is no longer watched")
 
 // Config describes the container to watch.
 type Config struct {
-	// These are as in census.Container.
-	PID         int
-	StartTime   uint64
-	ID          string
-	CgroupsPath string
-	Init        bool
-	Scope       census.Scope
-
-	Settings settings.Settings
-	Spawn    collect.Spawner
+	Container census.Container
+	Settings  settings.Settings
+	Spawn     collect.Spawner
 	// Frugal looks at an idle container less often, for a process that watches a whole node.
 	Frugal bool
 	// Exempt, if not nil, picks parents that are neither reported nor touched.
 	Exempt func(model.Parent) bool
 	// Collected is told of each zombie that was collected. Neither it nor Log
 	// may call the Watcher, and both may be nil.
-	Collected func(Exit)
+	Collected func(model.Exit)
 	// Log gets lines of printable text, at a bounded rate.
 	Log func(msg string, fields map[string]string)
 }
-
-// Exit is a zombie that its parent was made to collect. Names are raw.
-type Exit = model.Exit
 
 // Watcher watches one container. Between polls it is a timer, not a goroutine.
 type Watcher struct {
@@ -95,8 +85,8 @@ func Start(config Config) (*Watcher, error) {
 }
 
 func start(config Config, newHelper func() helper) (*Watcher, error) {
-	if config.PID <= 0 {
-		return nil, fmt.Errorf("cannot watch a container whose first process is %d", config.PID)
+	if config.Container.PID <= 0 {
+		return nil, fmt.Errorf("cannot watch a container whose first process is %d", config.Container.PID)
 	}
 	w := &Watcher{config: config, newHelper: newHelper, deciding: semaphore.NewWeighted(1), reading: semaphore.NewWeighted(1), log: newLogger(config.Log), rations: newRations()}
 	w.pace.frugal = config.Frugal
@@ -199,8 +189,7 @@ func (w *Watcher) withCensus(ctx context.Context, fn func() error) error {
 		return ErrStopped // and what Stop has closed stays closed
 	}
 	if w.census == nil {
-		c := w.config
-		opened, err := census.Open(census.Container{PID: c.PID, StartTime: c.StartTime, ID: c.ID, CgroupsPath: c.CgroupsPath, Init: c.Init, Scope: c.Scope})
+		opened, err := census.Open(w.config.Container)
 		if err != nil {
 			return err
 		}

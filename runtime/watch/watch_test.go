@@ -13,6 +13,7 @@ import (
 
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/internal/testwait"
+	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/internal/evidence"
 	"github.com/reapshim/reapshim/runtime/internal/fakecontainer"
 	"github.com/reapshim/reapshim/runtime/policy"
@@ -29,7 +30,7 @@ type scene struct {
 	requests chan request
 
 	mu    sync.Mutex
-	exits []Exit
+	exits []model.Exit
 	lines []string
 }
 
@@ -45,9 +46,9 @@ func newScene(t *testing.T, edit func(*settings.Settings)) *scene {
 	t.Parallel()
 	s := &scene{t: t, cgroup: fakecontainer.NewCgroup(t), requests: make(chan request)}
 	s.parent = s.cgroup.Start(t)
-	config := Config{PID: s.parent.PID, CgroupsPath: string(s.cgroup), Settings: settings.Default()}
+	config := Config{Container: census.Container{PID: s.parent.PID, CgroupsPath: string(s.cgroup)}, Settings: settings.Default()}
 	edit(&config.Settings)
-	config.Collected = func(e Exit) { s.locked(func() { s.exits = append(s.exits, e) }) }
+	config.Collected = func(e model.Exit) { s.locked(func() { s.exits = append(s.exits, e) }) }
 	config.Log = func(msg string, f map[string]string) {
 		if !strings.Contains(msg, "who starts whom") { // the fake container has a cgroup for pids only
 			s.locked(func() { s.lines = append(s.lines, msg+": "+f["reason"]+" "+f["statuses"]+f["error"]) })
@@ -162,13 +163,13 @@ func TestACollectionIsRequestedCountedToldAndLogged(t *testing.T) {
 func TestSkipsAreReportedLoggedOnceAndRetried(t *testing.T) {
 	s := newScene(t, eager)
 	s.parent.Do(t, "zombies 1 0")
-	busy := &Skip{Reason: "busy", Detail: "no safe moment", Retry: true}
+	busy := &model.Skip{Reason: "busy", Detail: "no safe moment", Retry: true}
 	s.nextRequest().reply(nil, busy)
 	s.nextRequest().reply(nil, busy)
 	r := s.nextRequest()
 	// A running helper does not hold up a report.
 	s.awaitReport("the skip", func(r Report) bool {
-		return *r.Findings[0].Skip == Skip{Reason: "busy", Detail: busy.Detail, Retry: true}
+		return *r.Findings[0].Skip == model.Skip{Reason: "busy", Detail: busy.Detail, Retry: true}
 	})
 	r.reply(nil, errors.New("killed"))
 	s.nextRequest().answer <- func() ([]int, error) { panic("a bug") }
@@ -181,7 +182,7 @@ func TestSkipsAreReportedLoggedOnceAndRetried(t *testing.T) {
 func TestAParentThatWaitsAfterAFailedCollectionGetsCredit(t *testing.T) {
 	s := newScene(t, eager)
 	s.parent.Do(t, "zombies 1 0")
-	s.nextRequest().reply(nil, &Skip{Reason: "refused"})
+	s.nextRequest().reply(nil, &model.Skip{Reason: "refused"})
 	s.awaitReport("the skip", func(r Report) bool { return r.Findings[0].Skip != nil })
 	s.parent.Do(t, "reap 1")
 	s.parent.Do(t, "zombies 2 0")
@@ -300,7 +301,7 @@ func TestGivingWayForgetsNothingAboutAParent(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	withHistory(func(h *history) { h.tracing.Barred, h.setback.attempts = &Skip{}, stuckAfter })
+	withHistory(func(h *history) { h.tracing.Barred, h.setback.attempts = &model.Skip{}, stuckAfter })
 	ctx, cancel := context.WithCancelCause(t.Context())
 	go func() {
 		<-s.requests
@@ -346,7 +347,7 @@ func TestAContainerThatCannotBeFoundSaysWhy(t *testing.T) {
 		t.Error("started without a process")
 	}
 	logged := make(chan string, 1)
-	w, err := Start(Config{PID: os.Getpid(), CgroupsPath: "/no/such/cgroup", Log: func(_ string, f map[string]string) { logged <- f["error"] }})
+	w, err := Start(Config{Container: census.Container{PID: os.Getpid(), CgroupsPath: "/no/such/cgroup"}, Log: func(_ string, f map[string]string) { logged <- f["error"] }})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -26,7 +26,9 @@ const (
 
 // Search finds the evidence for one snapshot.
 type Search struct {
-	Now   time.Duration
+	Now time.Duration
+	// Grace is the container's setting of that name.
+	Grace time.Duration
 	Forks *ForkRecord
 	// ReadRuntime has a helper call the function of that name for a parent.
 	ReadRuntime func(model.Parent, File) (Runtime, error)
@@ -43,7 +45,8 @@ type Search struct {
 
 // Mark sets the Evidence of p's zombies. program is what earlier searches have
 // learnt about p, and is brought up to date.
-func (s *Search) Mark(p model.Parent, program *Program) {
+func (s *Search) Mark(parent *model.Parent, program *Program) {
+	p := *parent
 	if len(p.Zombies) == 0 {
 		return
 	}

@@ -73,7 +73,7 @@ func TestSignsOfAdoption(t *testing.T) {
 		z.PID, z.StartTime, z.Died = pid, uint64(born/model.Tick), born+time.Second
 		test.parent.Zombies = []model.Zombie{z}
 		search := Search{Now: now, Forks: &record, ReadRuntime: func(model.Parent, File) (Runtime, error) { return OtherRuntime, nil }}
-		search.Mark(test.parent, &Program{NoPidfds: true})
+		search.Mark(&test.parent, &Program{NoPidfds: true})
 		if got := test.parent.Zombies[0].Evidence; got != test.want {
 			t.Errorf("%s: got %q, want %q", test.name, got, test.want)
 		}

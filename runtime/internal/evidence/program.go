@@ -67,6 +67,13 @@ func (p *Program) Sign(z model.Zombie) model.Evidence {
 	return ""
 }
 
+// Reaped takes note of a zombie that the parent has collected by itself.
+func (p *Program) Reaped(gone model.Departure) {
+	if p.Sign(gone.Zombie) == model.NoPidfd {
+		p.NoPidfds = true
+	}
+}
+
 func (p *Program) asksRuntime() bool {
 	return p.reread > 0 || p.kind == node || p.kind == golang && !p.NoPidfds
 }

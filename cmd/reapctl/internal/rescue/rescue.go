@@ -15,8 +15,7 @@ import (
 // Watch starts the engine on what scope covers. config gives the settings and
 // the callbacks.
 func Watch(scope census.Container, config watch.Config) (*watch.Watcher, error) {
-	config.PID, config.StartTime, config.ID, config.CgroupsPath = scope.PID, scope.StartTime, scope.ID, scope.CgroupsPath
-	config.Init, config.Scope = scope.Init, scope.Scope
+	config.Container = scope
 	config.Spawn = (&spawner{scope: scope}).spawn
 	return watch.Start(config)
 }
