@@ -7,8 +7,6 @@ import (
 
 	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
 	"github.com/containerd/containerd/api/types/runc/options"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/reapshim/reapshim/runtime/inject"
 	"github.com/reapshim/reapshim/runtime/settings"
@@ -16,7 +14,7 @@ import (
 )
 
 // prepare finds c's settings and, if they and the spec allow, puts the init into
-// the bundle. It returns an error only for a mistake in the request itself;
+// the bundle. It returns an error only if a checkpoint's init cannot be restored;
 // after any other the container is left as it is.
 func (c *container) prepare(r *taskapi.CreateTaskRequest) error {
 	bundle, err := inject.ReadBundle(r.Bundle)
@@ -35,9 +33,8 @@ func (c *container) prepare(r *taskapi.CreateTaskRequest) error {
 		const maxMessage = 512
 		c.configError = text.Clean(configErr.Error(), maxMessage)
 		c.state.decision = inject.Leave(inject.BadNodeConfig, "acting as the stock shim: "+c.configError)
-	} else if c.settings, err = config.Resolve(bundle.Spec.Annotations); err != nil {
-		// containerd would repeat the name of a wrapped errdefs error at each hop.
-		return status.Error(codes.InvalidArgument, err.Error())
+	} else {
+		c.settings = config.Resolve(bundle.Spec.Annotations)
 	}
 
 	switch {

@@ -14,11 +14,11 @@ import (
 
 func censusOf(c *model.Census) *api.Census {
 	pids := func(p model.Pids) *api.Pids {
-		return &api.Pids{Used: p.Used, Limit: p.Limit, FailedForks: p.FailedForks}
+		return &api.Pids{Used: p.Used, Limit: p.Limit, FailedForks: p.FailedForks, Lent: p.Lent}
 	}
 	out := &api.Census{
 		Zombies: uint32(c.Zombies), ContainerPids: pids(c.Pids), PodPids: pids(c.PodPids),
-		Truncated: c.Truncated, ForkRecordError: c.ForkRecordError,
+		Truncated: c.Truncated, ForkRecordError: c.ForkRecordError, LoanError: c.LoanError,
 	}
 	for _, p := range c.Parents {
 		out.Parents = append(out.Parents, parentOf(p))

@@ -83,7 +83,7 @@ nodeConfig:
 	node.Must(t, err)
 	for where, want := range map[string]string{"shop/app": "off 5m0s 2000000 false", "build-x/app": "eager 1m30s 2000000 false", "ci/db": "off 1m30s 2000000 true"} {
 		namespace, container, _ := strings.Cut(where, "/")
-		s, _ := config.Resolve(map[string]string{"io.kubernetes.cri.sandbox-namespace": namespace, "io.kubernetes.cri.container-name": container})
+		s := config.Resolve(map[string]string{"io.kubernetes.cri.sandbox-namespace": namespace, "io.kubernetes.cri.container-name": container})
 		if got := fmt.Sprint(s.Collect, " ", s.Grace, s.MaxZombies, s.LeftAlone != ""); got != want {
 			t.Errorf("%s has %s, want %s, from\n%s", where, got, want, arg)
 		}

@@ -10,10 +10,15 @@ type Snapshot struct {
 	// Container and Pod are the two pids limits that are the container's own
 	// business. Pod is zero outside a Kubernetes pod.
 	Container, Pod Limit
+	// Overruns are the limits that have been passed, of any kind.
+	Overruns []Overrun
+	// Room is how many more zombies fit under the limits that cannot be lent. It
+	// is 0 if that is not known.
+	Room int
 	// Parents are the processes that hold zombies, the largest pile first.
 	Parents []Parent
 	// Departures are the zombies of the previous snapshot that a live parent
-	// has collected since, by itself or with our help.
+	// has collected since. There are none if a collector may have had a hand in it.
 	Departures []Departure
 	// Truncated says that the container has more zombies or sub-cgroups than
 	// a census follows.
@@ -35,7 +40,8 @@ func (s Snapshot) Zombies() int {
 // Usage is how full a pids cgroup is. Threads and zombies count.
 type Usage struct {
 	Used int
-	Max  int // 0 if there is no limit
+	Max  int // the operator's figure; 0 if there is no limit
+	Lent int // how many pids a collector has added to it
 }
 
 // Reaches reports whether there is a limit and at least percent of it is used.
@@ -50,9 +56,20 @@ type Limit struct {
 	Dead int
 	// FailedForks counts the forks that a pids limit has refused in the cgroup.
 	FailedForks int
-	// LastFailure is when the census last saw FailedForks rise; 0 if never.
-	LastFailure time.Duration
-	// DeadAtFailure is what Dead was then. It is 0 unless the limit is known
-	// to have been full a few seconds before LastFailure.
-	DeadAtFailure int
+	// Peak is the most pids that were ever in use; 0 if the kernel does not say.
+	Peak int
+}
+
+// Least is the smallest number of zombies that is the trouble with a limit.
+func (l Limit) Least() int { return max(l.Max/20, 1) }
+
+// Overrun is a limit that has been passed: without a collector a fork would have
+// failed by now, or is about to.
+type Overrun struct {
+	Detail string // a clause that names the limit
+	// Excess is how many zombies have to go.
+	Excess int
+	// Least is as for a Limit.
+	Least      int
+	ForkFailed bool
 }

@@ -28,6 +28,8 @@ type Census struct {
 	PodPids   Pids   `json:"pod_pids,omitzero"`
 	// ForkRecordError says why the kernel's record of forks cannot be read.
 	ForkRecordError string `json:"fork_record_error,omitempty"`
+	// LoanError says why the last loan of pids could not be made.
+	LoanError string `json:"loan_error,omitempty"`
 }
 
 // Tightest returns the pids limit with the least room, and whether it is the
@@ -58,6 +60,8 @@ type Pids struct {
 	Used        uint64 `json:"used"`
 	Limit       uint64 `json:"limit"`
 	FailedForks uint64 `json:"failed_forks"`
+	// Lent is how many pids the collector has added to Limit for now.
+	Lent uint64 `json:"lent,omitempty"`
 }
 
 // Pile sums up one parent's zombies, and what is done about them.

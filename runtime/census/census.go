@@ -1,4 +1,5 @@
-// Package census finds a container's zombies and their parents.
+// Package census finds a container's zombies and their parents, and keeps the books
+// of the limits that they count against.
 //
 // A live process is the container's if it is in the container's cgroup, or in
 // one below, and in the container's PID namespace, or in one nested in it. A
@@ -61,8 +62,14 @@ type Census struct {
 	maxZombies int
 
 	piles           map[int]*pile // by the parent's pid
-	limit, podLimit model.Limit   // as last read
+	limit, podLimit gauge
 	counted         time.Duration // when their counts of failed forks last held
+	scanned         time.Duration
+	shared          shared
+	memory          *cgroup // nil until it is needed
+
+	lender  uint64        // names this census in a loan
+	visited time.Duration // as last given to Visiting
 }
 
 // Open finds the container's cgroup and PID namespace. If the first process has
@@ -118,16 +125,17 @@ func (c *Census) Scan(thorough bool) (model.Snapshot, error) {
 	if err != nil {
 		return model.Snapshot{}, err
 	}
-	snapshot := model.Snapshot{}
 	container, pod, err := c.Usage()
 	if err != nil {
 		return model.Snapshot{}, err
 	}
-	if snapshot.Container, err = w.readLimit(c.cgroup, container, c.limit); err != nil {
+	limit, err := w.readLimit(c.cgroup, container, c.limit)
+	if err != nil {
 		return model.Snapshot{}, fmt.Errorf("count the container's threads: %w", err)
 	}
+	var podLimit gauge
 	if pod.Max > 0 {
-		if snapshot.Pod, err = w.readLimit(c.pod, pod, c.podLimit); err != nil {
+		if podLimit, err = w.readLimit(c.pod, pod, c.podLimit); err != nil {
 			return model.Snapshot{}, fmt.Errorf("count the pod's threads: %w", err)
 		}
 	}
@@ -135,7 +143,7 @@ func (c *Census) Scan(thorough bool) (model.Snapshot, error) {
 	for pid, known := range c.piles {
 		w.visit(pid, known)
 	}
-	if thorough || container.Used == 0 || w.zombies < snapshot.Container.Dead {
+	if thorough || container.Used == 0 || w.zombies < limit.Dead {
 		for pid := range w.members {
 			if c.piles[pid] == nil {
 				w.visit(pid, nil)
@@ -145,11 +153,15 @@ func (c *Census) Scan(thorough bool) (model.Snapshot, error) {
 	if w.err != nil {
 		return model.Snapshot{}, fmt.Errorf("read the container's processes: %w", w.err)
 	}
-	c.piles, c.limit, c.podLimit, c.counted = w.piles, snapshot.Container, snapshot.Pod, w.began
+	c.piles, c.limit, c.podLimit, c.counted = w.piles, limit, podLimit, w.began
 
-	snapshot.Now = Now()
-	snapshot.Parents, snapshot.Departures = c.parents(snapshot.Now), w.departures
-	snapshot.Truncated, snapshot.Cost = w.truncated, w.cost
+	snapshot := model.Snapshot{Now: Now(), Container: limit.Limit, Pod: podLimit.Limit, Truncated: w.truncated, Cost: w.cost}
+	snapshot.Parents, snapshot.Overruns = c.parents(snapshot.Now), c.overruns(snapshot.Now)
+	if len(w.departures) > 0 && !c.visitedSince(c.scanned) {
+		snapshot.Departures = w.departures
+	}
+	c.scanned = w.began
+	c.watchShared(&snapshot)
 	return snapshot, nil
 }
 

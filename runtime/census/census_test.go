@@ -254,24 +254,24 @@ func TestFailedForksAreNoticedWhereverTheyHappen(t *testing.T) {
 
 	c := open(t, p, g)
 	pod.Limit(t, 100)
-	if s := expect(t, c); s.Pod.FailedForks+s.Container.FailedForks != 0 || s.Pod.LastFailure != 0 {
+	if s := expect(t, c); s.Pod.FailedForks+s.Container.FailedForks != 0 || len(s.Overruns) != 0 {
 		t.Fatalf("before any failure: %+v", s)
 	}
 
 	pod.Limit(t, 1)
 	sidecar.Do(t, "overfork")
-	pod.Limit(t, 100)
 	first := expect(t, c)
-	if first.Pod.FailedForks != 1 || first.Pod.LastFailure == 0 || first.Container.FailedForks != 0 {
+	pod.Limit(t, 100)
+	if first.Pod.FailedForks != 1 || len(first.Overruns) != 1 || first.Container.FailedForks != 0 {
 		t.Errorf("after the sidecar hit the pod's limit: %+v", first)
 	}
-	if again := expect(t, c); again.Pod.LastFailure != first.Pod.LastFailure {
+	if again := expect(t, c); len(again.Overruns) != 0 {
 		t.Errorf("an old failure was dated anew: %+v", again)
 	}
 
 	g.Limit(t, 1)
 	p.Do(t, "overfork")
-	if s := expect(t, c); s.Container.FailedForks != 1 || s.Container.LastFailure == 0 {
+	if s := expect(t, c); s.Container.FailedForks != 1 || len(s.Overruns) != 1 {
 		t.Errorf("after a sub-cgroup hit the container's limit: %+v", s)
 	}
 }

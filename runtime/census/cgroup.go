@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -32,17 +31,10 @@ type cgroup struct {
 	v1  bool
 }
 
-// usage reads the pids controller. Without one, the error satisfies procfs.Gone.
-func (g cgroup) usage() (model.Usage, error) {
-	if g.dir == "" {
-		return model.Usage{}, nil
-	}
-	limit, err := readNumber(g.dir + "/pids.max")
-	if err != nil {
-		return model.Usage{}, err
-	}
-	used, err := readNumber(g.dir + "/pids.current")
-	return model.Usage{Used: used, Max: limit}, err
+// peak returns the most pids that were ever in use, or 0 before Linux 6.1.
+func (g cgroup) peak() int {
+	n, _ := readNumber(g.dir + "/pids.peak")
+	return n
 }
 
 // subtree returns the directories of g and of the cgroups below it.

@@ -7,15 +7,17 @@ import (
 	"github.com/reapshim/reapshim/internal/model"
 )
 
-// The kernel counts failed forks but does not date them. A rise of the count is
-// taken to have happened now if the previous reading is no older than this.
 const (
+	// The kernel counts failed forks but does not date them. A rise of the count is
+	// taken to have happened now if the previous reading is no older than this.
 	failureMemory = time.Minute
-	// freshReading is the same for a limit that is far from full again.
-	freshReading = 12 * time.Second
-	// fullMark is the share of a limit, in percent, that must have been in use
-	// for a failed fork to be that limit's doing.
-	fullMark = 80
+	// passMemory is for how long a limit stays passed once use is below it again.
+	passMemory = 10 * time.Second
+	// relieved is the share of a limit, in percent, below which it is no longer passed.
+	relieved = 75
+	// podTurn is how long a container with less than half of its pod's zombies
+	// leaves it to the others to make room.
+	podTurn = 1500 * time.Millisecond
 )
 
 // Usage returns how full the container's and the pod's pids cgroups are. Where
@@ -43,43 +45,91 @@ func (c *Census) Count(used int) (dead int, cost time.Duration, err error) {
 	return max(0, used-live), time.Duration(2*len(dirs))*fileCost + time.Duration(live)*threadCost, err
 }
 
-// ForkFailed reports whether a fork has failed since the last Scan, and says what
-// that cost. Use can peak between two polls, and then only this count shows it.
-func (c *Census) ForkFailed() (failed bool, cost time.Duration) {
-	for g, last := range map[cgroup]model.Limit{c.cgroup: c.limit, c.pod: c.podLimit} {
+// Peaked reports whether a limit has been passed since the last Scan, however
+// briefly, and says what that cost.
+func (c *Census) Peaked() (peaked bool, cost time.Duration) {
+	for g, last := range map[cgroup]gauge{c.cgroup: c.limit, c.pod: c.podLimit} {
 		if last.Max > 0 {
 			dirs, _, _ := g.subtree() // the next Scan reports an error
-			failed = failed || failedForks(dirs) > last.FailedForks
-			cost += time.Duration(3*len(dirs)) * fileCost
+			peaked = peaked || failedForks(dirs) > last.FailedForks || g.peak() > max(last.Peak, last.Max)
+			cost += time.Duration(1+3*len(dirs)) * fileCost
 		}
 	}
-	if !failed {
+	if !peaked {
 		c.counted = Now()
 	}
-	return failed, cost
+	return peaked, cost
 }
 
-// readLimit fills in a Limit, given the last one.
-func (w *walk) readLimit(g cgroup, usage model.Usage, last model.Limit) (model.Limit, error) {
+// gauge is a pids limit as last read, and whether it has been passed.
+type gauge struct {
+	model.Limit
+	// since and passed are when it was first and last found passed; 0 if it is not.
+	since, passed time.Duration
+	deadThen      int
+	forkFailed    bool
+}
+
+// readLimit returns the gauge that follows the last one.
+func (w *walk) readLimit(g cgroup, usage model.Usage, last gauge) (gauge, error) {
 	dirs, _, err := g.subtree()
 	if err != nil {
-		return model.Limit{}, err
+		return gauge{}, err
 	}
 	live, err := g.liveThreads(dirs)
 	if err != nil {
-		return model.Limit{}, err
+		return gauge{}, err
 	}
-	w.cost += time.Duration(2+4*len(dirs))*fileCost + time.Duration(live)*threadCost
-	limit := last
-	limit.Usage, limit.Dead, limit.FailedForks = usage, max(0, usage.Used-live), failedForks(dirs)
-	if age := w.began - w.census.counted; limit.FailedForks > last.FailedForks && age <= failureMemory {
-		limit.LastFailure, limit.DeadAtFailure = w.began, 0
-		// The count also rises for a limit above or below this one. Kernels
-		// from 6.1 on can show that this one has never been near.
-		peak, err := readNumber(g.dir + "/pids.peak")
-		if last.Max > 0 && age <= freshReading && (err != nil || model.Usage{Used: peak, Max: usage.Max}.Reaches(fullMark)) {
-			limit.DeadAtFailure = limit.Dead
+	w.cost += time.Duration(3+4*len(dirs))*fileCost + time.Duration(live)*threadCost
+	limit := model.Limit{Usage: usage, Dead: max(0, usage.Used-live), FailedForks: failedForks(dirs), Peak: g.peak()}
+	return last.next(limit, w.began, w.began-w.census.counted <= failureMemory), nil
+}
+
+// next takes in a reading. A limit is passed when a fork has been refused, or
+// would have been without the loan. Being above a limit that somebody has just
+// lowered is not enough.
+func (g gauge) next(l model.Limit, now time.Duration, lastIsFresh bool) gauge {
+	known := g.Used > 0 && g.Max == l.Max
+	// The count also rises for a limit above or below this one. Kernels from 6.1
+	// on can show that this one has never been full.
+	failed := g.Used > 0 && lastIsFresh && l.FailedForks > g.FailedForks && (l.Peak == 0 || l.Peak >= l.Max)
+	overdrawn := known && g.Lent+l.Lent > 0 && (l.Used > max(l.Max, g.Used) || l.Peak > max(l.Max, g.Peak))
+	switch g.Limit = l; {
+	case l.Max == 0:
+		return gauge{Limit: l}
+	case failed || overdrawn:
+		if g.passed == 0 {
+			g.since = now
 		}
+		g.passed, g.deadThen, g.forkFailed = now, l.Dead, failed
+	case !known, 100*g.fullest() < relieved*l.Max, l.Used <= l.Max && now-g.passed > passMemory:
+		return gauge{Limit: l}
 	}
-	return limit, nil
+	return g
+}
+
+// fullest is what another peak like the one that passed the limit would use. Only
+// fewer zombies make room for that.
+func (g gauge) fullest() int { return max(g.Used, g.Max-max(0, g.deadThen-g.Dead)) }
+
+func (g gauge) overrun(owner string) model.Overrun {
+	what := "has passed"
+	if g.forkFailed {
+		what = "had a fork fail at"
+	}
+	return model.Overrun{
+		Detail: fmt.Sprintf("the %s %s its limit of %d pids, of which zombies hold %d", owner, what, g.Max, g.Dead),
+		Excess: g.fullest() - g.Max/2, Least: g.Least(), ForkFailed: g.forkFailed,
+	}
+}
+
+// overruns lists those of the container's own limits that have been passed.
+func (c *Census) overruns(now time.Duration) (list []model.Overrun) {
+	if c.limit.passed > 0 {
+		list = append(list, c.limit.overrun("container"))
+	}
+	if pod := c.podLimit; pod.passed > 0 && (2*c.limit.Dead >= pod.Dead || now-pod.since >= podTurn) {
+		list = append(list, pod.overrun("pod"))
+	}
+	return list
 }

@@ -99,14 +99,14 @@ func (m moment) ownCall() call {
 	return m.calling(m.Rip, int(int32(m.Orig_rax)), m.Rdi, m.Rsi, m.Rdx, m.R10)
 }
 
-func (l *loan) setResult(result int64) error {
+func (l *borrowing) setResult(result int64) error {
 	l.own.Rax = uint64(result)
 	return l.setRegisters(l.own.registers)
 }
 
 // mend takes back an EINTR that our stop has caused. If a handler is due, the
 // kernel turns restartNoHand into EINTR again.
-func (l *loan) mend() error {
+func (l *borrowing) mend() error {
 	l.own.inCall = int32(l.own.Orig_rax) >= 0
 	if !l.own.inCall || l.own.result() != -int64(unix.EINTR) || !l.nativeCall() || !l.mendable(l.own.ownCall()) {
 		return nil
@@ -116,15 +116,15 @@ func (l *loan) mend() error {
 }
 
 // nativeCall is false for int $0x80, whose calls have other numbers.
-func (l *loan) nativeCall() bool {
+func (l *borrowing) nativeCall() bool {
 	return l.holds(l.own.Rip-uint64(len(syscallInstruction)), syscallInstruction)
 }
 
-func (l *loan) unmend() error { return nil }
+func (l *borrowing) unmend() error { return nil }
 
 // checkRestart saves a thread whose filter forbids restart_syscall from the
 // mere stop: it makes its own call again instead.
-func (l *loan) checkRestart() error {
+func (l *borrowing) checkRestart() error {
 	restart := l.own.ownCall()
 	restart.number = unix.SYS_RESTART_SYSCALL
 	if !l.own.inCall || l.own.result() != restartBlock || l.seccomp.allow(restart) {
@@ -137,15 +137,15 @@ func (l *loan) checkRestart() error {
 }
 
 // settle has little to do: the registers show all of the thread's call.
-func (l *loan) settle() error {
+func (l *borrowing) settle() error {
 	if l.own.inCall && restarts(l.own.result()) && !l.nativeCall() {
 		return errForeignABI
 	}
 	return nil
 }
 
-func (l *loan) lastCall() (c call, needed bool) { return call{}, false }
+func (l *borrowing) lastCall() (c call, needed bool) { return call{}, false }
 
-// prepareReturn returns the registers that end the loan. The kernel decides on
+// prepareReturn returns the registers that end the stop. The kernel decides on
 // a restart from them alone, at whatever stop they are put back.
-func (l *loan) prepareReturn() (registers, error) { return l.own.registers, nil }
+func (l *borrowing) prepareReturn() (registers, error) { return l.own.registers, nil }

@@ -115,7 +115,7 @@ func (m moment) resumed() registers {
 
 // nextCall returns the call that the thread is about to make, if any. The
 // kernel rewinds an interrupted call before the stop, so this includes those.
-func (l *loan) nextCall() (call, bool) {
+func (l *borrowing) nextCall() (call, bool) {
 	m := l.own
 	c := m.calling(m.Pc+instructionSize, int(int32(m.Regs[8])), m.Regs[0], m.Regs[1], m.Regs[2], m.Regs[3])
 	return c, l.holds(m.Pc, syscallInstruction)
@@ -123,7 +123,7 @@ func (l *loan) nextCall() (call, bool) {
 
 // mend takes back an EINTR that our stop has caused. The result has replaced
 // the first argument, so we can do it only for the call that we have just seen.
-func (l *loan) mend() error {
+func (l *borrowing) mend() error {
 	m, seen := &l.own, l.thread.call
 	if m.result() != -int64(unix.EINTR) || m.Pc != seen.pc || m.Sp != seen.sp ||
 		m.Regs[8] != uint64(seen.number) || m.Regs[1] != seen.args[1] || !l.mendable(seen) {
@@ -136,7 +136,7 @@ func (l *loan) mend() error {
 
 // unmend gives the EINTR back if a handler is due before the thread is in its
 // call again. The kernel takes the rewound thread for one in no call.
-func (l *loan) unmend() error {
+func (l *borrowing) unmend() error {
 	if !l.mended || l.own.inCall {
 		return nil
 	}
@@ -151,7 +151,7 @@ func (l *loan) unmend() error {
 	return l.failCall()
 }
 
-func (l *loan) failCall() error {
+func (l *borrowing) failCall() error {
 	result := -int64(unix.EINTR)
 	l.own.Pc, l.own.Regs[0] = l.own.Pc+instructionSize, uint64(result)
 	return l.setRegisters(l.own.registers)
@@ -159,7 +159,7 @@ func (l *loan) failCall() error {
 
 // checkRestart saves a thread whose filter forbids restart_syscall from the
 // mere stop. Only moving it off the call keeps the kernel from using that.
-func (l *loan) checkRestart() error {
+func (l *borrowing) checkRestart() error {
 	c, ok := l.nextCall()
 	timed := c.number == unix.SYS_NANOSLEEP ||
 		c.number == unix.SYS_CLOCK_NANOSLEEP && c.args[1]&unix.TIMER_ABSTIME == 0 ||
@@ -182,7 +182,7 @@ func isFutexWait(operation uint64) bool {
 // settle finds out how the thread's call is to be restarted, which the kernel
 // keeps to itself at the first stop. The thread enters the call again, with an
 // interrupt waiting, and at the exit the result tells.
-func (l *loan) settle() (err error) {
+func (l *borrowing) settle() (err error) {
 	var gcs struct{ enabled, locked, pointer uint64 }
 	if _, err := l.regset(unix.PTRACE_GETREGSET, noteGCS, unsafe.Pointer(&gcs), unsafe.Sizeof(gcs)); err == nil && gcs.enabled&1 != 0 {
 		return errShadowStack
@@ -228,7 +228,7 @@ func (l *loan) settle() (err error) {
 
 // checkVectors refuses a thread that has state which any system call discards:
 // SME's streaming mode, and of SVE all but the low 128 bits of each vector.
-func (l *loan) checkVectors() error {
+func (l *borrowing) checkVectors() error {
 	const header, maxSize, sveFormat, vectors = 16, 9 << 10, 1, 32
 	data := make([]byte, maxSize)
 	live := func(note uintptr) bool {
@@ -260,13 +260,13 @@ func (l *loan) checkVectors() error {
 // lastCall is a wait4 that fails at once for its flags. It is there for its
 // first argument: the kernel restarts a call with the x0 of the latest entry,
 // and ptrace cannot set that.
-func (l *loan) lastCall() (c call, needed bool) {
+func (l *borrowing) lastCall() (c call, needed bool) {
 	return l.wait4(l.own.arg0, unix.WNOHANG|unix.WEXITED), l.own.restarting()
 }
 
-// prepareReturn returns the registers that end the loan. At the exit of a call
+// prepareReturn returns the registers that end the stop. At the exit of a call
 // the kernel can still decide on a restart; at any other stop we do it.
-func (l *loan) prepareReturn() (registers, error) {
+func (l *borrowing) prepareReturn() (registers, error) {
 	// In no call, a value in x0 is not mistaken for the request to restart one.
 	none := int32(procfs.NoSyscall)
 	if _, err := l.regset(unix.PTRACE_SETREGSET, noteSystemCall, unsafe.Pointer(&none), unsafe.Sizeof(none)); err != nil {

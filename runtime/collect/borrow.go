@@ -23,7 +23,7 @@ const (
 	maxPutOff = 1024
 )
 
-// A loan is one stop of one thread, in which it calls wait4 for some of a batch.
+// A borrowing is one stop of one thread, in which it calls wait4 for some of a batch.
 //
 // The thread is parked on a stub that we write into its process:
 //
@@ -39,13 +39,13 @@ const (
 //
 // Nothing else is touched: not the stack, the floating-point state, nor the
 // kernel's record of an interrupted sleep's deadline.
-type loan struct {
+type borrowing struct {
 	*job
 	tracee
 	thread    thread
 	batch     []child // what is still to do
 	collected []int
-	learned   *model.Tracing // if this loan has added to it
+	learned   *model.Tracing // if this stop has added to it
 
 	began    time.Time
 	stop     stop   // the current one
@@ -58,7 +58,7 @@ type loan struct {
 	stranded bool // it is not in a stop at which it can be let go
 }
 
-func (l *loan) run() error {
+func (l *borrowing) run() error {
 	l.tracee = tracee(l.thread.tid)
 	if err := l.attach(); err != nil {
 		return err
@@ -74,7 +74,7 @@ func (l *loan) run() error {
 }
 
 // attach stops the thread. If it fails, the thread has not been disturbed.
-func (l *loan) attach() error {
+func (l *borrowing) attach() error {
 	if err := l.seize(); err != nil {
 		// EPERM also stands for a thread that is exiting, or has a tracer.
 		status, statusErr := procfs.ReadStatus(l.thread.tid)
@@ -94,7 +94,8 @@ func (l *loan) attach() error {
 			return err
 		}
 		l.began = time.Now()
-		if now.effect < unknown && now.effect <= l.thread.effect || now.effect == unknown && l.thread.effect == unknown {
+		inTime := l.thread.effect != postpones || now.effect != postpones || l.began.Before(l.chooser.windowEnd)
+		if inTime && now.effect < unknown && now.effect <= l.thread.effect || now.effect == unknown && l.thread.effect == unknown {
 			l.thread = now
 			if err := l.interrupt(); err != nil {
 				return err
@@ -118,7 +119,7 @@ func (l *loan) attach() error {
 
 // inspect makes sure that the stopped thread can be borrowed, and finds out
 // what it must go back to.
-func (l *loan) inspect() (err error) {
+func (l *borrowing) inspect() (err error) {
 	if l.own.registers, err = l.registers(); err != nil {
 		return err
 	}
@@ -163,14 +164,14 @@ func (l *loan) inspect() (err error) {
 	return err
 }
 
-func (l *loan) checkStop(want stop) error {
+func (l *borrowing) checkStop(want stop) error {
 	if l.stop != want {
 		return errSignalled
 	}
 	return nil
 }
 
-func (l *loan) collect() error {
+func (l *borrowing) collect() error {
 	if l.IfPidfds && !l.mayUsePidfds() {
 		return errNoPidfds
 	}
@@ -209,12 +210,12 @@ func (l *loan) collect() error {
 	return nil
 }
 
-func (l *loan) wait4(pid, flags uint64) call {
+func (l *borrowing) wait4(pid, flags uint64) call {
 	return l.own.calling(l.slot+slotCode+uint64(len(syscallInstruction)), unix.SYS_WAIT4, pid, 0, flags, 0)
 }
 
 // call has the thread make one system call at the start of the stub.
-func (l *loan) call(c call) (int64, error) {
+func (l *borrowing) call(c call) (int64, error) {
 	if !l.seccomp.allow(c) {
 		return 0, refusedBySeccomp("wait4")
 	}
@@ -251,7 +252,7 @@ func (l *loan) call(c call) (int64, error) {
 }
 
 // giveBack ends the stop. If it fails half-way, the stub does the rest.
-func (l *loan) giveBack() error {
+func (l *borrowing) giveBack() error {
 	if l.stranded {
 		return nil
 	}
@@ -273,13 +274,13 @@ func (l *loan) giveBack() error {
 	if l.slot != 0 {
 		_ = l.write(l.slot+slotCode, make([]byte, markSize)) // at worst the slot stays taken
 	}
-	if l.mended && l.thread.effect == postpones {
-		status, _ := procfs.ReadFile(procfs.Path(l.thread.tid, "status"))
+	if l.Urgent && l.thread.effect == postpones {
+		status, _ := procfs.ReadStatus(l.thread.tid)
 		if l.Memory.PutOff == nil || len(l.Memory.PutOff) >= maxPutOff {
 			l.Memory.PutOff = map[int]model.Postponed{}
 		}
 		// It is about to go back to sleep, which is one more switch.
-		l.Memory.PutOff[l.thread.tid] = model.Postponed{Switches: switches(status) + 1, WindowEnd: l.chooser.windowEnd}
+		l.Memory.PutOff[l.thread.tid] = model.Postponed{Switches: status.Sleeps + 1, WindowEnd: l.chooser.windowEnd}
 		l.learned = &l.Memory
 	}
 	// Detaching sends the thread through the kernel's signal code, which
@@ -289,7 +290,7 @@ func (l *loan) giveBack() error {
 
 // mendable reports whether c, having failed with EINTR, has done nothing and
 // may be made again.
-func (l *loan) mendable(c call) bool {
+func (l *borrowing) mendable(c call) bool {
 	switch c.number {
 	case unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_IO_GETEVENTS, unix.SYS_IO_URING_ENTER:
 		return true // never chosen, but a running thread may just have entered one

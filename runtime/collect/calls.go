@@ -2,7 +2,6 @@ package collect
 
 import (
 	"math/bits"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -43,23 +42,14 @@ const (
 // wait describes a blocked call.
 type wait struct {
 	effect  effect
-	timeout time.Duration // if it postpones; 0 for a socket's, which may have none
+	timeout time.Duration // if it postpones; 0 if it is not known
 	masked  bool          // it has put in a signal mask of its own
 }
 
-// fileKind is what a descriptor refers to, as far as blocking on it goes.
-type fileKind int
-
-const (
-	otherFile fileKind = iota
-	pipeFile
-	socketFile
-	eventFile // a terminal, eventfd, timerfd, signalfd or inotify
-)
-
 // surroundings are the facts about a call that its arguments only point to.
 type surroundings interface {
-	file(fd uint64) fileKind
+	reading(fd uint64) wait
+	isPipe(fd uint64) bool
 	timespec(address uint64) (time.Duration, bool)
 }
 
@@ -108,26 +98,18 @@ func classify(c call, around surroundings) wait {
 func classifyTransfer(c call, around surroundings) wait {
 	const pipeBuf = 4096 // a pipe takes this much whole or not at all
 	switch c.number {
-	case unix.SYS_ACCEPT, unix.SYS_ACCEPT4:
-		return wait{effect: postpones}
+	case unix.SYS_ACCEPT, unix.SYS_ACCEPT4, unix.SYS_READ, unix.SYS_READV:
+		return around.reading(c.args[0])
 	case unix.SYS_RECVFROM, unix.SYS_RECVMSG:
 		flags := c.args[3]
 		if c.number == unix.SYS_RECVMSG {
 			flags = c.args[2]
 		}
 		if flags&unix.MSG_WAITALL == 0 {
-			return wait{effect: postpones}
-		}
-	case unix.SYS_READ, unix.SYS_READV:
-		switch around.file(c.args[0]) {
-		case pipeFile, eventFile:
-			return wait{effect: resumes}
-		case socketFile:
-			return wait{effect: postpones}
-		case otherFile:
+			return around.reading(c.args[0])
 		}
 	case unix.SYS_WRITE:
-		if c.args[2] <= pipeBuf && around.file(c.args[0]) == pipeFile {
+		if c.args[2] <= pipeBuf && around.isPipe(c.args[0]) {
 			return wait{effect: resumes}
 		}
 	}
@@ -149,35 +131,6 @@ func (t tracee) timespec(address uint64) (time.Duration, bool) {
 	var data [16]byte
 	err := t.read(address, data[:])
 	return time.Duration(min(le.Uint64(data[:]), century)*1e9 + le.Uint64(data[8:])%1e9), err == nil
-}
-
-// file neither opens the file nor asks its file system, which may be the
-// workload's own.
-func (t tracee) file(fd uint64) fileKind {
-	path := procfs.Path(int(t), "fd/"+strconv.Itoa(int(int32(fd))))
-	link := make([]byte, 32)
-	if n, err := unix.Readlink(path, link); err == nil {
-		switch string(link[:n]) {
-		case "anon_inode:[eventfd]", "anon_inode:[timerfd]", "anon_inode:[signalfd]", "anon_inode:inotify":
-			return eventFile
-		}
-	}
-	var stat unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat) != nil {
-		return otherFile
-	}
-	const ttyMajor, firstPtyMajor, lastPtyMajor = 5, 136, 143
-	switch major := stat.Rdev_major; stat.Mode & unix.S_IFMT {
-	case unix.S_IFIFO:
-		return pipeFile
-	case unix.S_IFSOCK:
-		return socketFile
-	case unix.S_IFCHR:
-		if major == ttyMajor || major >= firstPtyMajor && major <= lastPtyMajor {
-			return eventFile
-		}
-	}
-	return otherFile
 }
 
 func signalSet(signals ...unix.Signal) (set uint64) {

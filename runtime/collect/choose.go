@@ -1,7 +1,6 @@
 package collect
 
 import (
-	"bytes"
 	"cmp"
 	"math/rand/v2"
 	"os"
@@ -18,10 +17,10 @@ const (
 	// promise, and longPatience when one only has to wake up or to be watched.
 	shortPatience = 200 * time.Millisecond
 	longPatience  = 2500 * time.Millisecond
-	// shortTimeout is the longest timeout that the helper sits out.
-	shortTimeout = 2 * time.Second
-	// lastResort is how long it looks before it puts off a longer one.
+	// lastResort is how long it looks, past a limit, before it puts off a timeout.
 	lastResort = 50 * time.Millisecond
+	// slowestLook is the longest pause between two looks.
+	slowestLook = 10 * time.Millisecond
 	// maxCandidates is how many threads it looks at in one round.
 	maxCandidates = 128
 )
@@ -30,6 +29,7 @@ const (
 type thread struct {
 	tid  int
 	call call
+	seen time.Time // just before the call was read
 	wait
 	cost int
 }
@@ -39,8 +39,7 @@ type watched struct {
 	exposed bool // see cost
 	unfit   bool
 
-	asleep   bool   // the previous look found it in a timed wait,
-	switches uint64 // after so many voluntary context switches
+	sighting sighting
 
 	usage     *usage // at the first look that found it running
 	transfers bool   // it has been seen in a transfer that a stop would cut short
@@ -48,17 +47,21 @@ type watched struct {
 
 // chooser finds a thread that can be stopped without anyone noticing.
 type chooser struct {
-	pid     int
-	memory  *model.Tracing
-	watched map[int]*watched
-	urgent  bool // there is no time to sit out a timeout
+	pid      int
+	progress func()
+	memory   *model.Tracing
+	watched  map[int]*watched
+	urgent   bool      // a limit has been passed
+	until    time.Time // when to stop waiting for a good moment
 
+	threads   int       // as last listed
 	current   thread    // the last choice
 	windowEnd time.Time // until when its timeout may be restarted
 	rejection *skip     // why a thread was last found unfit
 }
 
 func readThread(pid, tid int) (thread, error) {
+	seen := time.Now()
 	s, err := procfs.ReadSyscall(pid, tid)
 	if err != nil {
 		return thread{}, err
@@ -67,22 +70,23 @@ func readThread(pid, tid int) (thread, error) {
 	if c.number >= 0 && c.pc == 0 { // a worker of io_uring's, which never runs user code
 		c.number = procfs.NoSyscall
 	}
-	return thread{tid: tid, call: c, wait: classify(c, tracee(tid))}, nil
+	return thread{tid: tid, call: c, seen: seen, wait: classify(c, tracee(tid))}, nil
 }
 
 // choose waits for a good moment, and returns its thread.
 func (c *chooser) choose() (thread, error) {
 	for _, w := range c.watched {
-		w.asleep = false // our own stop is no waking up
+		w.sighting = sighting{} // our own stop is no waking up
 	}
 	for start := time.Now(); !cancelled(); {
+		c.progress()
 		round := time.Now()
 		waited := round.Sub(start)
 		threads, err := c.candidates(waited)
 		if err != nil {
 			return thread{}, err
 		}
-		patience := shortPatience
+		patience, vigil := shortPatience, false
 		for _, t := range threads {
 			ok, err := c.admit(t, waited)
 			if err != nil && !procfs.Gone(err) {
@@ -92,14 +96,17 @@ func (c *chooser) choose() (thread, error) {
 				c.current = t
 				return t, nil
 			}
-			if t.effect == unknown || t.effect == postpones && t.timeout <= shortTimeout {
-				patience = longPatience
+			if t.effect == unknown || t.effect == postpones {
+				patience = max(patience, longPatience)
+			}
+			if t.effect == postpones && !c.urgent && t.timeout > 0 && t.timeout <= longestVigil {
+				patience, vigil = RunLimit, true
 			}
 		}
-		if waited > patience {
-			return thread{}, c.giveUp(threads)
+		if waited > patience || waited > 2*lastResort && time.Now().After(c.until) {
+			return thread{}, c.giveUp(threads, vigil)
 		}
-		time.Sleep(max(time.Millisecond, min(5*time.Since(round), lastResort)))
+		time.Sleep(max(time.Millisecond, min(5*time.Since(round), lastResort), min(waited/100, slowestLook)))
 	}
 	return thread{}, errInterrupted
 }
@@ -110,14 +117,20 @@ func (c *chooser) reject(tid int, why *skip) error {
 	return notNow(why.Detail)
 }
 
-func (c *chooser) giveUp(threads []thread) error {
+func (c *chooser) giveUp(threads []thread, vigil bool) error {
 	switch {
 	case c.rejection != nil:
 		return c.rejection
 	case len(threads) == 0:
 		return os.ErrNotExist
+	case vigil:
+		return skipf(TimedWait, "a stop would put off the parent's timeout, so the collector waits until the parent wakes up")
+	case c.spares(threads[0]):
+		return notNow("the only threads at rest are those that get the parent's signals, so the collector waits until another is, or a limit is passed")
 	case threads[0].effect == postpones:
-		return notNow("stopping the parent would put off its timeout once more")
+		return notNow("a stop would put off the parent's timeout, so the collector waits until it sees the parent wake up")
+	case threads[0].effect == unknown && !c.urgent:
+		return notNow("the parent is running, perhaps in a call that a stop would cut short, so the collector waits until it rests, or a limit is passed")
 	case threads[0].effect == unknown:
 		return notNow("the parent is busy in the kernel or with large reads or writes, which a stop could cut short")
 	case threads[0].effect < postpones:
@@ -136,6 +149,7 @@ func (c *chooser) candidates(waited time.Duration) ([]thread, error) {
 		if tids, err = procfs.Tasks(c.pid); err != nil {
 			return nil, err
 		}
+		c.threads = len(tids)
 		rand.Shuffle(len(tids), func(i, j int) { tids[i], tids[j] = tids[j], tids[i] })
 	}
 	var threads []thread
@@ -174,6 +188,12 @@ func cost(w wait, exposed bool) int {
 	}
 }
 
+// spares reports whether a thread is too exposed to be stopped yet. A signal for it
+// would go to another thread meanwhile, and end the wrong call.
+func (c *chooser) spares(t thread) bool {
+	return !c.urgent && c.threads > 1 && c.watched[t.tid].exposed
+}
+
 func hasChildren(pid, tid int) bool {
 	file, err := os.Open(procfs.TaskPath(pid, tid, "children"))
 	if err != nil {
@@ -186,16 +206,14 @@ func hasChildren(pid, tid int) bool {
 
 // admit reports whether t may be stopped now.
 func (c *chooser) admit(t thread, waited time.Duration) (bool, error) {
-	data, err := procfs.ReadFile(procfs.Path(t.tid, "status"))
-	if err != nil {
-		return false, err
-	}
-	status, err := procfs.ParseStatus(data)
+	status, err := procfs.ReadStatus(t.tid)
 	if err = cmp.Or(err, checkUntraced(status), checkThread(status)); err != nil {
 		return false, err
 	}
 	w := c.watched[t.tid]
 	switch {
+	case c.spares(t), t.effect == unknown && !c.urgent:
+		return false, nil
 	case t.effect == unknown:
 		return w.checkComputes(c.pid, t.tid)
 	case t.effect == harms:
@@ -204,41 +222,16 @@ func (c *chooser) admit(t thread, waited time.Duration) (bool, error) {
 	case status.State != 'S' || t.masked && holdsBackSignal(status):
 		return false, nil
 	case t.effect == postpones:
-		return c.admitTimed(t, w, switches(data), waited), nil
+		return c.admitTimed(t, w, status.Sleeps, waited), nil
 	default:
 		return true, nil
 	}
 }
 
-// admitTimed decides on a wait whose timeout a stop restarts. That costs
-// nothing if the wait has only just begun. A wait too long to sit out is put
-// off all the same, but only once. Either opens a window for further stops, by
-// this helper or a later one; after it, that wait is left to end.
-func (c *chooser) admitTimed(t thread, w *watched, switches uint64, waited time.Duration) bool {
-	if t.tid == c.current.tid && time.Now().Before(c.windowEnd) {
-		return true
-	}
-	justBegun := w.asleep && switches != w.switches
-	w.asleep, w.switches = true, switches
-	last, everPutOff := c.memory.PutOff[t.tid]
-	switch socket := t.timeout == 0; {
-	case switches <= last.Switches && time.Now().Before(last.WindowEnd):
-		c.windowEnd = last.WindowEnd
-		return true
-	case justBegun:
-	case socket && !everPutOff: // only a stop shows whether it has a timeout
-	case (c.urgent || (socket || t.timeout > shortTimeout) && waited > lastResort) && switches > last.Switches:
-	default:
-		return false
-	}
-	c.windowEnd = time.Now().Add(cmp.Or(t.timeout/4, lastResort))
-	return true
-}
-
 // usage is how a thread has spent its time.
 type usage struct {
 	userTicks        uint64
-	bytes, transfers uint64 // of read and write calls
+	bytes, transfers int // of read and write calls
 }
 
 // computesSince reports whether a running thread is at work in its own code,
@@ -259,21 +252,11 @@ func (w *watched) checkComputes(pid, tid int) (bool, error) {
 	io, _ := procfs.ReadFile(procfs.TaskPath(pid, tid, "io")) // not in every kernel
 	now := usage{
 		userTicks: stat.UserTicks,
-		bytes:     counter(io, "rchar:") + counter(io, "wchar:"),
-		transfers: counter(io, "syscr:") + counter(io, "syscw:"),
+		bytes:     procfs.Field(io, "rchar:") + procfs.Field(io, "wchar:"),
+		transfers: procfs.Field(io, "syscr:") + procfs.Field(io, "syscw:"),
 	}
 	if w.usage == nil {
 		w.usage = &now
 	}
 	return now.computesSince(*w.usage), nil
-}
-
-func switches(status []byte) uint64 { return counter(status, "\nvoluntary_ctxt_switches:") }
-
-// counter returns the number that follows key, or 0.
-func counter(data []byte, key string) uint64 {
-	_, rest, _ := bytes.Cut(data, []byte(key))
-	value, _, _ := bytes.Cut(rest, []byte("\n"))
-	n, _ := strconv.ParseUint(string(bytes.TrimSpace(value)), 10, 64)
-	return n
 }

@@ -29,8 +29,8 @@ import (
 const HelperArg = "collect-helper"
 
 const (
-	// runLimit is when a helper is asked to finish, if no context has ended first.
-	runLimit = 20 * time.Second
+	// RunLimit is when a helper is asked to finish, if no context has ended first.
+	RunLimit = 20 * time.Second
 	// exitGrace is how long a helper gets to finish, and then to die. Killing
 	// it is safe, but only a helper that finishes is wholly invisible.
 	exitGrace = time.Second
@@ -48,6 +48,15 @@ type Request struct {
 	Children []Process
 }
 
+// Haste says how choosy a helper can be about its moment.
+type Haste struct {
+	// Urgent says that a limit has been passed. A timer may then be late, and a
+	// thread that computes may be stopped.
+	Urgent bool
+	// Patience is how long it may wait for a good moment.
+	Patience time.Duration
+}
+
 // Spawner starts a command. Its wait function returns once the process has
 // ended. The command's standard streams are files, so nothing needs copying.
 type Spawner func(*exec.Cmd) (wait func() error, err error)
@@ -61,8 +70,7 @@ type order struct {
 	IfPidfds bool
 	// Kernel is nil until a helper has probed it.
 	Kernel *Kernel
-	// Urgent says that forks are about to fail.
-	Urgent bool
+	Haste
 	// ReadRuntime says only to read the parent's executable.
 	ReadRuntime bool
 }
@@ -90,19 +98,18 @@ type Helper struct {
 
 // Collect makes parent wait for the zombies of take, in that order, and returns
 // the pids of those that it collected. It reads and updates memory. It returns
-// within three seconds of the end of ctx, whatever the parent does. If urgent, it
-// puts a short timeout of the parent's off rather than sit it out.
+// within three seconds of the end of ctx, whatever the parent does.
 //
 // A zombie that had gone already is no error. The error is a *model.Skip unless
 // no helper could be started.
-func (h *Helper) Collect(ctx context.Context, parent model.Parent, take []model.Zombie, urgent bool, memory *model.Tracing) ([]int, error) {
+func (h *Helper) Collect(ctx context.Context, parent model.Parent, take []model.Zombie, haste Haste, memory *model.Tracing) ([]int, error) {
 	if len(take) == 0 {
 		return nil, nil
 	}
 	if memory.Barred != nil {
 		return nil, memory.Barred
 	}
-	o := order{Request: Request{Parent: parent.Process(), Cgroup: parent.Cgroup}, Memory: *memory, Urgent: urgent, Kernel: probed.Load()}
+	o := order{Request: Request{Parent: parent.Process(), Cgroup: parent.Cgroup}, Memory: *memory, Haste: haste, Kernel: probed.Load()}
 	for _, z := range take {
 		o.Children = append(o.Children, z.Process())
 		o.IfPidfds = o.IfPidfds || z.Evidence == model.NoPidfd
@@ -130,7 +137,7 @@ func (h *Helper) carryOut(ctx context.Context, o order, heard func(report)) (col
 			return nil, fmt.Errorf("start the collection helper: %w", err)
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, runLimit)
+	ctx, cancel := context.WithTimeout(ctx, RunLimit)
 	defer cancel()
 	process := h.process
 	undisturbed := context.AfterFunc(ctx, func() { //nolint:gocritic // neither call can panic

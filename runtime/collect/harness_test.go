@@ -3,6 +3,7 @@ package collect
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,12 +12,14 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/internal/testwait"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
@@ -161,6 +164,9 @@ func glibcParent(t testing.TB) string {
 
 // parent is a running program with dead children.
 type parent struct {
+	memory atomic.Pointer[model.Tracing]
+	// calm says that no limit has been passed.
+	calm bool
 	testing.TB
 	cmd   *exec.Cmd
 	pid   int
@@ -251,9 +257,37 @@ func (p *parent) request(children []Process) Request {
 	return Request{identify(p.pid), string(must(procfs.ReadFile(procfs.Path(p.pid, "cgroup")))), children}
 }
 
+// Result says what became of a Request.
+type Result struct {
+	Collected []int
+	Reason    Reason // empty if none of the children is left
+	Detail    string
+	Retry     bool
+}
+
+// visit collects with a helper of its own. An error means that none was started.
+func (p *parent) visit(ctx context.Context, spawn Spawner, req Request) (Result, error) {
+	var take []model.Zombie
+	for _, child := range req.Children {
+		take = append(take, model.Zombie{PID: child.PID, StartTime: child.StartTime})
+	}
+	helper, memory := Helper{Spawn: spawn}, new(model.Tracing)
+	defer helper.Close()
+	if kept := p.memory.Load(); kept != nil {
+		*memory = *kept
+	}
+	defer p.memory.Store(memory)
+	parent := model.Parent{PID: req.Parent.PID, StartTime: req.Parent.StartTime, Cgroup: req.Cgroup}
+	collected, err := helper.Collect(ctx, parent, take, Haste{Urgent: !p.calm, Patience: longPatience}, memory)
+	if s, ok := errors.AsType[*skip](err); ok {
+		return Result{collected, s.Reason, s.Detail, s.Retry}, nil
+	}
+	return Result{Collected: collected}, err
+}
+
 func (p *parent) run(s *spawner, req Request) Result {
 	p.Helper()
-	result, err := Run(context.Background(), s.spawn, req)
+	result, err := p.visit(context.Background(), s.spawn, req)
 	if err != nil {
 		p.Fatal(err)
 	}
@@ -269,7 +303,7 @@ func (p *parent) collect(children []Process) {
 		s := &spawner{}
 		result := p.run(s, p.request(children))
 		collected = append(collected, result.Collected...)
-		if result.Reason != "" && result.Reason != NoSafeMoment && result.Reason != Interrupted {
+		if result.Reason != "" && result.Reason != NoSafeMoment && result.Reason != TimedWait && result.Reason != Interrupted {
 			p.Fatalf("%s: %s\n%s", result.Reason, result.Detail, &s.log)
 		}
 		return result.Reason == ""

@@ -78,6 +78,7 @@ func (j *job) run(progress func()) (err error) {
 		j.runtime, err = evidence.ReadRuntime(j.Parent.PID)
 		return cmp.Or(err, checkAlive(j.Parent))
 	}
+	until := time.Now().Add(j.Patience)
 	if err := j.prepare(); err != nil {
 		return err
 	}
@@ -89,7 +90,7 @@ func (j *job) run(progress func()) (err error) {
 			send(report{Kernel: j.Kernel})
 		}
 	}
-	j.chooser = chooser{pid: j.Parent.PID, memory: &j.Memory, urgent: j.Urgent, watched: map[int]*watched{}}
+	j.chooser = chooser{progress: progress, pid: j.Parent.PID, memory: &j.Memory, urgent: j.Urgent, until: until, watched: map[int]*watched{}}
 	var batch []child
 	for misses := 0; ; {
 		progress()
@@ -105,7 +106,7 @@ func (j *job) run(progress func()) (err error) {
 		}
 		progress()
 		send(report{Trying: hostPIDs(batch), Thread: thread.tid})
-		l := loan{job: j, thread: thread, batch: batch}
+		l := borrowing{job: j, thread: thread, batch: batch}
 		err = onDisposableThread(l.run)
 		send(report{Collected: l.collected, Memory: l.learned})
 		if len(l.batch) < len(batch) {

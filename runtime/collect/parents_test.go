@@ -148,7 +148,7 @@ func TestOneHelperServesManyParentsAndLetsGoOfEach(t *testing.T) {
 		p := startC(t, 2, "futex")
 		req := p.request(p.dead[:1])
 		parent, child := model.Parent{PID: p.pid, StartTime: req.Parent.StartTime, Cgroup: req.Cgroup}, p.dead[0]
-		collected, err := helper.Collect(t.Context(), parent, []model.Zombie{{PID: child.PID, StartTime: child.StartTime}}, false, new(model.Tracing))
+		collected, err := helper.Collect(t.Context(), parent, []model.Zombie{{PID: child.PID, StartTime: child.StartTime}}, Haste{Patience: longPatience}, new(model.Tracing))
 		if err != nil || !slices.Equal(collected, []int{child.PID}) {
 			t.Fatalf("collected %v, %v", collected, err)
 		}

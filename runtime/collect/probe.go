@@ -68,7 +68,7 @@ func Probe() (kernel Kernel, err error) {
 }
 
 // learnFrom leaves the thread with a wrong mask. It does without the methods of
-// tracee, each call of which is a step of a loan to the tests.
+// tracee, each call of which is a step of a stop to the tests.
 func (k *Kernel) learnFrom(tid int) error {
 	if err := unix.PtraceSeize(tid); err != nil {
 		return err

@@ -26,6 +26,7 @@ const (
 	Forbidden       Reason = "ptrace-forbidden"
 	NoRoom          Reason = "no-room"
 	NoSafeMoment    Reason = "no-safe-moment"
+	TimedWait       Reason = "timed-wait"
 	Withheld        Reason = "withheld"
 	Interrupted     Reason = "interrupted"
 	Unresponsive    Reason = "unresponsive"

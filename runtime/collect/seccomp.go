@@ -72,7 +72,7 @@ func refusedBySeccomp(name string) *skip {
 
 // mayUsePidfds reports whether the thread may make the calls with which Go's
 // package os tests for pidfds. If one fails, Go holds no pidfd for any child.
-func (l *loan) mayUsePidfds() bool {
+func (l *borrowing) mayUsePidfds() bool {
 	const anyFD = 3
 	pc := l.own.pc()
 	return l.seccomp.allow(l.own.calling(pc, unix.SYS_PIDFD_OPEN, 1, 0, 0, 0)) &&

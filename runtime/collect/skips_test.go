@@ -148,7 +148,7 @@ func TestChildThatATracerHolds(t *testing.T) {
 	err := onDisposableThread(func() (err error) {
 		if err = errors.Join(tracee(child).seize(), unix.Kill(child, unix.SIGKILL)); err == nil {
 			_, _ = tracee(child).wait(0)
-			result, err = Run(t.Context(), new(spawner).spawn, p.request(p.zombies()))
+			result, err = p.visit(t.Context(), new(spawner).spawn, p.request(p.zombies()))
 		}
 		return err
 	})
@@ -217,7 +217,7 @@ func TestHungHelperIsKilledAndKeepsOthersOut(t *testing.T) {
 	p := startC(t, 3, "sleep")
 	ctx, cancel := context.WithCancel(t.Context())
 	results := make(chan Result)
-	go func() { results <- must(Run(ctx, atStep(32, "THEN=hang").spawn, p.request(p.dead))) }()
+	go func() { results <- must(p.visit(ctx, atStep(32, "THEN=hang").spawn, p.request(p.dead))) }()
 	p.eventually("it is stopped", func() bool { return must(procfs.ReadStat(p.pid)).State == 't' })
 	if result := p.run(&spawner{}, p.request(p.dead[2:])); result.Reason != Traced {
 		t.Errorf("beside it: %+v", result)
@@ -231,7 +231,7 @@ func TestHungHelperIsKilledAndKeepsOthersOut(t *testing.T) {
 
 func TestSpawnFailure(t *testing.T) {
 	failing := func(*exec.Cmd) (func() error, error) { return nil, unix.EAGAIN }
-	if _, err := Run(t.Context(), failing, Request{Children: []Process{{}}}); !errors.Is(err, unix.EAGAIN) {
+	if _, err := new(parent).visit(t.Context(), failing, Request{Children: []Process{{}}}); !errors.Is(err, unix.EAGAIN) {
 		t.Errorf("Run = %v", err)
 	}
 }

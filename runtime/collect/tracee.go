@@ -212,7 +212,7 @@ func (t tracee) holds(address uint64, code string) bool {
 }
 
 // dispatchesSyscalls asks a kernel from 6.4 on about syscall user dispatch.
-// An older one tells us by a SIGSYS, which loan.call takes back.
+// An older one tells us by a SIGSYS, which borrowing.call takes back.
 func (t tracee) dispatchesSyscalls() bool {
 	var config struct{ mode, selector, offset, length uint64 }
 	_, err := t.transfer(unix.PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG, unsafe.Sizeof(config), unsafe.Pointer(&config))

@@ -21,7 +21,7 @@ func TestEvidence(t *testing.T) {
 		name   string
 		parent model.Parent
 		mode   settings.CollectMode
-		limit  model.Limit
+		passed []model.Overrun
 		want   string
 	}{
 		{name: "however few", parent: marked(model.Adopted, 1, holding(1, group{1, 7 * second, failure})), want: "evidence 0+1"},
@@ -32,11 +32,11 @@ func TestEvidence(t *testing.T) {
 		{name: "eager does no less", parent: marked(model.Adopted, 3, mixed()), mode: settings.CollectEager, want: "evidence 3+0"},
 		{name: "orphans are not held against its own child", parent: marked(model.Adopted, 500, holding(1, group{1, 60 * minute, 0}, group{500, 5 * second, 0})), want: "evidence"},
 		{
-			name: "evidence goes first near a limit", limit: of100(90, 80), want: "pressure 0+31",
+			name: "evidence goes first past a limit", passed: passed(31), want: "pressure 0+31",
 			parent: marked(model.Adopted, 40, holding(1, group{39, 5 * second, 0}, group{1, 2 * second, 0}, group{40, second, failure})),
 		},
 	} {
-		in := Input{Snapshot: model.Snapshot{Now: now, Container: test.limit, Parents: []model.Parent{test.parent}}, Settings: settings.Default()}
+		in := Input{Snapshot: model.Snapshot{Now: now, Overruns: test.passed, Parents: []model.Parent{test.parent}}, Settings: settings.Default()}
 		if test.mode != "" {
 			in.Settings.Collect = test.mode
 		}

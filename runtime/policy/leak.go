@@ -14,6 +14,8 @@ const (
 	waitingAllowance = 4  // times max-zombies, if it was blocked in a wait within the last grace
 	habitAllowance   = 2  // times the longest delay after which it did collect
 	maxPatience      = 12 // times the grace, whatever its habit
+	// recent is for how long a wait counts, however short the grace.
+	recent = 10 * time.Second
 )
 
 // patience returns the grace, or more for a parent that is known to wait late.

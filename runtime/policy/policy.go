@@ -2,9 +2,9 @@
 // clock.
 //
 // Collecting a child takes its exit status away from a parent that may yet ask
-// for it. So the mode auto wants evidence that the parent never will
-// (evidence.go). Without any it waits for a pile that goes on growing (leak.go),
-// or for a pids limit that is about to be hit (pressure.go).
+// for it. So the mode auto wants proof that the parent never will (evidence.go),
+// or a limit that has been passed (limit.go). An operator who knows a leaker can
+// ask for more (leak.go).
 package policy
 
 import (
@@ -27,21 +27,23 @@ type Reason string
 const (
 	Evidence   Reason = "evidence"    // the parent will never wait for them
 	Leaker     Reason = "leaker"      // over the mark, and still growing
-	Pressure   Reason = "pressure"    // about to hit a pids limit
-	ForkFailed Reason = "fork-failed" // has hit a pids limit
+	Pressure   Reason = "pressure"    // a limit has been passed
+	ForkFailed Reason = "fork-failed" // a pids limit has refused a fork
 	Eager      Reason = "eager"       // dead for longer than the grace
 	Requested  Reason = "manual"      // the operator asked
 )
 
 // Reasons to leave alone.
 const (
-	Off        Reason = "off"         // collect=off
-	LeftAlone  Reason = "left-alone"  // the node forbids any change to the container
-	Young      Reason = "young"       // not dead for long enough
-	Few        Reason = "few"         // no more than max-zombies
-	Waiting    Reason = "waiting"     // the parent was seen blocked in a wait
-	LateWaiter Reason = "late-waiter" // the parent has collected such old zombies before
-	NotGrowing Reason = "not-growing" // the pile has stopped growing
+	Off           Reason = "off"            // collect=off
+	LeftAlone     Reason = "left-alone"     // the node forbids any change to the container
+	Young         Reason = "young"          // not dead for long enough
+	Unproven      Reason = "unproven"       // no proof, and no limit has been passed
+	KeepsFailures Reason = "keeps-failures" // a limit has been passed, but a lost failure might read as success
+	Few           Reason = "few"            // no more than max-zombies
+	Waiting       Reason = "waiting"        // the parent was seen blocked in a wait
+	LateWaiter    Reason = "late-waiter"    // the parent has collected such old zombies before
+	NotGrowing    Reason = "not-growing"    // the pile has stopped growing
 )
 
 // Input is all that a decision depends on.
@@ -64,7 +66,7 @@ type Decision struct {
 	Due time.Duration
 }
 
-// Urgent reports whether a fork is about to fail, or has.
+// Urgent reports whether a limit has been passed.
 func (d Decision) Urgent() bool { return d.Reason == Pressure || d.Reason == ForkFailed }
 
 // remind brings Due forward to a moment, unless that is 0.
@@ -86,34 +88,45 @@ func (d *Decision) notTaken(zombies []model.Zombie) []model.Zombie {
 // Decide returns a decision for each parent of the snapshot, in the same order.
 func Decide(in Input) []Decision {
 	set := in.Settings
-	collects := set.Collect == settings.CollectAuto || set.Collect == settings.CollectBounded || set.Collect == settings.CollectEager
 	decisions := make([]Decision, len(in.Snapshot.Parents))
 	for i, p := range in.Snapshot.Parents {
 		switch {
 		case forbidden(set):
 			decisions[i] = leaveAlone(p, set)
-		case collects:
+		case collects(set):
 			decisions[i] = judge(p, in.Snapshot.Now, set)
 		default:
 			decisions[i] = Decision{Parent: p, Reason: Off, Detail: "collect is off"}
 		}
 	}
-	if collects && !forbidden(set) {
-		relieve(in, decisions, "container", in.Snapshot.Container)
-		relieve(in, decisions, "pod", in.Snapshot.Pod)
+	if collects(set) {
+		for _, over := range in.Snapshot.Overruns {
+			relieve(in, decisions, over)
+		}
 	}
 	return decisions
 }
 
+func collects(set settings.Settings) bool {
+	return !forbidden(set) && slices.Contains([]settings.CollectMode{settings.CollectAuto, settings.CollectBounded, settings.CollectEager}, set.Collect)
+}
+
 // judge decides about one parent, whatever the limits.
 func judge(p model.Parent, now time.Duration, set settings.Settings) (d Decision) {
+	kept := len(p.Zombies) - len(expendable(p, set))
 	p, pending := weigh(p, now, set)
 	proven, others := split(p.Zombies)
-	if set.Collect == settings.CollectEager {
+	switch {
+	case set.Collect == settings.CollectEager:
 		d = olderThan(p, now, set.Grace, Eager, "collect is eager")
-	} else {
+	case set.Collect == settings.CollectBounded || set.MaxZombiesSet:
 		// Adopted orphans say nothing about how it treats its own children.
 		d = judgeLeak(p, others, now, set)
+	default:
+		d = Decision{Parent: p, Reason: Unproven, Detail: "it may yet wait for them, so it keeps them until a limit is passed"}
+		if kept > 0 {
+			d.Detail += "; even then " + whyKept(kept)
+		}
 	}
 	if pending > 0 && len(d.Take) == 0 {
 		d.Detail += fmt.Sprintf("; the orphans that it has adopted go in %s, unless it reaps one itself", (pending - now).Round(time.Second))

@@ -56,15 +56,15 @@ func of100(used, dead int) model.Limit {
 	return model.Limit{Usage: model.Usage{Used: used, Max: 100}, Dead: dead}
 }
 
-func failedAt(ago time.Duration, limit model.Limit) model.Limit {
-	limit.LastFailure = now - ago
-	return limit
+// passed is a limit of 100 pids that so many zombies too many have passed.
+func passed(excess int) []model.Overrun {
+	return []model.Overrun{{Detail: "the limit has been passed", Excess: excess, Least: 5}}
 }
 
-// peaked is a limit that was full a moment ago, with so many zombies.
-func peaked(dead int, limit model.Limit) model.Limit {
-	limit.DeadAtFailure = dead
-	return failedAt(second, limit)
+func bounded() settings.Settings {
+	s := settings.Default()
+	s.Collect = settings.CollectBounded
+	return s
 }
 
 // brief renders decisions as "reason successes+failures", one for each parent.
@@ -109,63 +109,82 @@ func TestLeakers(t *testing.T) {
 		{"far later than its habit", lateBy(8*minute, grown(1000, 17*minute)), "leaker 1000+0"},
 		{"a habit is no excuse for ever", lateBy(10*time.Hour, grown(1000, 61*minute)), "leaker 1000+0"},
 	} {
-		in := Input{Snapshot: model.Snapshot{Now: now, Parents: []model.Parent{test.parent}}, Settings: settings.Default()}
+		in := Input{Snapshot: model.Snapshot{Now: now, Parents: []model.Parent{test.parent}}, Settings: bounded()}
+		if got := brief(t, Decide(in)); got != test.want {
+			t.Errorf("%s: got %q, want %q", test.name, got, test.want)
+		}
+		if in.Settings = settings.Default(); brief(t, Decide(in)) != "unproven" {
+			t.Errorf("%s: by default it is %q", test.name, brief(t, Decide(in)))
+		}
+		if in.Settings.MaxZombiesSet = true; brief(t, Decide(in)) != test.want {
+			t.Errorf("%s: with max-zombies set it is %q", test.name, brief(t, Decide(in)))
+		}
+	}
+}
+
+func TestPastALimit(t *testing.T) {
+	still := func(pid, n int) model.Parent { return holding(pid, group{n, minute, 0}) }
+	failing := func(pid, n int) model.Parent { return holding(pid, group{n, minute, failure}) }
+	reporting := failing(1, 90)
+	reporting.ReportsLostStatus = true
+	type parents = []model.Parent
+	for _, test := range []struct {
+		name     string
+		overruns []model.Overrun
+		parents  parents
+		stuck    int
+		want     string
+	}{
+		{name: "full, but not passed", parents: parents{still(1, 99)}, want: "unproven"},
+		{name: "passed", overruns: passed(51), parents: parents{still(1, 99)}, want: "pressure 51+0"},
+		{name: "relief counts for both limits", overruns: append(passed(51), passed(60)...), parents: parents{still(1, 99)}, want: "pressure 60+0"},
+		{name: "a fork failed", overruns: []model.Overrun{{Detail: "a fork failed", Excess: 50, ForkFailed: true}}, parents: parents{still(1, 99)}, want: "fork-failed 50+0"},
+		{name: "threads are the trouble", overruns: passed(51), parents: parents{still(1, 4)}, want: "unproven"},
+		{name: "the largest pile pays", overruns: passed(51), parents: parents{still(1, 70), still(2, 20)}, want: "pressure 51+0, unproven"},
+		{name: "then the next", overruns: passed(51), parents: parents{still(1, 40), still(2, 30), still(3, 20)}, want: "pressure 40+0, pressure 11+0, unproven"},
+		{name: "the largest cannot pay", overruns: passed(51), parents: parents{still(1, 70), still(2, 20)}, stuck: 1, want: "pressure 51+0, pressure 20+0"},
+		{name: "the largest is about to pay", overruns: passed(51), parents: parents{holding(1, group{70, 0, 0}), still(2, 20)}, want: "unproven, unproven"},
+		{name: "failures stay", overruns: passed(51), parents: parents{failing(1, 90)}, want: "keeps-failures"},
+		{name: "successes go without them", overruns: passed(51), parents: parents{holding(1, group{70, minute, failure}, group{20, minute, 0})}, want: "pressure 20+0"},
+		{name: "nobody pays for them", overruns: passed(51), parents: parents{failing(1, 70), still(2, 20)}, want: "keeps-failures, unproven"},
+		{name: "a lost failure would be an error", overruns: passed(51), parents: parents{reporting}, want: "pressure 0+51"},
+	} {
+		in := Input{
+			Snapshot: model.Snapshot{Now: now, Overruns: test.overruns, Parents: test.parents},
+			Settings: settings.Default(),
+			Stuck:    map[int]bool{test.stuck: true},
+		}
 		if got := brief(t, Decide(in)); got != test.want {
 			t.Errorf("%s: got %q, want %q", test.name, got, test.want)
 		}
 	}
 }
 
-func TestPressure(t *testing.T) {
-	growing := func(pid, n int) model.Parent { return holding(pid, group{n - 1, 5 * second, 0}, group{1, 0, 0}) }
-	still := func(pid, n int) model.Parent { return holding(pid, group{n, minute, 0}) }
-	type parents = []model.Parent
+func TestWhatIsLent(t *testing.T) {
+	successes := func(n int) model.Parent { return holding(1, group{n, 0, 0}) }
 	for _, test := range []struct {
-		name           string
-		container, pod model.Limit
-		parents        parents
-		stuck          int
-		want           string
+		name   string
+		limit  model.Limit
+		parent model.Parent
+		edit   func(*Input)
+		want   int
 	}{
-		{name: "no limit", container: model.Limit{Usage: model.Usage{Used: 95}, Dead: 90}, parents: parents{growing(1, 90)}, want: "few"},
-		{name: "room left", container: of100(87, 80), parents: parents{growing(1, 80)}, want: "few"},
-		{name: "growing", container: of100(88, 80), parents: parents{growing(1, 80)}, want: "pressure 29+0"},
-		{name: "the pod's limit", pod: of100(88, 80), parents: parents{growing(1, 80)}, want: "pressure 29+0"},
-		{name: "relief counts for both limits", container: of100(88, 80), pod: of100(98, 80), parents: parents{growing(1, 80)}, want: "pressure 29+0"},
-		{name: "a batch", container: of100(99, 90), parents: parents{holding(1, group{90, 3 * second, 0})}, want: "few"},
-		{name: "grew long ago", container: of100(99, 90), parents: parents{holding(1, group{45, 2 * minute, 0}, group{45, minute, 0})}, want: "few"},
-		{name: "threads are the trouble", container: of100(97, 14), parents: parents{growing(1, 14)}, want: "few"},
-		{name: "another container is the trouble", pod: failedAt(0, of100(100, 90)), parents: parents{growing(1, 4)}, want: "few"},
-		{
-			name: "successes first", container: of100(88, 80), want: "pressure 20+9",
-			parents: parents{holding(1, group{59, 9 * second, failure}, group{20, 5 * second, 0}, group{1, 0, 0})},
-		},
-		{name: "waiting", container: of100(91, 80), parents: parents{waiting(growing(1, 80))}, want: "few"},
-		{name: "waiting, nearly full", container: of100(92, 80), parents: parents{waiting(growing(1, 80))}, want: "pressure 33+0"},
-		{name: "the culprit pays", container: of100(95, 90), parents: parents{growing(1, 70), growing(2, 10), still(3, 10)}, want: "pressure 36+0, few, few"},
-		{name: "the culprit cannot pay", container: of100(95, 90), parents: parents{growing(1, 70), growing(2, 20)}, stuck: 1, want: "pressure 69+0, pressure 19+0"},
-		{name: "a small share of the pod", pod: of100(92, 80), parents: parents{growing(1, 16)}, want: "pressure 15+0"},
-		{name: "a fork failed", container: failedAt(second, of100(80, 70)), parents: parents{still(1, 70)}, want: "fork-failed 21+0"},
-		{name: "a fork failed long ago", container: failedAt(minute, of100(100, 90)), parents: parents{still(1, 90)}, want: "few"},
-		{name: "a fork failed, room again", container: failedAt(second, of100(79, 70)), parents: parents{still(1, 70)}, want: "few"},
-		{name: "a short peak", container: peaked(70, of100(72, 70)), parents: parents{still(1, 70)}, want: "fork-failed 41+0"},
-		{name: "a short peak, dealt with", container: peaked(70, of100(32, 30)), parents: parents{still(1, 30)}, want: "few"},
-		{
-			name: "a pool", container: of100(88, 80), want: "pressure 19+0, pressure 10+0, few, few, few",
-			parents: parents{still(1, 19), still(2, 19), still(3, 19), still(4, 19), holding(5, group{4, 0, 0})},
-		},
-		{name: "a pool that stands still", container: of100(99, 76), parents: parents{still(1, 18), still(2, 18), still(3, 18)}, want: "few, few, few"},
-		{name: "a fork failed for threads", container: failedAt(0, of100(100, 9)), parents: parents{still(1, 9)}, want: "few"},
-		{name: "a fork failed, all young", container: failedAt(0, of100(100, 90)), parents: parents{holding(1, group{90, second, 0})}, want: "few"},
-		{name: "a waiting parent pays last", container: failedAt(0, of100(100, 90)), parents: parents{waiting(still(1, 60)), still(2, 30)}, want: "few, fork-failed 30+0"},
+		{name: "far from the limit", limit: of100(49, 45), parent: successes(45)},
+		{name: "what zombies hold", limit: of100(70, 30), parent: successes(30), want: 30},
+		{name: "half at most", limit: of100(95, 90), parent: successes(90), want: 50},
+		{name: "nothing for threads", limit: of100(100, 2), parent: successes(2)},
+		{name: "nothing for failures that stay", limit: of100(95, 90), parent: holding(1, group{90, 0, failure})},
+		{name: "nothing for a parent that cannot be collected from", limit: of100(95, 90), parent: successes(90), edit: func(in *Input) { in.Stuck = map[int]bool{1: true} }},
+		{name: "off", limit: of100(95, 90), parent: successes(90), edit: func(in *Input) { in.Settings.Collect = settings.CollectOff }},
+		{name: "report-only", limit: of100(95, 90), parent: successes(90), edit: func(in *Input) { in.Settings.LeftAlone = "report-only" }},
+		{name: "forbidden", limit: of100(95, 90), parent: successes(90), edit: func(in *Input) { in.Settings.LendPids = false }},
 	} {
-		in := Input{
-			Snapshot: model.Snapshot{Now: now, Container: test.container, Pod: test.pod, Parents: test.parents},
-			Settings: settings.Default(),
-			Stuck:    map[int]bool{test.stuck: true},
+		in := Input{Snapshot: model.Snapshot{Now: now, Parents: []model.Parent{test.parent}}, Settings: settings.Default()}
+		if test.edit != nil {
+			test.edit(&in)
 		}
-		if got := brief(t, Decide(in)); got != test.want {
-			t.Errorf("%s: got %q, want %q", test.name, got, test.want)
+		if got := Loan(in, test.limit); got != test.want {
+			t.Errorf("%s: lends %d, want %d", test.name, got, test.want)
 		}
 	}
 }
@@ -177,8 +196,8 @@ func TestModes(t *testing.T) {
 		edit                   func(*settings.Settings)
 		roomy, tight, manually string
 	}{
-		{"auto", func(*settings.Settings) {}, "few", "pressure 31+0", "manual 83+2"},
-		{"no zombies allowed", func(s *settings.Settings) { s.MaxZombies = 0 }, "leaker 0+2", "pressure 29+2", "manual 83+2"},
+		{"auto", func(*settings.Settings) {}, "unproven", "pressure 31+0", "manual 83+2"},
+		{"no zombies allowed", func(s *settings.Settings) { s.MaxZombies, s.MaxZombiesSet = 0, true }, "leaker 0+2", "pressure 29+2", "manual 83+2"},
 		{"eager", func(s *settings.Settings) { s.Collect = settings.CollectEager }, "eager 3+2", "pressure 29+2", "manual 83+2"},
 		{"eager, long grace", func(s *settings.Settings) { s.Collect, s.Grace = settings.CollectEager, time.Hour }, "young", "pressure 31+0", "manual 83+2"},
 		{"off", func(s *settings.Settings) { s.Collect = settings.CollectOff }, "off", "off", "manual 83+2"},
@@ -188,7 +207,7 @@ func TestModes(t *testing.T) {
 		in := Input{Snapshot: model.Snapshot{Now: now, Parents: parents}, Settings: settings.Default()}
 		test.edit(&in.Settings)
 		got := []string{brief(t, Decide(in)), "", brief(t, Manual(in))}
-		in.Snapshot.Container = of100(90, 86)
+		in.Snapshot.Overruns = passed(31)
 		got[1] = brief(t, Decide(in))
 		if want := []string{test.roomy, test.tight, test.manually}; !slices.Equal(got, want) {
 			t.Errorf("%s: got %q, want %q", test.name, got, want)
@@ -201,9 +220,9 @@ func TestDueSaysWhenTimeAloneChangesTheAnswer(t *testing.T) {
 	eager.Collect = settings.CollectEager
 	for name, in := range map[string]Input{
 		"eager":  {Settings: eager, Snapshot: model.Snapshot{Parents: []model.Parent{holding(1, group{1, minute, 0})}}},
-		"leaker": {Settings: settings.Default(), Snapshot: model.Snapshot{Parents: []model.Parent{holding(1, group{300, 9 * minute, 0}, group{1, 0, 0})}}},
-		"failed": {Settings: settings.Default(), Snapshot: model.Snapshot{
-			Container: failedAt(0, of100(100, 90)), Parents: []model.Parent{holding(1, group{90, 0, 0})},
+		"leaker": {Settings: bounded(), Snapshot: model.Snapshot{Parents: []model.Parent{holding(1, group{300, 9 * minute, 0}, group{1, 0, 0})}}},
+		"passed": {Settings: settings.Default(), Snapshot: model.Snapshot{
+			Overruns: passed(50), Parents: []model.Parent{holding(1, group{90, 0, 0})},
 		}},
 	} {
 		in.Snapshot.Now = now
@@ -221,9 +240,9 @@ func BenchmarkDecide(b *testing.B) {
 	for _, n := range []int{1000, 10000} {
 		b.Run(fmt.Sprint("zombies=", n), func(b *testing.B) {
 			in := Input{Settings: settings.Default(), Snapshot: model.Snapshot{
-				Now:       now,
-				Container: model.Limit{Usage: model.Usage{Used: n, Max: n}, Dead: n},
-				Parents:   []model.Parent{holding(1, group{n - 1, minute, 0}, group{1, 0, 0})},
+				Now:      now,
+				Overruns: passed(n / 2),
+				Parents:  []model.Parent{holding(1, group{n - 1, minute, 0}, group{1, 0, 0})},
 			}}
 			for b.Loop() {
 				Decide(in)

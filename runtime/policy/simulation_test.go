@@ -55,13 +55,15 @@ func (w *world) run(length time.Duration) {
 	w.now = boot
 	for w.now < boot+length {
 		w.advance(max(w.nextScan, w.now))
-		decisions := Decide(Input{Snapshot: w.scan(), Settings: w.settings})
+		in := Input{Snapshot: w.scan(), Settings: w.settings}
+		decisions := Decide(in)
+		w.limit.Lent = Loan(in, in.Snapshot.Container)
 		w.advance(w.now + w.between(0, 300*time.Millisecond))
 		for i, d := range decisions {
 			w.collect(w.programs[i], d)
 		}
 		w.nextScan = w.now + w.between(2*second, 5*second)
-		if w.limit.Reaches(50) {
+		if w.limit.Max > 0 {
 			w.nextScan = w.now + w.between(0, 250*time.Millisecond)
 		}
 	}
@@ -83,9 +85,8 @@ func (w *world) advance(until time.Duration) {
 	w.count()
 	for _, p := range w.programs {
 		for p.next = max(p.next, boot); p.next <= until && (p.total == 0 || p.started < p.total); p.next += p.every {
-			if w.limit.Reaches(100) {
+			if w.limit.Max > 0 && w.limit.Used >= w.limit.Max+w.limit.Lent {
 				w.refused++
-				w.limit.LastFailure = until
 				continue
 			}
 			p.started++
@@ -110,7 +111,7 @@ func (w *world) scan() model.Snapshot {
 		if p.waiting && w.random.IntN(2) == 0 { // a scan may miss the wait
 			p.LastWait = w.now
 		}
-		parent := model.Parent{PID: i + 1, LastWait: p.LastWait, LongestDelay: p.LongestDelay}
+		parent := model.Parent{PID: i + 1, LastWait: p.LastWait, LongestDelay: p.LongestDelay, ReportsLostStatus: true}
 		for j := range p.children {
 			parent.LastStart = p.children[j].Started()
 			if c := &p.children[j]; c.dies <= w.now {
@@ -123,7 +124,9 @@ func (w *world) scan() model.Snapshot {
 		slices.SortStableFunc(parent.Zombies, func(a, b model.Zombie) int { return int(a.Died - b.Died) })
 		s.Parents = append(s.Parents, parent)
 	}
-	s.Container.Dead = s.Zombies()
+	if s.Container.Dead = s.Zombies(); w.limit.Max > 0 && w.limit.Used > w.limit.Max {
+		s.Overruns = []model.Overrun{{Excess: w.limit.Used - w.limit.Max/2, Least: w.limit.Least()}}
+	}
 	w.peak = max(w.peak, s.Container.Dead)
 	return s
 }
@@ -170,7 +173,7 @@ func TestSimulatedLeakersStayBounded(t *testing.T) {
 		simulate(t, name, func(t *testing.T, w *world) {
 			p := p
 			p.every = w.between(3*second, 6*second)
-			w.programs = []*program{&p}
+			w.programs, w.settings = []*program{&p}, bounded()
 			w.run(2 * time.Hour)
 			bound := w.settings.MaxZombies
 			if p.waiting {
@@ -189,8 +192,8 @@ func TestSimulatedLeakersKeepForkingAtTheLimit(t *testing.T) {
 	for name, parents := range map[string]int{"one": 1, "three": 3, "a pool": 20} {
 		simulate(t, name, func(t *testing.T, w *world) {
 			w.limit.Max = 100 * (1 + w.random.IntN(4))
-			w.threads = w.limit.Max * []int{5, 40, 70, 70}[w.random.IntN(4)] / 100
-			fastest := second * 100 / time.Duration(5*w.limit.Max) * time.Duration(parents)
+			w.threads = w.limit.Max * []int{5, 20, 40}[w.random.IntN(3)] / 100
+			fastest := second * 100 / time.Duration(20*w.limit.Max) * time.Duration(parents)
 			for range parents {
 				w.programs = append(w.programs, &program{every: fastest * time.Duration(1+w.random.IntN(3)), life: second / 2, next: boot + w.between(0, fastest)})
 			}
@@ -237,6 +240,11 @@ func TestSimulatedLateWaitersLoseNothing(t *testing.T) {
 			w.limit.Max = 206
 			return program{every: w.between(time.Millisecond, 9*time.Millisecond), total: 200}
 		},
+		"slow batch that fills the limit": func(w *world) program {
+			w.limit.Max = 206
+			return program{every: 500 * time.Millisecond, total: 200}
+		},
+		"long sweep": func(*world) program { return program{every: 600 * time.Millisecond, total: 2000} },
 		"threads fill the limit": func(w *world) program {
 			w.limit.Max, w.threads = 100, 85
 			return program{every: 5 * second, total: 14}

@@ -9,10 +9,10 @@ import (
 // signals, to any value, for the container whose OCI spec has these annotations.
 // An annotation that pod-overrides rules out does not count.
 func (c *Config) AsksForInit(annotations map[string]string) bool {
-	container := annotations[criContainer]
+	container := annotations[ContainerAnnotation]
 	layers := []layer{c.node}
 	for _, r := range c.rules {
-		if r.matches(annotations[criNamespace], container) {
+		if r.matches(annotations[NamespaceAnnotation], container) {
 			layers = append(layers, r.layer)
 		}
 	}

@@ -23,7 +23,7 @@ func TestAsksForInit(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		annotations := map[string]string{criNamespace: "shop", criContainer: "app", c.annotation: "auto"}
+		annotations := map[string]string{NamespaceAnnotation: "shop", ContainerAnnotation: "app", c.annotation: "auto"}
 		if got := config.AsksForInit(annotations); got != c.want {
 			t.Errorf("config %q and annotation %q: got %v, want %v", c.config, c.annotation, got, c.want)
 		}

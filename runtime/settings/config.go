@@ -23,6 +23,7 @@ type Config struct {
 	rules []rule
 	// locked holds the keys that pods may not override.
 	locked            []string
+	noLoans           bool
 	touchControlPlane bool
 }
 
@@ -100,8 +101,12 @@ func (c *Config) set(name string, value any) error {
 		protect, err := boolean(value)
 		c.touchControlPlane = err == nil && !*protect
 		return err
+	case "lend-pids":
+		lend, err := boolean(value)
+		c.noLoans = err == nil && !*lend
+		return err
 	}
-	return c.node.set(name, value, "pod-overrides, protect-control-plane, version, [[rule]]")
+	return c.node.set(name, value, "lend-pids, pod-overrides, protect-control-plane, version, [[rule]]")
 }
 
 func (c *Config) setOverrides(value any) error {

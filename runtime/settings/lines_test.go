@@ -51,7 +51,7 @@ func TestOrigins(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got, err := c.Origins(map[string]string{criNamespace: "a", criContainer: "app", "reapshim/init": "auto", "reapshim/init.app": "never"})
+	got, err := c.Origins(map[string]string{NamespaceAnnotation: "a", ContainerAnnotation: "app", "reapshim/init": "auto", "reapshim/init.app": "never"})
 	if want := []Origin{
 		{"init", "never", "the annotation reapshim/init.app"}, {"signals", "all", "rule 1 of the node config"},
 		{"collect", "auto", "the default"}, {"grace", "1m0s", "the node config"}, {"max-zombies", "256", "the default"},

@@ -14,19 +14,16 @@ type Origin struct {
 }
 
 // Origins returns the five keys as Resolve would set them, given the same
-// annotations, or its error.
-func (c *Config) Origins(annotations map[string]string) ([]Origin, error) {
-	s, err := c.Resolve(annotations)
-	if err != nil {
-		return nil, err
-	}
-	from, container := map[string]string{}, annotations[criContainer]
+// annotations.
+func (c *Config) Origins(annotations map[string]string) []Origin {
+	s := c.Resolve(annotations)
+	from, container := map[string]string{}, annotations[ContainerAnnotation]
 	for key := range c.node.values {
 		from[key] = "the node config"
 	}
 	for i, r := range c.rules {
 		for key := range r.values {
-			if r.matches(annotations[criNamespace], container) {
+			if r.matches(annotations[NamespaceAnnotation], container) {
 				from[key] = fmt.Sprintf("rule %d of the node config", i+1)
 			}
 		}
@@ -48,5 +45,8 @@ func (c *Config) Origins(annotations map[string]string) ([]Origin, error) {
 			origins[i].From = "the default"
 		}
 	}
-	return origins, nil
+	if !s.MaxZombiesSet && s.Collect != CollectBounded {
+		origins[len(origins)-1].From = "the default, which only collect=bounded uses"
+	}
+	return origins
 }

@@ -14,9 +14,8 @@ const AnnotationPrefix = "reapshim/"
 
 // What a CRI runtime writes into the spec of each container.
 const (
-	criNamespace = "io.kubernetes.cri.sandbox-namespace"
-	criContainer = "io.kubernetes.cri.container-name"
-	criType      = "io.kubernetes.cri.container-type"
+	NamespaceAnnotation = "io.kubernetes.cri.sandbox-namespace"
+	ContainerAnnotation = "io.kubernetes.cri.container-name"
 )
 
 // controlPlane names the containers of the static pods of kubeadm and rke2.
@@ -28,26 +27,23 @@ var controlPlane = rule{
 }
 
 // Resolve returns the settings of the container whose OCI spec has these
-// annotations. An error means a bad annotation.
-func (c *Config) Resolve(annotations map[string]string) (Settings, error) {
-	container := annotations[criContainer]
-	s := c.forContainer(annotations[criNamespace], container)
-	if s.LeftAlone != "" {
-		// Failing a container for its annotations would be a change too.
-		return s, nil
+// annotations. A bad annotation leaves the container alone: to fail it would take
+// down what ran before, and to ignore it might do what its owner ruled out.
+func (c *Config) Resolve(annotations map[string]string) Settings {
+	container := annotations[ContainerAnnotation]
+	node := c.forContainer(annotations[NamespaceAnnotation], container)
+	if node.LeftAlone != "" {
+		return node
 	}
-	var first error
+	s := node
 	for _, name := range annotationsFor(annotations, container) {
-		if err := c.annotate(&s, name, annotations[name]); err != nil && first == nil {
-			first = fmt.Errorf("annotation %s: %w", quote(name), err)
+		if err := c.annotate(&s, name, annotations[name]); err != nil {
+			node.Init, node.Collect = InitNever, CollectOff
+			node.LeftAlone, node.BadAnnotation = fmt.Sprintf("annotation %s: %v", quote(name), err), true
+			return node
 		}
 	}
-	// A sandbox that fails leaves its pod in ContainerCreating with no reason
-	// in its status. The pod's containers will give the same error, in view.
-	if first != nil && annotations[criType] != "sandbox" {
-		return Settings{}, first
-	}
-	return s, nil
+	return s
 }
 
 // ReportOnly reports whether the top of the file says report-only.
@@ -58,6 +54,7 @@ func (c *Config) Disabled() bool { return isOn(c.node.disabled) }
 
 func (c *Config) forContainer(namespace, container string) Settings {
 	s := Default()
+	s.LendPids = !c.noLoans
 	c.node.apply(&s)
 	disabled, reportOnly := c.node.disabled, c.node.reportOnly
 	for _, r := range c.rules {
@@ -123,11 +120,11 @@ func (c *Config) annotate(s *Settings, annotation, value string) error {
 	if err := k.apply(&changed, value); err != nil {
 		return err
 	}
-	// Ignoring the annotation would run the workload in a way that its owner
-	// ruled out. Asking for what the node gives anyway is no override.
-	if changed != *s && slices.Contains(c.locked, name) {
+	// Asking for what the node gives anyway is no override.
+	if !slices.Contains(c.locked, name) {
+		*s = changed
+	} else if changed.MaxZombiesSet = s.MaxZombiesSet; changed != *s {
 		return fmt.Errorf("this node does not let pods change %s (see pod-overrides in %s)", name, DefaultPath)
 	}
-	*s = changed
 	return nil
 }

@@ -51,9 +51,11 @@ const (
 type Settings struct {
 	// Disabled asks for the stock shim's behaviour: no init and no census.
 	Disabled bool
-	// LeftAlone, when not empty, says why the node forbids any change to the
+	// LeftAlone, when not empty, says why nothing may be changed about the
 	// container. Init is then InitNever and Collect is CollectOff.
 	LeftAlone string
+	// BadAnnotation says that LeftAlone describes an annotation that cannot be used.
+	BadAnnotation bool
 
 	Init       InitMode
 	Signals    SignalMode

@@ -14,7 +14,7 @@ import (
 // container takes NAMESPACE/NAME, and pairs of a key and its value.
 func container(name string, pairs ...string) map[string]string {
 	namespace, name, _ := strings.Cut(name, "/")
-	annotations := map[string]string{criNamespace: namespace, criContainer: name, criType: "container"}
+	annotations := map[string]string{NamespaceAnnotation: namespace, ContainerAnnotation: name, criType: "container"}
 	for i := 0; i < len(pairs); i += 2 {
 		annotations[AnnotationPrefix+pairs[i]] = pairs[i+1]
 	}

@@ -43,7 +43,7 @@ type Outcome struct {
 
 // helper is a *collect.Helper, except in tests.
 type helper interface {
-	Collect(ctx context.Context, parent model.Parent, take []model.Zombie, urgent bool, memory *model.Tracing) ([]int, error)
+	Collect(ctx context.Context, parent model.Parent, take []model.Zombie, haste collect.Haste, memory *model.Tracing) ([]int, error)
 	ReadRuntime(context.Context, model.Parent) (evidence.Runtime, error)
 	Close()
 }
@@ -61,7 +61,7 @@ func newRations() rations {
 	return rations{rate.NewLimiter(helperRate, helperBurst), rate.NewLimiter(visitRate, visitBurst), rate.NewLimiter(visitRate, visitBurst)}
 }
 
-// ration returns the visits that may be made now. Near a pids limit the ration is
+// ration returns the visits that may be made now. Past a limit the ration is
 // twice the leak that we promise to keep up with, at one zombie a visit.
 func (w *Watcher) ration(due []Outcome, limit int) []Outcome {
 	r, wanted := w.rations, len(due)
@@ -77,22 +77,29 @@ func (w *Watcher) ration(due []Outcome, limit int) []Outcome {
 	return due
 }
 
-// collectAll carries out decisions, and fills in their outcomes. The caller holds
-// deciding.
-func (w *Watcher) collectAll(ctx context.Context, outcomes []Outcome) {
+// collectAll carries out decisions, and fills in their outcomes. From until on, no
+// helper waits for a better moment or goes on to another parent. It returns how
+// many it has begun. The caller holds deciding.
+func (w *Watcher) collectAll(ctx context.Context, outcomes []Outcome, until time.Time) (begun int) {
+	w.visiting(time.Until(until) + collect.RunLimit)
+	defer w.visiting(0)
 	var next atomic.Int64
 	var helpers sync.WaitGroup
-	defer helpers.Wait()
+	more := func() bool { return next.Load() == 0 || time.Now().Before(until) }
 	visited := make(chan struct{}, len(outcomes)+maxHelpers)
 	work := func() {
 		h := w.newHelper()
 		defer h.Close()
-		for i := next.Add(1) - 1; i < int64(len(outcomes)) && !preempted(ctx); i = next.Add(1) - 1 {
-			w.collectFrom(ctx, h, &outcomes[i])
+		for more() {
+			i := next.Add(1) - 1
+			if i >= int64(len(outcomes)) {
+				return
+			}
+			w.collectFrom(ctx, h, &outcomes[i], until)
 			visited <- struct{}{}
 		}
 	}
-	for started := 0; started < maxHelpers && next.Load() < int64(len(outcomes)) && ctx.Err() == nil; {
+	for started := 0; started < maxHelpers && next.Load() < int64(len(outcomes)) && more() && ctx.Err() == nil; {
 		select {
 		case <-visited:
 			continue
@@ -103,30 +110,33 @@ func (w *Watcher) collectAll(ctx context.Context, outcomes []Outcome) {
 			helpers.Go(func() { w.log.trouble("could not collect zombies", guard.Do("watch-helper", work)) })
 		}
 	}
+	helpers.Wait()
+	return min(max(int(next.Load()), 1), len(outcomes))
+}
+
+func (w *Watcher) visiting(atMost time.Duration) {
+	_ = w.withCensus(w.ctx, func() error { // fails only once the watch has ended
+		w.census.Visiting(census.Now() + atMost)
+		return nil
+	})
 }
 
 // collectFrom carries out one decision. Only an operator's may take more than one visit.
-func (w *Watcher) collectFrom(ctx context.Context, h helper, o *Outcome) {
+func (w *Watcher) collectFrom(ctx context.Context, h helper, o *Outcome, until time.Time) {
 	for take := range slices.Chunk(o.Take, maxRequest) {
-		collected, skip := w.visit(ctx, h, o.Decision, take)
+		collected, skip := w.visit(ctx, h, o.Decision, take, until)
 		if o.Collected, o.Skip = o.Collected+collected, skip; skip != nil || o.Reason != policy.Requested {
 			return
 		}
 	}
 }
 
-func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take []model.Zombie) (collected int, skip *model.Skip) {
+func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take []model.Zombie, until time.Time) (collected int, skip *model.Skip) {
 	var tracing model.Tracing
-	urgent := d.Urgent()
 	possible := make(map[int]model.Exit, len(take))
 	err := w.withCensus(ctx, func() error {
-		urgent = urgent || makesRoom(w.snapshot)
-		history := w.histories.of(d.Parent)
-		if tracing = history.tracing; history.taken == nil {
-			history.taken = map[int]bool{}
-		}
+		tracing = w.histories.of(d.Parent).tracing
 		for _, z := range take {
-			history.taken[z.PID] = true
 			possible[z.PID] = model.Exit{
 				ContainerID: w.config.Container.ID, By: model.ByCollector, PID: z.PID, InnerPID: w.census.InnerPID(z.PID), Name: z.Name,
 				Status: z.Status, ParentPID: d.Parent.PID, ParentName: d.Parent.Name, Evidence: z.Evidence,
@@ -135,7 +145,7 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 		return nil
 	})
 	if err != nil {
-		return 0, w.skipOf(ctx, err)
+		return 0, w.skipOf(err)
 	}
 	if d.Reason == policy.Requested { // the operator's word does not hang on evidence
 		take = slices.Clone(take)
@@ -145,10 +155,10 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	}
 	var pids []int
 	err = w.holds.unlessHeld(ctx, func(ctx context.Context) (err error) {
-		pids, err = h.Collect(ctx, d.Parent, take, urgent, &tracing)
+		pids, err = h.Collect(ctx, d.Parent, take, collect.Haste{Urgent: d.Urgent(), Patience: time.Until(until)}, &tracing)
 		return err
 	})
-	skip = w.skipOf(ctx, err)
+	skip = w.skipOf(err)
 
 	var exits []model.Exit
 	for _, pid := range pids {
@@ -163,7 +173,7 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	_ = w.withCensus(w.ctx, func() error { // fails only once the watch has ended
 		history := w.histories.of(d.Parent)
 		history.tracing, w.stale = tracing, true
-		if history.record(take, exits, skip, census.Now()) {
+		if history.record(len(exits), d.Urgent(), skip, census.Now()) {
 			w.log.skipped(d, skip)
 		}
 		if skip != nil && len(exits) == 0 {
@@ -174,14 +184,12 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	return len(exits), skip
 }
 
-func (w *Watcher) skipOf(ctx context.Context, err error) *model.Skip {
+func (w *Watcher) skipOf(err error) *model.Skip {
 	skip, known := errors.AsType[*model.Skip](err)
 	interrupted := !known || skip.Reason == collect.Interrupted
 	switch {
 	case err == nil:
 		return nil
-	case interrupted && preempted(ctx):
-		return errPreempted
 	case interrupted && w.holds.recent(census.Now()):
 		return errHeld
 	case !known:

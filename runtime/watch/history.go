@@ -21,9 +21,6 @@ type history struct {
 	program evidence.Program
 	tracing model.Tracing
 	setback setback
-	// taken holds the zombies that a helper is collecting or has collected, so
-	// that their going is not mistaken for a habit of the parent's.
-	taken map[int]bool
 }
 
 type histories struct {
@@ -59,7 +56,7 @@ func (t *histories) learn(s model.Snapshot) {
 		if holding[p] {
 			return false
 		}
-		h.setback, h.taken = setback{}, nil
+		h.setback = setback{}
 		return full || sweep && !procfs.Alive(p)
 	})
 	if sweep {
@@ -68,10 +65,6 @@ func (t *histories) learn(s model.Snapshot) {
 }
 
 func (h *history) departed(gone model.Departure) {
-	if h.taken[gone.PID] {
-		delete(h.taken, gone.PID)
-		return
-	}
 	h.longestDelay = max(h.longestDelay, gone.Delay)
 	h.program.Reaped(gone)
 }
@@ -82,21 +75,8 @@ func (h *history) fillIn(p *model.Parent) {
 	p.LongestDelay = h.longestDelay
 }
 
-// record takes in a visit at which exits were collected of take. It reports
-// whether the visit fell short for a new reason.
-func (h *history) record(take []model.Zombie, exits []model.Exit, skip *model.Skip, now time.Duration) (news bool) {
-	for _, z := range take {
-		delete(h.taken, z.PID) // what we did not get, it may yet collect itself
-	}
-	for _, e := range exits {
-		if h.taken != nil {
-			h.taken[e.PID] = true
-		}
-	}
-
-	if skip == errPreempted {
-		return false
-	}
+// record takes in a visit. It reports whether that fell short for a new reason.
+func (h *history) record(collected int, urgent bool, skip *model.Skip, now time.Duration) (news bool) {
 	last := h.setback
 	h.setback = setback{}
 	switch {
@@ -105,10 +85,10 @@ func (h *history) record(take []model.Zombie, exits []model.Exit, skip *model.Sk
 	case skip.Reason == collect.NoPidfds:
 		h.program.NoPidfds = true
 		return true
-	case len(exits) > 0:
+	case collected > 0 || urgent != last.urgent:
 		last.attempts = 0
 	}
-	h.setback = setback{Skip: *skip, at: now, attempts: last.attempts + 1}
+	h.setback = setback{Skip: *skip, at: now, attempts: last.attempts + 1, urgent: urgent}
 	return last.Reason != skip.Reason
 }
 
@@ -117,12 +97,15 @@ func (h *history) record(take []model.Zombie, exits []model.Exit, skip *model.Sk
 const (
 	firstRetry    = 100 * time.Millisecond
 	lastRetry     = time.Minute
-	urgentRetry   = 500 * time.Millisecond // at most, near a limit
+	urgentRetry   = 500 * time.Millisecond // at most, past a limit
 	refusedRetry  = time.Minute            // where no better moment is expected
 	refusedUrgent = 5 * time.Second
-	// stuckAfter is the number of attempts after which the policy is told
+	// stuckAfter is the number of urgent attempts after which the policy is told
 	// not to count on a parent.
 	stuckAfter = 3
+	// vigil is the number of attempts that follow each other without a pause,
+	// while a helper watches for the end of a timed wait.
+	vigil = 30
 )
 
 // setback is a run of attempts on one parent that fell short.
@@ -130,16 +113,21 @@ type setback struct {
 	model.Skip
 	at       time.Duration
 	attempts int
+	urgent   bool
 }
 
-func (s setback) stuck() bool { return s.attempts > 0 && !s.Retry || s.attempts >= stuckAfter }
+func (s setback) stuck() bool {
+	return s.attempts > 0 && !s.Retry || s.urgent && s.attempts >= stuckAfter
+}
 
 // retryAt returns when to try again; 0 if there has been no setback.
 func (s setback) retryAt(urgent bool) time.Duration {
 	pause := min(firstRetry<<min(max(s.attempts-1, 0), 16), lastRetry)
 	switch {
-	case s.attempts == 0:
+	case s.attempts == 0, s.Retry && urgent && !s.urgent:
 		return 0
+	case s.Reason == collect.TimedWait && !urgent && s.attempts < vigil:
+		pause = 0
 	case !s.Retry && urgent:
 		pause = refusedUrgent
 	case !s.Retry:

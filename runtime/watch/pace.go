@@ -1,10 +1,10 @@
 package watch
 
 import (
+	"slices"
 	"time"
 
 	"github.com/reapshim/reapshim/internal/model"
-	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
@@ -13,19 +13,20 @@ const (
 	troubleSleep = 10 * time.Second
 
 	// The sleep between polls lies between idleSleep and, near a limit, one
-	// of the others. Each divides idleSleep, so that the watchers of a pod
-	// wake together.
+	// of the others. Watchers wake at multiples of it, and so together.
 	idleSleep  = 5 * time.Second
-	calmSleep  = 2500 * time.Millisecond // nothing moves
-	shortSleep = time.Second             // no zombies, so nothing can be due sooner
+	shortSleep = time.Second
+	stillSleep = 500 * time.Millisecond // nothing moves, or nothing is dead
 	busySleep  = 125 * time.Millisecond
-	// frugalSleep replaces idleSleep while a container without zombies stands
-	// still. It is within what assumedLeak allows far from a limit.
+	// frugalSleep replaces idleSleep while a container without zombies stands still.
 	frugalSleep = 7500 * time.Millisecond
 
 	// assumedLeak is the growth that we are always ready for, in percent of a
-	// limit per second.
-	assumedLeak = 5
+	// limit per second, up to fastestLeak pids a second.
+	assumedLeak = 20
+	fastestLeak = 2000
+	// nearMark is the share of a limit, in percent, from which a census may cost more.
+	nearMark = 50
 	// lively is for how long a container counts as moving after its number
 	// of pids has changed.
 	lively = 10 * time.Second
@@ -37,8 +38,8 @@ const (
 // Each kind of look is followed by a rest that is a multiple of its cost. That
 // bounds our share of a core however large the container is.
 const (
-	racingRest = 4      // 25%, while a limit is only moments away
 	urgentRest = 20     // 5%, near a limit
+	racingRest = 4      // 25%, while a limit is only moments away
 	busyRest   = 200    // 0.5%, while something changes
 	idleRest   = 20_000 // 0.005%
 )
@@ -52,23 +53,24 @@ func (e effort) restedAt(rest time.Duration) time.Duration { return e.at + rest*
 type pace struct {
 	frugal bool // as in Config
 
-	usage  [2]model.Usage // the container's and the pod's
-	growth [2]float64     // pids per second, between the last two polls
+	// usage is of the container's limit, the pod's, and the tightest of the others.
+	usage  [3]model.Usage
+	growth [3]float64 // pids per second, between the last two polls
 	poll   time.Duration
 	moved  time.Duration // when usage last changed
 
 	count, update, thorough effort
 
 	dead, deadJudged int           // as last counted, and as the policy last saw it
-	forkFailed       bool          // since the last update
-	preempted        bool          // likewise
+	peaked           bool          // a limit has been passed since the last update
+	overrun          bool          // as the policy last saw it
 	crowded          bool          // the record of forks fills up fast
 	due              time.Duration // when the policy wants to be asked again; 0 if never
 }
 
 func (p *pace) polled(now time.Duration, container, pod model.Usage) {
-	for i, u := range [2]model.Usage{container, pod} {
-		if u != p.usage[i] {
+	for i, u := range [3]model.Usage{container, pod, {Used: container.Used, Max: p.usage[2].Max}} {
+		if u.Used != p.usage[i].Used || u.Max != p.usage[i].Max {
 			p.moved = now
 		}
 		if p.poll > 0 {
@@ -86,7 +88,10 @@ func (p *pace) counted(now time.Duration, dead int, cost time.Duration) {
 // judged notes a snapshot that the policy is about to see.
 func (p *pace) judged(s model.Snapshot) {
 	p.update = effort{at: s.Now, cost: s.Cost}
-	p.dead, p.deadJudged, p.forkFailed, p.preempted, p.due = s.Container.Dead, s.Container.Dead, false, false, 0
+	p.dead, p.deadJudged, p.peaked, p.overrun, p.due = s.Container.Dead, s.Container.Dead, false, len(s.Overruns) > 0, 0
+	if p.usage[2].Max = 0; s.Room > 0 {
+		p.usage[2].Max = s.Container.Used + s.Room
+	}
 }
 
 // remind asks for an update at a moment, unless that is 0.
@@ -96,21 +101,20 @@ func (p *pace) remind(at time.Duration) {
 	}
 }
 
-func (p *pace) near() bool { return reach(p.usage[0], p.usage[1], policy.NearMark) }
+func (p *pace) near() bool {
+	return slices.ContainsFunc(p.usage[:], func(u model.Usage) bool { return u.Reaches(nearMark) })
+}
 
 func (p *pace) moving(now time.Duration) bool { return now-p.moved < lively }
 
 func (p *pace) rest() time.Duration {
-	if p.preempted {
-		return racingRest
-	}
-	if !p.near() && !p.forkFailed {
+	if !p.near() && !p.peaked {
 		return busyRest
 	}
 	// With thousands of parents an update is so dear that the usual rest would
 	// outlast the room that is left.
 	for i, u := range p.usage {
-		if u.Max > 0 && p.growth[i]*(3*urgentRest*p.update.cost).Seconds() > float64(u.Max-u.Used) && !u.Reaches(100) {
+		if u.Max > 0 && p.growth[i] > 0 && p.growth[i]*(3*urgentRest*p.update.cost).Seconds() > float64(u.Max-u.Used) {
 			return racingRest
 		}
 	}
@@ -130,15 +134,14 @@ func (p *pace) wantsUpdate(now time.Duration) bool {
 	switch {
 	case now < p.update.restedAt(p.rest()):
 		return false
-	case p.dead != p.deadJudged, p.forkFailed, p.due > 0 && now >= p.due:
+	case p.dead != p.deadJudged, p.peaked, p.due > 0 && now >= p.due:
 		return true
 	case p.usage[0].Used == 0: // no pids controller, so no count to go by
 		return now >= p.update.restedAt(idleRest)
 	case p.dead > 0 && p.near():
 		// A container that stands still near its limit must not pay for an
 		// update at every poll.
-		return p.moving(now) || now >= p.update.at+idleSleep && now >= p.update.restedAt(idleRest) ||
-			reach(p.usage[0], p.usage[1], 100)
+		return p.moving(now) || p.overrun || now >= p.update.at+idleSleep && now >= p.update.restedAt(idleRest)
 	}
 	return false
 }
@@ -149,8 +152,27 @@ func (p *pace) wantsThorough(now time.Duration) bool {
 	return now >= last.at+thoroughEvery && now >= last.restedAt(idleRest)
 }
 
-// sleep returns the time until the next poll: half of what it would take to
-// reach the policy's mark, at the assumed or the measured growth.
+// untilFull returns how soon a limit could be reached, at the assumed or the
+// measured growth, or else longest.
+func (p *pace) untilFull(longest time.Duration) time.Duration {
+	for i, u := range p.usage {
+		if u.Max > 0 {
+			growth := max(p.growth[i], min(float64(u.Max*assumedLeak)/100, fastestLeak))
+			longest = min(longest, time.Duration(float64(u.Max-u.Used)/growth*float64(time.Second)))
+		}
+	}
+	return longest
+}
+
+// patience returns for how long the visits of a round may wait for safe moments.
+func (p *pace) patience(urgent bool) time.Duration {
+	if urgent {
+		return stillSleep
+	}
+	return max(p.untilFull(2*idleSleep)/2, busySleep)
+}
+
+// sleep returns the time until the next poll, which must come in time to lend.
 func (p *pace) sleep(now time.Duration, set settings.Settings) time.Duration {
 	longest := idleSleep
 	if p.frugal && p.dead == 0 && !p.moving(now) {
@@ -159,21 +181,9 @@ func (p *pace) sleep(now time.Duration, set settings.Settings) time.Duration {
 	if set.Collect == settings.CollectOff {
 		return untilMultiple(now, longest)
 	}
-	sleep := longest
-	for i, u := range p.usage {
-		if u.Max > 0 {
-			room := float64(u.Max*policy.ActMark)/100 - float64(u.Used)
-			growth := max(p.growth[i], float64(u.Max*assumedLeak)/100)
-			sleep = min(sleep, time.Duration(room/growth/2*float64(time.Second)))
-		}
-	}
-	switch {
-	case p.moving(now) && p.dead > 0:
-		sleep = max(sleep, busySleep)
-	case p.moving(now):
-		sleep = max(sleep, shortSleep)
-	default:
-		sleep = max(sleep, calmSleep)
+	sleep := max(p.untilFull(2*longest)*4/5, stillSleep)
+	if p.moving(now) && p.dead > 0 {
+		sleep = max(p.untilFull(2*longest)/2, busySleep)
 	}
 	if p.moving(now) {
 		sleep = min(sleep, max(set.Grace/2, shortSleep)) // ages must be known to within the grace
@@ -181,7 +191,7 @@ func (p *pace) sleep(now time.Duration, set settings.Settings) time.Duration {
 	if p.crowded {
 		sleep = min(sleep, shortSleep)
 	}
-	for _, step := range [...]time.Duration{longest, idleSleep, calmSleep, shortSleep} {
+	for _, step := range [...]time.Duration{longest, idleSleep, frugalSleep / 2, idleSleep / 2, shortSleep} {
 		if sleep >= step {
 			sleep = untilMultiple(now, step)
 			break

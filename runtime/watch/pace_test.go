@@ -50,12 +50,13 @@ func TestAnIdleContainerCostsNextToNothing(t *testing.T) {
 		sleep time.Duration
 	}{
 		"small":                      {load{5, 0, 0}, idleSleep},
-		"with a limit":               {load{5, 0, 1000}, idleSleep},
+		"with a limit":               {load{5, 0, 1000}, frugalSleep / 2},
+		"with systemd's limit":       {load{5, 0, 38000}, idleSleep},
 		"with old zombies":           {load{5, 200, 0}, idleSleep},
 		"huge":                       {load{10000, 1, 0}, idleSleep},
-		"threads near the limit":     {load{90, 0, 100}, calmSleep},
-		"old zombies near the limit": {load{10, 80, 100}, calmSleep},
-		"huge, near the limit":       {load{9000, 1, 10000}, calmSleep},
+		"threads near the limit":     {load{90, 0, 100}, stillSleep},
+		"old zombies near the limit": {load{10, 80, 100}, stillSleep},
+		"huge, near the limit":       {load{9000, 1, 10000}, stillSleep},
 	} {
 		polls, cost := follow(length, func(time.Duration) load { return test.load }, func(model.Usage) {})
 		if polls > int(length/test.sleep)+100 || cost > length/7000 {
@@ -77,35 +78,26 @@ func TestABusyContainerCostsABoundedShare(t *testing.T) {
 	}
 }
 
-func TestALeakIsJudgedSoonAfterItPassesTheMark(t *testing.T) {
+func TestALeakIsJudgedInTimeToLendAndSoonAfterItsLimit(t *testing.T) {
 	for _, limit := range []int{100, 1000} {
 		for _, live := range []int{5, 40, 70} {
 			for begins := time.Minute; begins < time.Minute+idleSleep; begins += 370 * time.Millisecond {
-				first := 0
+				lent, passed := 0, 0
 				follow(2*time.Minute, func(now time.Duration) load {
 					return load{live * limit / 100, int(max(0, now-begins).Seconds() * float64(limit) * assumedLeak / 100), limit}
 				}, func(u model.Usage) {
-					if first == 0 && u.Reaches(policy.ActMark) {
-						first = u.Used * 100 / limit
+					percent := u.Used * 100 / limit
+					if lent == 0 && percent >= max(50, live+5) {
+						lent = percent
+					}
+					if passed == 0 && percent > 100 {
+						passed = percent
 					}
 				})
-				if first == 0 || first > policy.ActMark+1 {
-					t.Errorf("limit %d, %d%% alive, leaking from %v: first judged at %d%%", limit, live, begins, first)
+				if lent == 0 || lent > 95 || passed == 0 || passed > 104 {
+					t.Errorf("limit %d, %d%% alive, leaking from %v: judged at %d%% and %d%%", limit, live, begins, lent, passed)
 				}
 			}
-		}
-	}
-}
-
-func TestThePolicyIsAskedSoonAfterAPreemption(t *testing.T) {
-	const now, cost = time.Hour, 50 * time.Millisecond
-	p := pace{usage: [2]model.Usage{{Used: 890, Max: 1000}}}
-	for _, preempted := range []bool{true, false} {
-		p.judged(model.Snapshot{Now: now, Cost: cost})
-		p.remind(now)
-		p.preempted = p.preempted || preempted
-		if got := p.wantsUpdate(now + racingRest*cost); got != preempted {
-			t.Errorf("preempted: %t, but it wants an update: %t", preempted, got)
 		}
 	}
 }
@@ -124,7 +116,7 @@ func TestRetriesBackOff(t *testing.T) {
 		{false, false, 1, refusedRetry},
 		{false, true, 1, refusedUrgent},
 	} {
-		if got := (setback{Skip: model.Skip{Retry: test.retry}, attempts: test.attempts}).retryAt(test.urgent); got != test.want {
+		if got := (setback{Skip: model.Skip{Retry: test.retry}, attempts: test.attempts, urgent: test.urgent}).retryAt(test.urgent); got != test.want {
 			t.Errorf("%+v: got %v", test, got)
 		}
 	}
@@ -155,10 +147,10 @@ func TestFrugalPaceIsOnlyForIdleContainers(t *testing.T) {
 		pace pace
 		want time.Duration
 	}{
-		"idle":         {pace{usage: [2]model.Usage{{Used: 5, Max: 1000}}}, frugalSleep},
+		"idle":         {pace{usage: [3]model.Usage{{Used: 5, Max: 38000}}}, frugalSleep},
 		"with zombies": {pace{dead: 1}, idleSleep},
 		"moving":       {pace{moved: now}, idleSleep},
-		"half full":    {pace{usage: [2]model.Usage{{Used: 500, Max: 1000}}}, calmSleep},
+		"half full":    {pace{usage: [3]model.Usage{{Used: 500, Max: 1000}}}, shortSleep},
 	} {
 		test.pace.frugal = true
 		if got := test.pace.sleep(now, settings.Default()); got != test.want {

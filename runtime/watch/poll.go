@@ -25,13 +25,14 @@ func (w *Watcher) poll() ([]Outcome, error) {
 			return nil, err
 		}
 		if dead > 0 {
-			failed, more := w.census.ForkFailed()
-			w.pace.forkFailed, cost = failed, cost+more
+			peaked, more := w.census.Peaked()
+			w.pace.peaked, cost = peaked, cost+more
 		}
 		w.pace.counted(now, dead, cost)
 	}
 	thorough := w.pace.wantsThorough(now)
 	if !thorough && !w.pace.wantsUpdate(now) {
+		w.keepLoan(container, pod)
 		return nil, nil
 	}
 	search, err := w.scan(thorough, w.collectsOnEvidence())
@@ -44,8 +45,10 @@ func (w *Watcher) poll() ([]Outcome, error) {
 		w.log.trouble("could not record who starts whom", w.forks.adjust(w.census, w.snapshot, search.WantsForks))
 	}
 
+	in := w.input()
+	w.lend(policy.Loan(in, w.snapshot.Container), policy.Loan(in, w.snapshot.Pod))
 	var urgent, others []Outcome
-	for _, d := range policy.Decide(w.input()) {
+	for _, d := range policy.Decide(in) {
 		w.pace.remind(d.Due)
 		if len(d.Take) == 0 {
 			continue

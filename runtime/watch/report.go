@@ -13,6 +13,9 @@ import (
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
+// requestPatience is how long a helper waits for a safe moment at an operator's request.
+const requestPatience = 2500 * time.Millisecond
+
 // Report is the state of a container's watch.
 type Report struct {
 	Snapshot model.Snapshot
@@ -20,6 +23,8 @@ type Report struct {
 	Findings []Finding
 	// Collected counts the zombies collected since the container started.
 	Collected uint64
+	// LoanError says why the last loan of pids could not be made.
+	LoanError error
 	// ForkRecordError says why the kernel's record of forks could not be opened.
 	ForkRecordError error
 }
@@ -52,7 +57,7 @@ func (w *Watcher) report(ctx context.Context, trustPolls bool) (Report, error) {
 					return err
 				}
 			}
-			report = Report{Snapshot: w.snapshot, Collected: w.collected.Load(), ForkRecordError: w.forks.err}
+			report = Report{Snapshot: w.snapshot, Collected: w.collected.Load(), ForkRecordError: w.forks.err, LoanError: w.loan.err}
 			for _, d := range policy.Decide(w.input()) {
 				finding := Finding{Decision: d}
 				if s := w.histories.of(d.Parent).setback; s.attempts > 0 {
@@ -88,13 +93,25 @@ func (w *Watcher) CollectNow(ctx context.Context, dryRun bool) ([]Outcome, error
 			outcomes[i].Decision = d
 		}
 		if !dryRun {
-			w.collectAll(ctx, outcomes)
+			w.collectRequested(ctx, outcomes)
 		}
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
 		return outcomes, nil
 	})
+}
+
+// collectRequested carries out an operator's decisions, and polls between its
+// rounds so that a loan is kept up. The caller holds deciding.
+func (w *Watcher) collectRequested(ctx context.Context, outcomes []Outcome) {
+	for len(outcomes) > 0 && ctx.Err() == nil {
+		outcomes = outcomes[w.collectAll(ctx, outcomes, time.Now().Add(requestPatience)):]
+		_ = w.withCensus(ctx, func() error { // the next round reports any error
+			_, err := w.poll()
+			return err
+		})
+	}
 }
 
 // showsEvidence reports whether an operator who asks is told the evidence.

@@ -31,9 +31,12 @@ const (
 func (r Report) Summary() *model.Census {
 	s := r.Snapshot
 	pids := func(l model.Limit) model.Pids {
-		return model.Pids{Used: uint64(l.Used), Limit: uint64(l.Max), FailedForks: uint64(l.FailedForks)}
+		return model.Pids{Used: uint64(l.Used), Limit: uint64(l.Max), FailedForks: uint64(l.FailedForks), Lent: uint64(l.Lent)}
 	}
 	out := &model.Census{Zombies: s.Zombies(), Truncated: s.Truncated, Parents: []model.Pile{}, Pids: pids(s.Container), PodPids: pids(s.Pod)}
+	if r.LoanError != nil {
+		out.LoanError = text.Clean(r.LoanError.Error(), model.MaxSentence)
+	}
 	if r.ForkRecordError != nil {
 		out.ForkRecordError = text.Clean(r.ForkRecordError.Error(), model.MaxSentence)
 	}

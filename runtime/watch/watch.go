@@ -3,8 +3,8 @@
 //
 //	poll.go     takes a census when one is worth its cost, adds each parent's
 //	            history and the evidence, and asks the policy
+//	loan.go     lends the container the pids that its zombies take up
 //	collect.go  has a helper collect what the policy chose, and tells of it
-//	preempt.go  cuts that short if a limit fills up meanwhile
 //	history.go  keeps what became of it for the next round
 //
 // It knows nothing of who runs it: the shim does, and so does reapctl.
@@ -23,7 +23,6 @@ import (
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/collect"
 	"github.com/reapshim/reapshim/runtime/guard"
-	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
@@ -76,6 +75,7 @@ type Watcher struct {
 	histories   histories
 	forks       forkRecord
 	executables executables
+	loan        loan
 }
 
 // Start begins to watch a container. It only sets a timer: the first poll comes
@@ -97,18 +97,22 @@ func start(config Config, newHelper func() helper) (*Watcher, error) {
 	return w, nil
 }
 
-// Stop ends the watch, and any helper that is running. It waits until the last
+// Stop ends the watch, its loan and any helper that is running. It waits until the last
 // exit has been told, unless the watch hangs in the kernel.
 func (w *Watcher) Stop() {
 	w.stop()
 	w.timer.Stop()
-	guard.Go("watch-stop", func() {
+	ctx, cancel := context.WithTimeout(context.Background(), holdPatience)
+	defer cancel()
+	_, _ = guard.Await(ctx, "watch-stop", w.config.Container.ID, func() (struct{}, error) { // it goes on if it is late
 		_ = w.reading.Acquire(context.Background(), 1) // only the context can fail it
 		defer w.reading.Release(1)
 		w.forks.Close()
+		if w.census != nil {
+			w.lend(0, 0)
+		}
+		return struct{}{}, nil
 	})
-	ctx, cancel := context.WithTimeout(context.Background(), holdPatience)
-	defer cancel()
 	if w.deciding.Acquire(ctx, 1) == nil {
 		defer w.deciding.Release(1)
 		w.log.flush()
@@ -141,7 +145,9 @@ func (w *Watcher) wake() {
 	case w.ctx.Err() != nil:
 		return
 	case procfs.Gone(err):
-		return // the container has ended
+		// The container has ended, but its pod may live on.
+		_ = w.withCensus(w.ctx, func() error { w.lend(0, 0); return nil })
+		return
 	case err != nil:
 		w.log.trouble("could not look for zombies", err)
 		sleep = troubleSleep
@@ -157,26 +163,23 @@ func (w *Watcher) wake() {
 func (w *Watcher) round() (sleep time.Duration, err error) {
 	var due []Outcome
 	var limit int
-	var atMark bool
+	var patience time.Duration
 	err = w.withCensus(w.ctx, func() (err error) {
 		due, err = w.poll()
 		limit = max(w.snapshot.Container.Max, w.snapshot.Pod.Max)
-		atMark = reach(w.snapshot.Container.Usage, w.snapshot.Pod.Usage, policy.ActMark)
+		sleep = w.pace.sleep(census.Now(), w.config.Settings)
+		if len(due) > 0 {
+			patience = w.pace.patience(due[0].Urgent())
+		}
 		return err
 	})
-	if err != nil {
-		return 0, err
+	if err != nil || len(due) == 0 || w.holds.recent(census.Now()) {
+		return sleep, err
 	}
-	if len(due) > 0 && !w.holds.recent(census.Now()) {
-		ctx, done := w.preemptible(atMark)
-		defer done()
-		w.collectAll(ctx, w.ration(due, limit))
-	}
-	err = w.withCensus(w.ctx, func() error {
-		sleep = w.pace.sleep(census.Now(), w.config.Settings)
-		return nil
-	})
-	return sleep, err
+	// Nothing polls meanwhile, so the visits end when the limits need a look.
+	began := time.Now()
+	w.collectAll(w.ctx, w.ration(due, limit), began.Add(patience))
+	return max(sleep-time.Since(began), time.Millisecond), nil
 }
 
 // withCensus calls fn with the census open and reading held.

@@ -14,6 +14,7 @@ import (
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/internal/testwait"
 	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/runtime/collect"
 	"github.com/reapshim/reapshim/runtime/internal/evidence"
 	"github.com/reapshim/reapshim/runtime/internal/fakecontainer"
 	"github.com/reapshim/reapshim/runtime/policy"
@@ -37,7 +38,7 @@ type scene struct {
 type request struct {
 	Parent   model.Parent
 	Children []model.Zombie
-	urgent   bool
+	haste    collect.Haste
 	ctx      context.Context
 	answer   chan func() ([]int, error)
 }
@@ -78,8 +79,8 @@ func (s *scene) ReadRuntime(context.Context, model.Parent) (evidence.Runtime, er
 	return evidence.OtherRuntime, nil
 }
 
-func (s *scene) Collect(ctx context.Context, parent model.Parent, take []model.Zombie, urgent bool, _ *model.Tracing) ([]int, error) {
-	r := request{Parent: parent, Children: take, urgent: urgent, ctx: ctx, answer: make(chan func() ([]int, error), 1)}
+func (s *scene) Collect(ctx context.Context, parent model.Parent, take []model.Zombie, haste collect.Haste, _ *model.Tracing) ([]int, error) {
+	r := request{Parent: parent, Children: take, haste: haste, ctx: ctx, answer: make(chan func() ([]int, error), 1)}
 	for requests := s.requests; ; requests = nil {
 		select {
 		case requests <- r:
@@ -247,94 +248,20 @@ func TestOffReportsAndCollectsOnlyOnRequest(t *testing.T) {
 	}
 }
 
-func TestALoweredLimitIsNoticed(t *testing.T) {
-	s := newScene(t, bounded)
-	s.parent.Do(t, "zombies 90 0")
-	report := s.awaitReport("the zombies to age", func(r Report) bool {
-		return r.Snapshot.Zombies() == 90 && r.Snapshot.Now-r.Snapshot.Parents[0].Zombies[89].Died > 3*time.Second
-	})
-	s.cgroup.Limit(t, report.Snapshot.Container.Used+8)
-	s.parent.Do(t, "zombies 1 0")
-	s.grant(s.nextRequest())
-	s.awaitLog("collected zombies: pressure")
-}
-
-// A helper may wait seconds for a good moment, and the watcher does not poll meanwhile.
-func TestASlowVisitGivesWayToPressure(t *testing.T) {
-	s := newScene(t, eager)
-	s.cgroup.Limit(t, 100)
-	s.parent.Do(t, "zombies 70 0")
-	slow := s.nextRequest()
-	s.parent.Do(t, "zombies 20 0")
-	next := s.nextRequest()
-	if slow.urgent || slow.ctx.Err() == nil || !next.urgent {
-		t.Fatalf("the first visit is urgent: %t, and has %v; the next is urgent: %t", slow.urgent, slow.ctx.Err(), next.urgent)
-	}
-	s.grant(next)
-	s.awaitLog("collected zombies: pressure") // and giving way is no failure
-}
-
-func TestAVisitInAFullContainerHurriesIfThatMakesRoom(t *testing.T) {
-	t.Parallel()
-	for zombies, want := range map[int]bool{1: false, 6: true} {
-		t.Run(strconv.Itoa(zombies), func(t *testing.T) {
-			s := newScene(t, eager)
-			s.parent.Do(t, "sleepers 88")
-			s.cgroup.Limit(t, 100)
-			s.parent.Do(t, "zombies %d 0", zombies)
-			r := s.nextRequest()
-			if r.urgent != want {
-				t.Errorf("the visit is urgent: %t", r.urgent)
-			}
-			s.grant(r)
-			s.awaitLog("collected zombies: eager")
-		})
-	}
-}
-
-func TestGivingWayForgetsNothingAboutAParent(t *testing.T) {
-	s := newScene(t, off)
-	s.parent.Do(t, "zombies 1 0")
-	p := s.awaitReport("the zombie", func(r Report) bool { return r.Snapshot.Zombies() == 1 }).Snapshot.Parents[0]
-	withHistory := func(fn func(*history)) {
-		if err := s.withCensus(t.Context(), func() error { fn(s.histories.of(p)); return nil }); err != nil {
-			t.Fatal(err)
-		}
-	}
-	withHistory(func(h *history) { h.tracing.Barred, h.setback.attempts = &model.Skip{}, stuckAfter })
-	ctx, cancel := context.WithCancelCause(t.Context())
-	go func() {
-		<-s.requests
-		cancel(errPreempted)
-	}()
-	for _, when := range []string{"during", "before"} {
-		if _, skip := s.visit(ctx, s, policy.Decision{Parent: p}, p.Zombies); skip != errPreempted {
-			t.Errorf("preempted %s a visit, it says %v", when, skip)
-		}
-		withHistory(func(h *history) {
-			if h.tracing.Barred == nil || h.setback.attempts != stuckAfter {
-				t.Errorf("preempted %s a visit, it remembers %+v and %+v", when, h.tracing, h.setback)
-			}
-		})
-	}
-}
-
 func TestAReportDoesNotSwallowAFailedFork(t *testing.T) {
-	s := newScene(t, bounded)
+	s := newScene(t, func(s *settings.Settings) { s.LendPids = false })
 	s.parent.Do(t, "zombies 70 0")
 	s.cgroup.Limit(t, 100)
-	s.awaitReport("the zombies to age", func(r Report) bool {
+	room := 100 - s.awaitReport("the zombies to age", func(r Report) bool {
 		return r.Snapshot.Zombies() == 70 && r.Snapshot.Now-r.Snapshot.Parents[0].Zombies[69].Died > 3*time.Second
-	})
+	}).Snapshot.Container.Used
 	// Nothing else moves, and the watcher cannot poll before the report has seen it.
 	if err := s.deciding.Acquire(t.Context(), 1); err != nil {
 		t.Fatal(err)
 	}
-	s.parent.Do(t, "zombies 15 0")
-	s.parent.Do(t, "reap 15")
-	s.cgroup.Limit(t, 1)
+	s.parent.Do(t, "zombies %d 0", room)
 	s.parent.Do(t, "overfork")
-	s.cgroup.Limit(t, 100)
+	s.parent.Do(t, "reap %d", room)
 	s.awaitReport("the failed fork", func(r Report) bool { return r.Snapshot.Container.FailedForks > 0 })
 	s.deciding.Release(1)
 	s.grant(s.nextRequest())

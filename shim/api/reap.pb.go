@@ -13,13 +13,14 @@
 package api
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (
@@ -460,8 +461,10 @@ type Census struct {
 	Truncated bool `protobuf:"varint,5,opt,name=truncated,proto3" json:"truncated,omitempty"`
 	// Why the kernel's record of forks, which proves adoption, cannot be read.
 	ForkRecordError string `protobuf:"bytes,6,opt,name=fork_record_error,json=forkRecordError,proto3" json:"fork_record_error,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Why the last loan of pids could not be made.
+	LoanError     string `protobuf:"bytes,7,opt,name=loan_error,json=loanError,proto3" json:"loan_error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Census) Reset() {
@@ -536,13 +539,22 @@ func (x *Census) GetForkRecordError() string {
 	return ""
 }
 
+func (x *Census) GetLoanError() string {
+	if x != nil {
+		return x.LoanError
+	}
+	return ""
+}
+
 // Pids is the state of a pids cgroup.
 type Pids struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Used  uint64                 `protobuf:"varint,1,opt,name=used,proto3" json:"used,omitempty"`
-	// 0 if there is none.
-	Limit         uint64 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
-	FailedForks   uint64 `protobuf:"varint,3,opt,name=failed_forks,json=failedForks,proto3" json:"failed_forks,omitempty"`
+	// The operator's figure, without any loan. 0 if there is none.
+	Limit       uint64 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	FailedForks uint64 `protobuf:"varint,3,opt,name=failed_forks,json=failedForks,proto3" json:"failed_forks,omitempty"`
+	// How many pids the collector has added to the limit for now.
+	Lent          uint64 `protobuf:"varint,4,opt,name=lent,proto3" json:"lent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -594,6 +606,13 @@ func (x *Pids) GetLimit() uint64 {
 func (x *Pids) GetFailedForks() uint64 {
 	if x != nil {
 		return x.FailedForks
+	}
+	return 0
+}
+
+func (x *Pids) GetLent() uint64 {
+	if x != nil {
+		return x.Lent
 	}
 	return 0
 }
@@ -1390,18 +1409,21 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"\acollect\x18\x05 \x01(\tR\acollect\x12/\n" +
 	"\x05grace\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x1f\n" +
 	"\vmax_zombies\x18\a \x01(\rR\n" +
-	"maxZombies\"\x83\x02\n" +
+	"maxZombies\"\xa2\x02\n" +
 	"\x06Census\x12\x18\n" +
 	"\azombies\x18\x01 \x01(\rR\azombies\x12-\n" +
 	"\aparents\x18\x02 \x03(\v2\x13.reapshim.v1.ParentR\aparents\x128\n" +
 	"\x0econtainer_pids\x18\x03 \x01(\v2\x11.reapshim.v1.PidsR\rcontainerPids\x12,\n" +
 	"\bpod_pids\x18\x04 \x01(\v2\x11.reapshim.v1.PidsR\apodPids\x12\x1c\n" +
 	"\ttruncated\x18\x05 \x01(\bR\ttruncated\x12*\n" +
-	"\x11fork_record_error\x18\x06 \x01(\tR\x0fforkRecordError\"S\n" +
+	"\x11fork_record_error\x18\x06 \x01(\tR\x0fforkRecordError\x12\x1d\n" +
+	"\n" +
+	"loan_error\x18\a \x01(\tR\tloanError\"g\n" +
 	"\x04Pids\x12\x12\n" +
 	"\x04used\x18\x01 \x01(\x04R\x04used\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x04R\x05limit\x12!\n" +
-	"\ffailed_forks\x18\x03 \x01(\x04R\vfailedForks\"\xb6\x04\n" +
+	"\ffailed_forks\x18\x03 \x01(\x04R\vfailedForks\x12\x12\n" +
+	"\x04lent\x18\x04 \x01(\x04R\x04lent\"\xb6\x04\n" +
 	"\x06Parent\x12\x19\n" +
 	"\bhost_pid\x18\x01 \x01(\rR\ahostPid\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12\x12\n" +

@@ -96,7 +96,8 @@ spec:
             # Without propagation this would pin the root file systems and
             # network namespaces of pods that have since been deleted.
             - {name: run, mountPath: /run, readOnly: true, mountPropagation: HostToContainer}
-            - {name: cgroup, mountPath: /sys/fs/cgroup, readOnly: true}
+            # A collector writes pids.max for a loan.
+            - {name: cgroup, mountPath: /sys/fs/cgroup, readOnly: {{ not $collect }}}
             # Collectors keep out of each other's way with a lock on a file in
             # /proc, and each mount of /proc has locks of its own.
             - {name: proc, mountPath: /proc}

@@ -6,6 +6,7 @@ package evidence
 
 import (
 	"bytes"
+	"slices"
 	"time"
 
 	"github.com/reapshim/reapshim/internal/model"
@@ -55,15 +56,18 @@ func (s *Search) Mark(parent *model.Parent, program *Program) {
 	} else if s.Cost < budget {
 		program.refresh(s, p)
 	}
+	parent.ReportsLostStatus = program.reportsLostStatus()
 
 	var names map[string]bool // of p's threads, once needed
 	for i := range p.Zombies {
 		z := &p.Zombies[i]
 		forker, recorded := s.Forks.forker(*z, p.PID, &s.Cost)
-		sign := program.Sign(*z)
+		sign := program.sign(*z)
 		switch {
-		case recorded && forker == stranger:
+		case forker == stranger:
 			z.Evidence = model.Adopted
+		// Both signs rest on the parent not having started the zombie.
+		case forker == itself && (sign == model.NeverWaits || sign == model.UnknownToJVM):
 		case !recorded && fromOtherSession(p, *z) && !s.leadsForParent(z.Session, p):
 			z.Evidence = model.OtherSession
 		case sign != "" && sign != model.NoPidfd:
@@ -80,13 +84,16 @@ func (s *Search) Mark(parent *model.Parent, program *Program) {
 		}
 		s.noteUnproven(p, *z, program)
 	}
+	if program.mayReapStrangers() {
+		program.trial.weigh(p.Zombies, s.Now, s.Grace)
+	}
 }
 
 // noteUnproven asks for what could prove more of a zombie, or of the next one.
 func (s *Search) noteUnproven(p model.Parent, z model.Zombie, program *Program) {
 	// /proc does not show which processes adopt orphans, other than PID 1.
 	const subreaperDoubt = time.Hour
-	if z.Evidence == "" && program.asksRuntime() {
+	if z.Evidence == "" && program.asksRuntime() || program.reread > 0 {
 		s.remind(max(program.checked+recheck, program.reread, s.Now+lasting))
 	}
 	if z.Evidence != "" && z.Evidence != model.Daemonised && z.Evidence != model.NoPidfd {
@@ -129,12 +136,13 @@ func (s *Search) leadsForParent(session int, p model.Parent) bool {
 	return s.leaders[session] == p.PID
 }
 
-// mayBeDaemon reports whether z is a fork that made itself a session and never
-// ran another program, as the watchdog of busybox timeout is. It then bears the
-// name of the thread that forked it, unless it chose another. As that is no
-// proof, a failure is left for the record of forks to explain.
+// daemons are programs that fork, and leave the copy behind in a session of its own.
+var daemons = []string{"timeout", "ssh", "ssh-agent", "gpg-agent", "dirmngr", "git"}
+
+// mayBeDaemon reports whether z is what one of the daemons leaves behind. Any other
+// name proves nothing: the parent or one of its threads may once have had it.
 func mayBeDaemon(p model.Parent, z model.Zombie) bool {
-	return p.InnerPID == 1 && z.Session == z.PID && z.NeverExeced && !z.Failed()
+	return p.InnerPID == 1 && z.Session == z.PID && z.NeverExeced && !z.Failed() && slices.Contains(daemons, z.Name)
 }
 
 // threadNames returns none unless it could read them all.

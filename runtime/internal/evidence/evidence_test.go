@@ -1,10 +1,7 @@
 package evidence
 
 import (
-	"bytes"
-	"debug/elf"
 	"encoding/binary"
-	"io"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -60,6 +57,7 @@ func TestSignsOfAdoption(t *testing.T) {
 		{"its own session, after exec", pid1, model.Zombie{Session: pid}, fork{}, ""},
 		{"a daemon", pid1, daemon, fork{}, model.Daemonised},
 		{"a daemon that the parent started", pid1, daemon, fork{at: born, forker: int32(self)}, ""},
+		{"a name that the parent may have had", pid1, model.Zombie{Session: pid, NeverExeced: true, Name: "worker"}, fork{}, ""},
 		{"a daemon below PID 1", leader, daemon, fork{}, ""},
 		{"a daemon that failed", pid1, model.Zombie{Session: pid, NeverExeced: true, Status: 9}, fork{}, ""},
 		{"a copy of the parent", pid1, model.Zombie{Session: pid, NeverExeced: true, Name: stat.Name}, fork{}, ""},
@@ -77,6 +75,27 @@ func TestSignsOfAdoption(t *testing.T) {
 		if got := test.parent.Zombies[0].Evidence; got != test.want {
 			t.Errorf("%s: got %q, want %q", test.name, got, test.want)
 		}
+	}
+}
+
+func TestAParentThatMayReapStrangersGetsAWholeGraceOnce(t *testing.T) {
+	const grace = time.Minute
+	proven := func(tr *trial, now time.Duration, deaths ...time.Duration) (n int) {
+		var zombies []model.Zombie
+		for _, died := range deaths {
+			zombies = append(zombies, model.Zombie{PID: int(died / time.Second), Died: died, Evidence: model.Adopted})
+		}
+		tr.weigh(zombies, now, grace)
+		return len(slices.DeleteFunc(zombies, func(z model.Zombie) bool { return !z.Proven(now) }))
+	}
+	var neglectful, slow, helped trial
+	got := []int{proven(&neglectful, now+grace-1, now), proven(&neglectful, now+grace, now, now+grace), proven(&neglectful, 2*now, 2*now)}
+	proven(&slow, now, now)
+	slow.reaped(int(now / time.Second))
+	proven(&helped, now, now) // and an operator collects it
+	got = append(got, proven(&slow, 3*now, 2*now), proven(&helped, 2*now, 2*now))
+	if want := []int{0, 2, 1, 0, 0}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 
@@ -114,81 +133,6 @@ func TestPidfdsAreFoundUpToABound(t *testing.T) {
 	if _, ok := heldPidfds(&search, os.Getpid()); ok || search.Cost > 2*budget {
 		t.Errorf("beyond the bound: ok %v, cost %v", ok, search.Cost)
 	}
-}
-
-// forgeExecutable returns an ELF file with a Go function table that claims a size.
-func forgeExecutable(functions, imports string, claimed uint64) []byte {
-	const names = "\x00.gopclntab\x00.dynstr\x00"
-	const headers, tableHeader = 64 + 3*64, 48
-	header := elf.Header64{Shoff: 64, Shnum: 3}
-	copy(header.Ident[:], elf.ELFMAG+"\x02\x01")
-	data, _ := binary.Append(nil, binary.LittleEndian, header)
-	data, _ = binary.Append(data, binary.LittleEndian, []elf.Section64{
-		{Off: headers, Size: uint64(len(names))},
-		{Name: 12, Off: uint64(headers + len(names)), Size: uint64(len(imports))},
-		{Name: 1, Off: uint64(headers + len(names) + len(imports)), Size: tableHeader + claimed},
-	})
-	data = append(data, names+imports...)
-	data, _ = binary.Append(data, binary.LittleEndian, []uint64{0xfffffff1, 0, 0, 0, tableHeader, tableHeader + claimed})
-	return append(data, functions...)
-}
-
-// endless is a file that goes on with zeros, and counts what is read of it.
-type endless struct {
-	start []byte
-	read  int
-}
-
-func (e *endless) ReadAt(into []byte, offset int64) (int, error) {
-	if offset < 0 {
-		return 0, io.ErrUnexpectedEOF
-	}
-	clear(into)
-	copy(into, e.start[min(offset, int64(len(e.start))):])
-	e.read += len(into)
-	return len(into), nil
-}
-
-func TestWhichExecutablesGiveASign(t *testing.T) {
-	for _, test := range []struct {
-		functions, imports string
-		want               Runtime
-	}{
-		{"main.main\x00os.pidfdWorks\x00", "getaddrinfo\x00pthread_atfork\x00", golang},
-		{"", "fork\x00uv_spawn\x00", node},
-		{"", "libnode.so.108\x00", node},
-		{"main.main\x00", "", OtherRuntime},
-		{"os.pidfdWorks\x00syscall.ForkExec\x00", "", OtherRuntime},
-		{"os.pidfdWorks\x00", "\x00popen\x00", OtherRuntime},
-	} {
-		file := forgeExecutable(test.functions, test.imports, uint64(len(test.functions)))
-		if got := runtimeOf(bytes.NewReader(file)); got != test.want {
-			t.Errorf("%+v: got %v", test, got)
-		}
-	}
-	const functions = "os.pidfdWorks\x00"
-	if runtimeOf(bytes.NewReader(forgeExecutable(functions, "", 100))) != OtherRuntime {
-		t.Error("a table that is cut short gives a sign")
-	}
-	huge := &endless{start: forgeExecutable(functions, "", 1<<40)}
-	if got := runtimeOf(huge); got != OtherRuntime || huge.read > 1<<20 {
-		t.Errorf("a terabyte of names: got %v after reading %d bytes", got, huge.read)
-	}
-}
-
-func FuzzExecutable(f *testing.F) {
-	random, seed := rand.New(rand.NewPCG(1, 2)), forgeExecutable("os.pidfdWorks\x00", "free\x00", 14)
-	for range 300 {
-		damaged := slices.Clone(seed)
-		damaged[random.IntN(len(seed))] = byte(random.Int())
-		f.Add(damaged)
-	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		file := &endless{start: data}
-		if runtimeOf(file); file.read > 2*maxNames+1<<20 {
-			t.Errorf("read %d bytes", file.read)
-		}
-	})
 }
 
 func TestRecordsSurviveTheEndOfTheRing(t *testing.T) {

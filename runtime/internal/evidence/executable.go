@@ -1,15 +1,15 @@
 package evidence
 
 import (
-	"bufio"
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
@@ -18,120 +18,124 @@ import (
 // A container chooses its executables, so all is bounded. A program beyond a
 // bound gives no sign.
 const (
-	maxSections    = 128
-	maxSectionText = 64 << 10
-	maxNames       = 64 << 20
+	maxExecutable = 4 << 30
+	maxSections   = 128
+	// maxSection is also below the size from which an arm64 call needs a trampoline.
+	maxSection = 120 << 20
 )
 
-// Runtime is what an executable shows of how it treats its children.
+// Runtime is what is known of how a program treats its children.
 type Runtime int
 
-// The runtimes that give a sign.
+// The runtimes of which something is known. None of them waits for a process
+// that it did not start, except perhaps the last.
 const (
 	OtherRuntime Runtime = iota
 	neverWaiting
 	jvm
 	node
-	golang // one that holds a pidfd for each child that it can still wait for
+	golang        // holds a pidfd for each child that it can still wait for
+	golangByPID   // may wait for a child of its own by its bare pid
+	reportsErrors // Perl, Ruby or Rust
 )
 
 // ReadRuntime reads a process's executable. Only a helper process may call it:
 // the file may be on a file system that hangs, and while the shim had it open,
 // so would each of its children, runc included, as they closed it at exec.
 func ReadRuntime(pid int) (Runtime, error) {
-	file, err := os.Open(procfs.Path(pid, "exe"))
+	runtime, err := readRuntime(procfs.Path(pid, "exe"))
 	if err != nil {
 		return OtherRuntime, fmt.Errorf("read its executable: %w", err)
 	}
-	defer file.Close()
-	return runtimeOf(file), nil
+	return runtime, nil
 }
 
-func runtimeOf(file io.ReaderAt) Runtime {
-	sections, err := readSections(file)
+func readRuntime(path string) (Runtime, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return OtherRuntime, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil || info.Size() > maxExecutable {
+		return OtherRuntime, err
+	}
+	// A mapping shares the pages that the program has loaded anyway.
+	data, err := unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_PRIVATE)
+	if err != nil {
+		return OtherRuntime, err
+	}
+	return runtimeOf(data), unix.Munmap(data)
+}
+
+func runtimeOf(data []byte) Runtime {
+	file, err := parseELF(data)
 	if err != nil {
 		return OtherRuntime
 	}
-	// Node exports libuv for add-ons, or is a stub that loads a library.
-	var libuv, forks bool
-	whole := eachName(sections[".dynstr"], func(name []byte) {
-		libuv = libuv || string(name) == "uv_spawn" || bytes.HasPrefix(name, []byte("libnode.so"))
-		forks = forks || slices.Contains(forkingCalls, string(name))
-	})
-	// The names of Go's functions survive stripping. os.pidfdWorks came with
-	// Go 1.23. Children of syscall.ForkExec, or of C code, have no pidfd.
-	var pidfds bool
-	whole = whole && eachName(goFunctions(sections), func(name []byte) {
-		pidfds = pidfds || string(name) == "os.pidfdWorks"
-		forks = forks || string(name) == "syscall.ForkExec"
-	})
+	if program, ok := readGo(file); ok {
+		return program.runtime()
+	}
 	switch {
-	case whole && pidfds && !forks:
-		return golang
-	case libuv:
+	// Node exports libuv for add-ons, or is a stub that loads a library.
+	case file.imports("uv_spawn"), bytes.Contains(file.sections[".dynstr"], []byte("\x00libnode.so")):
 		return node
+	// Rust's standard library names its own source files in its panics.
+	case bytes.Contains(file.sections[".rodata"], []byte("/rustc/")):
+		return reportsErrors
 	}
 	return OtherRuntime
 }
 
-var forkingCalls = []string{"fork", "vfork", "forkpty", "popen", "posix_spawn", "posix_spawnp"}
-
-// goFunctions returns the table of names of Go 1.20 and later, or nil.
-func goFunctions(sections map[string]*io.SectionReader) *io.SectionReader {
-	table := sections[".gopclntab"]
-	if table == nil {
-		table = sections[".data.rel.ro.gopclntab"]
-	}
-	var header struct {
-		Magic      uint32
-		_          [28]byte
-		Start, End uint64
-	}
-	if table == nil || binary.Read(table, binary.LittleEndian, &header) != nil || header.Magic != 0xfffffff1 {
-		return nil
-	}
-	return io.NewSectionReader(table, int64(header.Start), int64(header.End-header.Start))
+// elfFile is a 64-bit ELF file.
+type elfFile struct {
+	machine  elf.Machine
+	sections map[string][]byte
+	textAddr uint64
 }
 
-// eachName goes through a table where each name ends with a zero byte, and
-// reports whether it has seen them all. A nil table has none.
-func eachName(table *io.SectionReader, visit func(name []byte)) bool {
-	if table == nil || uint64(table.Size()) > maxNames {
-		return table == nil
-	}
-	names, read := bufio.NewReaderSize(io.LimitReader(table, maxNames), 64<<10), int64(0)
-	for {
-		name, err := names.ReadSlice(0)
-		if read += int64(len(name)); err != nil && !errors.Is(err, bufio.ErrBufferFull) {
-			return read == table.Size()
-		}
-		visit(name[:len(name)-1])
-	}
+// imports reports whether the file shares one of the symbols with a library.
+func (f elfFile) imports(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return bytes.Contains(f.sections[".dynstr"], []byte(name+"\x00")) })
 }
 
-// readSections returns the sections of a 64-bit ELF file by name. elf.NewFile
-// would inflate a compressed table of names, whatever its size.
-func readSections(file io.ReaderAt) (map[string]*io.SectionReader, error) {
-	from := func(offset uint64) io.Reader { return io.NewSectionReader(file, int64(offset), maxSectionText) }
+// parseELF copies nothing. elf.NewFile would inflate a compressed table of
+// names, whatever its size.
+func parseELF(data []byte) (elfFile, error) {
 	var header elf.Header64
-	if err := binary.Read(from(0), binary.LittleEndian, &header); err != nil {
-		return nil, fmt.Errorf("read the ELF header: %w", err)
+	if _, err := binary.Decode(data, binary.LittleEndian, &header); err != nil {
+		return elfFile{}, fmt.Errorf("read the ELF header: %w", err)
 	}
-	if !bytes.HasPrefix(header.Ident[:], []byte(elf.ELFMAG+"\x02\x01")) || header.Shnum > maxSections || header.Shstrndx >= header.Shnum {
-		return nil, errors.New("not an ordinary 64-bit ELF file")
+	if !bytes.HasPrefix(data, []byte(elf.ELFMAG+"\x02\x01")) || header.Shnum > maxSections || header.Shstrndx >= header.Shnum {
+		return elfFile{}, errors.New("not an ordinary 64-bit ELF file")
 	}
 	list := make([]elf.Section64, header.Shnum)
-	if err := binary.Read(from(header.Shoff), binary.LittleEndian, list); err != nil {
-		return nil, fmt.Errorf("read the list of sections: %w", err)
+	if _, err := binary.Decode(from(data, header.Shoff), binary.LittleEndian, list); err != nil {
+		return elfFile{}, fmt.Errorf("read the list of sections: %w", err)
 	}
-	names := make([]byte, min(list[header.Shstrndx].Size, maxSectionText))
-	if _, err := io.ReadFull(from(list[header.Shstrndx].Off), names); err != nil {
-		return nil, fmt.Errorf("read the names of the sections: %w", err)
-	}
-	sections := map[string]*io.SectionReader{}
+	file := elfFile{machine: elf.Machine(header.Machine), sections: map[string][]byte{}}
+	names := from(data, list[header.Shstrndx].Off)
 	for _, s := range list {
-		name, _, _ := bytes.Cut(names[min(int(s.Name), len(names)):], []byte{0})
-		sections[string(name[:min(len(name), model.MaxName)])] = io.NewSectionReader(file, int64(s.Off), int64(s.Size))
+		if s.Flags&uint64(elf.SHF_ALLOC) == 0 || s.Type == uint32(elf.SHT_NOBITS) {
+			continue
+		}
+		content, name := from(data, s.Off), nameAt(names, uint64(s.Name), model.MaxName)
+		if s.Size > uint64(min(len(content), maxSection)) {
+			return elfFile{}, errors.New("a section is cut short, or too large")
+		}
+		if file.sections[name] = content[:s.Size]; name == ".text" {
+			file.textAddr = s.Addr
+		}
 	}
-	return sections, nil
+	return file, nil
+}
+
+// from returns the data from an offset on, which is none if that is beyond the end.
+func from(data []byte, offset uint64) []byte { return data[min(offset, uint64(len(data))):] }
+
+// nameAt returns a name that ends with a zero byte, cut to a length.
+func nameAt(table []byte, offset uint64, longest int) string {
+	rest := from(table, offset)
+	name, _, _ := bytes.Cut(rest[:min(len(rest), longest)], []byte{0})
+	return string(name)
 }

@@ -25,7 +25,8 @@ const (
 type origin int
 
 const (
-	ownOrUnsure origin = iota
+	unsure origin = iota
+	itself
 	stranger
 )
 
@@ -103,10 +104,10 @@ func (r *ForkRecord) forker(z model.Zombie, parent int, cost *time.Duration) (_ 
 	f, known := r.forks[int32(z.PID)]
 	// A record from outside the zombie's life is of another process with its pid.
 	if !known || f.at < z.Started() || f.at > z.Died || f.forker <= 0 {
-		return ownOrUnsure, false
+		return unsure, false
 	}
 	if int(f.forker) == parent {
-		return ownOrUnsure, true
+		return itself, true
 	}
 	// Nothing is adopted while its forker lives. It was then started with
 	// CLONE_PARENT, on behalf of a parent that may know its pid.
@@ -119,5 +120,5 @@ func (r *ForkRecord) forker(z model.Zombie, parent int, cost *time.Duration) (_ 
 	if f.orphaned {
 		return stranger, true
 	}
-	return ownOrUnsure, true
+	return unsure, true
 }

@@ -17,8 +17,8 @@ const (
 	// the epoll, and just after it the pipe that signals go through.
 	lastLoopFD = 63
 	lastEpoll  = lastLoopFD - 4
-	// firstThreads covers those that Node starts before its main loop.
-	firstThreads = 8
+	// firstThreads covers Node's own, and the workers whose loops are that low.
+	firstThreads = 32
 	// signalMessage is the size of what libuv's handler writes to that pipe.
 	signalMessage = 16
 	// idleSamples is how often a busy loop is given the chance to be seen idle.
@@ -59,10 +59,9 @@ func nodeHasCaughtUp(s *Search, pid int) bool {
 	return false
 }
 
-// idlesInMainLoop reports whether the main thread sleeps in the main loop. A loop
-// of execSync is newer, so the main one would lie below it with no thread in it.
-// Of the loops that are older than the main one, only the first, which is for
-// tracing, has no thread.
+// idlesInMainLoop reports whether the main thread sleeps in the main loop. While
+// it sleeps in a loop of execSync, the main one has no thread in it, whichever has
+// the lower descriptor. Otherwise only the first, which is for tracing, has none.
 func idlesInMainLoop(s *Search, pid int, epolls []int) bool {
 	firstArgument := func(tid int) int {
 		s.Cost += fileCost
@@ -75,7 +74,7 @@ func idlesInMainLoop(s *Search, pid int, epolls []int) bool {
 	if main < 0 || epolls[main] > lastEpoll {
 		return false
 	}
-	unattended := slices.Clone(epolls[min(1, main):main])
+	unattended := slices.Clone(epolls[1:])
 	threads, _ := procfs.Tasks(pid)
 	for i := 0; i < min(len(threads), firstThreads) && len(unattended) > 0; i++ {
 		fd := firstArgument(threads[i])

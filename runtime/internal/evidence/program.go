@@ -34,8 +34,12 @@ type Program struct {
 	// by then, except those to which it held a pidfd.
 	forgotten time.Duration
 	pidfds    map[int]bool
+	// native says that its runtime need not know of every child.
+	native bool
 	// NoPidfds says that it cannot use pidfds, so holding none means nothing.
 	NoPidfds bool
+
+	trial trial
 }
 
 type executable struct {
@@ -49,19 +53,21 @@ type File struct {
 	changed       unix.StatxTimestamp
 }
 
-// Sign returns the evidence that the program gives for one of its zombies.
-func (p *Program) Sign(z model.Zombie) model.Evidence {
+// sign returns the evidence that the program gives for one of its zombies.
+func (p *Program) sign(z model.Zombie) model.Evidence {
 	switch {
 	case p.kind == neverWaiting:
 		return model.NeverWaits
-	// A JVM has a thread blocked in a wait for each child that it knows of.
-	// Its main thread starts nothing, so native code's children are elsewhere.
+	case p.native || z.Died > p.forgotten:
+		return ""
+	// A JVM has a thread blocked in a wait for each child that it knows of, and
+	// its main thread starts none.
 	case p.kind == jvm && z.OfMainThread:
 		return model.UnknownToJVM
 	// A worker has an event loop and children of its own.
-	case p.kind == node && z.OfMainThread && z.Died <= p.forgotten:
+	case p.kind == node && z.OfMainThread:
 		return model.UnknownToNode
-	case p.kind == golang && !p.NoPidfds && z.Died <= p.forgotten && !p.pidfds[z.PID]:
+	case p.kind == golang && !p.NoPidfds && !p.pidfds[z.PID]:
 		return model.NoPidfd
 	}
 	return ""
@@ -69,13 +75,20 @@ func (p *Program) Sign(z model.Zombie) model.Evidence {
 
 // Reaped takes note of a zombie that the parent has collected by itself.
 func (p *Program) Reaped(gone model.Departure) {
-	if p.Sign(gone.Zombie) == model.NoPidfd {
+	if p.sign(gone.Zombie) == model.NoPidfd {
 		p.NoPidfds = true
 	}
+	p.trial.reaped(gone.PID)
 }
 
 func (p *Program) asksRuntime() bool {
-	return p.reread > 0 || p.kind == node || p.kind == golang && !p.NoPidfds
+	return p.reread > 0 || !p.native && (p.kind == jvm || p.kind == node || p.kind == golang && !p.NoPidfds)
+}
+
+func (p *Program) mayReapStrangers() bool { return p.kind == OtherRuntime || p.kind == reportsErrors }
+
+func (p *Program) reportsLostStatus() bool {
+	return p.kind == golang || p.kind == golangByPID || p.kind == reportsErrors
 }
 
 func (p *Program) refresh(s *Search, parent model.Parent) {
@@ -83,11 +96,14 @@ func (p *Program) refresh(s *Search, parent model.Parent) {
 	// This does not ask the file system, which may be the workload's own.
 	var stat unix.Statx_t
 	if unix.Statx(unix.AT_FDCWD, procfs.Path(parent.PID, "exe"), unix.AT_STATX_DONT_SYNC, unix.STATX_INO|unix.STATX_CTIME, &stat) != nil {
-		*p = Program{NoPidfds: p.NoPidfds}
+		*p = Program{NoPidfds: p.NoPidfds, trial: p.trial}
 		return
 	}
 	if file := (executable{parent.Name, File{unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino, stat.Ctime}}); file != p.file {
-		*p = Program{file: file, firstSeen: s.Now, reread: s.Now, NoPidfds: p.NoPidfds}
+		if p.file.inode != 0 && file.inode != p.file.inode {
+			p.trial = trial{} // a new name alone makes no new habits
+		}
+		*p = Program{file: file, firstSeen: s.Now, reread: s.Now, NoPidfds: p.NoPidfds, trial: p.trial}
 	}
 	if p.reread > 0 && s.Now >= p.reread {
 		var err error
@@ -97,16 +113,22 @@ func (p *Program) refresh(s *Search, parent model.Parent) {
 			p.reread = s.Now + recheck
 		}
 	}
-
-	unsigned := func(z model.Zombie) bool { return z.Died <= s.Now-lasting && p.Sign(z) == "" }
-	if p.reread > 0 || !p.asksRuntime() || s.Now < p.checked+recheck || !slices.ContainsFunc(parent.Zombies, unsigned) {
-		return
+	unsigned := func(z model.Zombie) bool { return z.Died <= s.Now-lasting && p.sign(z) == "" }
+	if p.reread == 0 && p.asksRuntime() && s.Now >= p.checked+recheck && slices.ContainsFunc(parent.Zombies, unsigned) {
+		p.ask(s, parent.PID)
 	}
+}
+
+// ask finds out which zombies the runtime has forgotten.
+func (p *Program) ask(s *Search, pid int) {
 	p.checked = s.Now
-	if p.kind == node && nodeHasCaughtUp(s, parent.PID) {
+	exe, _ := os.Readlink(procfs.Path(pid, "exe"))
+	switch p.native = hasNativeCode(s, pid, p.kind, exe); {
+	case p.native:
+	case p.kind == jvm, p.kind == node && nodeHasCaughtUp(s, pid):
 		p.forgotten = s.Now - lasting
-	} else if p.kind == golang {
-		if held, ok := heldPidfds(s, parent.PID); ok {
+	case p.kind == golang:
+		if held, ok := heldPidfds(s, pid); ok {
 			p.forgotten, p.pidfds = s.Now-lasting, held
 		}
 	}
@@ -115,29 +137,48 @@ func (p *Program) refresh(s *Search, parent model.Parent) {
 func recognise(s *Search, p model.Parent, exe executable) (Runtime, error) {
 	link, _ := os.Readlink(procfs.Path(p.PID, "exe"))
 	file := path.Base(strings.TrimSuffix(link, " (deleted)"))
-	switch {
-	// Containers are kept alive with `sleep infinity`, `tail -f /dev/null` or `cat`.
-	case slices.Contains([]string{"sleep", "tail", "cat"}, p.Name) && p.Threads == 1 &&
-		slices.Contains([]string{p.Name, "busybox", "coreutils"}, file):
+	s.Cost += 2 * fileCost
+	status, err := procfs.ReadStatus(p.PID)
+	catches := func(signal unix.Signal) bool { return status.Caught&(1<<(signal-1)) != 0 }
+	switch language := strings.TrimRight(file, "0123456789."); {
+	case err != nil:
+		return OtherRuntime, err
+	case keepsAlive(p, file) && !catches(unix.SIGCHLD):
 		return neverWaiting, nil
 	case file == "java" && s.hasThread(p, "VM Thread"):
 		return jvm, nil
+	case language == "perl" || language == "ruby":
+		return reportsErrors, nil
 	}
-	// Reading the executable takes a helper. Go and Node both have threads, and
-	// only Go catches SIGURG as a matter of course.
-	s.Cost += fileCost
-	status, err := procfs.ReadStatus(p.PID)
-	mayBeGo, mayBeNode := status.Caught&(1<<(unix.SIGURG-1)) != 0 && KernelHasPidfds(), file == "node" || file == "nodejs"
-	if err != nil || p.Threads < 2 || !mayBeGo && !mayBeNode {
-		return OtherRuntime, err
+	// Reading the executable takes a helper, so there must be a hint first. Go
+	// catches SIGURG as a matter of course, and Rust what a stack overflow raises.
+	mayBeGo := p.Threads > 1 && catches(unix.SIGURG)
+	mayBeNode := p.Threads > 1 && (file == "node" || file == "nodejs")
+	mayBeRust := catches(unix.SIGSEGV) && catches(unix.SIGBUS) && !catches(unix.SIGILL) && !catches(unix.SIGABRT)
+	if !mayBeGo && !mayBeNode && !mayBeRust {
+		return OtherRuntime, nil
 	}
 	began := time.Now()
 	runtime, err := s.ReadRuntime(p, exe.File)
 	s.Cost += min(time.Since(began), helperCost)
-	if runtime == golang && mayBeGo || runtime == node && mayBeNode {
-		return runtime, nil
+	switch {
+	case runtime == golang && !KernelHasPidfds():
+		return golangByPID, nil
+	case runtime == node && !mayBeNode, runtime == reportsErrors && !mayBeRust:
+		return OtherRuntime, nil
 	}
-	return OtherRuntime, err
+	return runtime, err
+}
+
+// keepsAlive reports whether p is `sleep infinity`, `tail -f /dev/null` or `cat`.
+// A script of such a name has it too, but its first argument is the shell.
+func keepsAlive(p model.Parent, file string) bool {
+	if !slices.Contains([]string{"sleep", "tail", "cat"}, p.Name) || p.Threads > 1 || !slices.Contains([]string{p.Name, "busybox", "coreutils"}, file) {
+		return false
+	}
+	arguments, _ := procfs.ReadFile(procfs.Path(p.PID, "cmdline"))
+	first := path.Base(nameAt(arguments, 0, unix.PathMax))
+	return first == p.Name || first == "coreutils"
 }
 
 // hasThread looks among the first threads, which is where a runtime's own are.

@@ -34,7 +34,10 @@ func exit(code int) { call(syscall.SYS_EXIT_GROUP, uintptr(code), 0, 0, 0, 0) }
 
 func fork() int { return call(syscall.SYS_CLONE, uintptr(syscall.SIGCHLD), 0, 0, 0, 0) }
 
-func setsid() { call(syscall.SYS_SETSID, 0, 0, 0, 0, 0) }
+// setsid returns the caller's pid.
+func setsid() int { return call(syscall.SYS_SETSID, 0, 0, 0, 0, 0) }
+
+func waitFor(pid int) { call(syscall.SYS_WAIT4, uintptr(pid), 0, 0, 0, 0) }
 
 func execve(file *path, c *command) int {
 	return call(syscall.SYS_EXECVE, uintptr(unsafe.Pointer(&file.bytes[0])),

@@ -55,7 +55,7 @@ func start(workload *command, plan *wire.Plan, mask signalSet) int {
 	var ready [2]int32
 	pid := -1
 	if openChannels() && pipe(&ready, syscall.O_CLOEXEC) == 0 {
-		pid = fork()
+		pid = forkAsWorkload()
 	}
 	if pid > 0 {
 		stepAside(workload, plan)
@@ -65,9 +65,6 @@ func start(workload *command, plan *wire.Plan, mask signalSet) int {
 	}
 
 	if pid == 0 {
-		// Under runc the workload leads its own session. This also keeps us
-		// out of reach of the signals that it sends to its group.
-		setsid()
 		// Wait until PID 1 looks as it will from now on.
 		var nothing [1]byte
 		closeFD(int(ready[1]))
@@ -79,6 +76,27 @@ func start(workload *command, plan *wire.Plan, mask signalSet) int {
 	setSignalMask(mask)
 	workload.exec(plan)
 	return 0
+}
+
+// forkAsWorkload forks until the child has the workload's pid. runc's threads have
+// used up a number of pids that varies, and a program that finds another pid than
+// its own in last time's lock file may refuse to start.
+func forkAsWorkload() int {
+	for {
+		pid := fork()
+		switch {
+		case pid == 0:
+			// Under runc the workload leads its own session. This also keeps us
+			// out of reach of the signals that it sends to its group.
+			if own := setsid(); own > 0 && own < wire.WorkloadPID {
+				exit(0)
+			}
+			return 0
+		case pid < 0 || pid >= wire.WorkloadPID:
+			return pid
+		}
+		waitFor(pid)
+	}
 }
 
 // stepAside gives up all that we held only to hand it to the workload.

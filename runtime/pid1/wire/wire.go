@@ -71,3 +71,7 @@ const (
 	// ReleaseStdio asks for O_PATH descriptors again.
 	ReleaseStdio = 0x72656170_70617468
 )
+
+// WorkloadPID is the workload's pid behind the init. It is above what the threads
+// of runc use up.
+const WorkloadPID = 16

@@ -14,6 +14,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/reapshim/reapshim/runtime/procfs"
+
+	"github.com/reapshim/reapshim/runtime/census"
 )
 
 // groupV1 is a container's place in the hierarchies of cgroup v1.
@@ -51,7 +53,7 @@ func findV1(where cgroup1.Path, pattern *v1.Metrics, opts ...cgroup1.InitOpts) (
 func (g groupV1) metrics(f *files) proto.Message {
 	m := &v1.Metrics{CPU: &v1.CPUStat{Usage: &v1.CPUUsage{}, Throttling: &v1.Throttle{}}}
 	if dir, ok := g.dirs[cgroup1.Pids]; ok {
-		m.Pids = &v1.PidsStat{Current: f.required(dir, "pids.current"), Limit: f.required(dir, "pids.max")}
+		m.Pids = &v1.PidsStat{Current: f.required(dir, "pids.current"), Limit: census.OperatorLimit(dir, f.required(dir, "pids.max"))}
 	}
 	if dir, ok := g.dirs[cgroup1.Cpu]; ok {
 		t := m.CPU.Throttling

@@ -9,6 +9,8 @@ import (
 
 	v2 "github.com/containerd/cgroups/v3/cgroup2/stats"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/reapshim/reapshim/runtime/census"
 )
 
 // groupV2 is a container's place in the unified hierarchy.
@@ -39,7 +41,7 @@ func (g groupV2) metrics(f *files) proto.Message {
 	}
 	c, m, e := &v2.CPUStat{}, &v2.MemoryStat{}, &v2.MemoryEvents{}
 	all := &v2.Metrics{
-		Pids: &v2.PidsStat{Current: number("pids.current"), Limit: number("pids.max")},
+		Pids: &v2.PidsStat{Current: number("pids.current"), Limit: census.OperatorLimit(g.dir, number("pids.max"))},
 		CPU:  c, Memory: m,
 		Io:   &v2.IOStat{Usage: f.ioV2(g.dir), PSI: f.pressure(g.dir, "io.pressure")},
 		Rdma: &v2.RdmaStat{Current: f.rdmaV2(g.dir, "rdma.current"), Limit: f.rdmaV2(g.dir, "rdma.max")},

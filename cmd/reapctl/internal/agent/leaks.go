@@ -9,6 +9,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/text"
 )
 
@@ -67,7 +68,7 @@ func (l *leaks) due(containers []inventory.Container, now time.Time) []warning {
 		if c.Census != nil {
 			pids, _ := c.Tightest()
 			failed := c.Pids.FailedForks + c.PodPids.FailedForks
-			// As for the collector, zombies are to blame if they fill a tenth of the limit.
+			// Zombies are to blame if they fill a tenth of the limit.
 			h.cannotFork = (h.cannotFork || failed > h.failedForks) && pids.Limit > 0 && uint64(c.Zombies)*10 >= pids.Limit && len(c.Parents) > 0
 			h.failedForks = failed
 		}
@@ -93,12 +94,17 @@ func (l *leaks) due(containers []inventory.Container, now time.Time) []warning {
 
 func (l *leaks) judge(c inventory.Container, h history, now time.Time) (diagnose.Finding, bool) {
 	switch {
-	case c.Census != nil && (h.cannotFork || !h.pileSince.IsZero() && now.Sub(h.pileSince) >= l.after):
+	case c.Census != nil && (h.cannotFork || keepsFailures(c) || !h.pileSince.IsZero() && now.Sub(h.pileSince) >= l.after):
 		return diagnose.Parent(c, c.Parents[0]), true
 	case c.Totals != nil && c.Totals.Collected > h.warnedOf:
 		return diagnose.Collected(c), true
 	}
 	return diagnose.Finding{}, false
+}
+
+// keepsFailures reports whether a pod meets its limit until somebody changes a setting.
+func keepsFailures(c inventory.Container) bool {
+	return len(c.Parents) > 0 && c.Parents[0].Reason == string(policy.KeepsFailures)
 }
 
 func (l *leaks) posted(w warning, now time.Time) {

@@ -39,7 +39,9 @@ var (
 	pidsUsedDesc = describe("pids_used",
 		"Threads and zombies counted against the pids limit of the container or of its pod.", "scope")
 	pidsLimitDesc = describe("pids_limit",
-		"The pids limit of the container or of its pod. Absent if there is none.", "scope")
+		"The pids limit of the container or of its pod, without any loan. Absent if there is none.", "scope")
+	pidsLentDesc = describe("pids_lent",
+		"Pids that the collector has added to that limit for now, for zombies. Absent if there is no limit.", "scope")
 	panicsDesc = describe("shim_panics_total",
 		"Internal errors that the container's shim has contained. The containers of a pod share the count.")
 )
@@ -127,7 +129,7 @@ func (m *metrics) update(containers []inventory.Container, err error, now time.T
 // Describe implements prometheus.Collector.
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		infoDesc, readableDesc, configErrorDesc, zombiesDesc, skippedDesc, reapedDesc, pidsUsedDesc, pidsLimitDesc, panicsDesc,
+		infoDesc, readableDesc, configErrorDesc, zombiesDesc, skippedDesc, reapedDesc, pidsUsedDesc, pidsLimitDesc, pidsLentDesc, panicsDesc,
 		collectedDesc, failuresDesc, failedForksDesc, refusedDesc,
 	} {
 		out <- desc
@@ -204,6 +206,7 @@ func (s series) container(c inventory.Container) {
 		}
 		if pids.Limit > 0 {
 			s.write(pidsLimitDesc, gauge, pids.Limit, scope)
+			s.write(pidsLentDesc, gauge, pids.Lent, scope)
 		}
 	}
 }

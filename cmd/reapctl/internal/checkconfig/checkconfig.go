@@ -73,15 +73,14 @@ func check(out io.Writer, data []byte, namespace, container string, annotations 
 	for _, warning := range append(settings.Warnings(data), typos.Find(annotations, []string{container})...) {
 		fmt.Fprintln(out, "Warning:", warning)
 	}
-	annotations["io.kubernetes.cri.sandbox-namespace"], annotations["io.kubernetes.cri.container-name"] = namespace, container
-	origins, err := config.Origins(annotations)
-	if err != nil {
-		return fmt.Errorf("the container would fail to start: %w", err)
+	annotations[settings.NamespaceAnnotation], annotations[settings.ContainerAnnotation] = namespace, container
+	if s := config.Resolve(annotations); s.BadAnnotation {
+		return fmt.Errorf("the container would be left alone: %s", s.LeftAlone)
 	}
 	fmt.Fprintln(out)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "KEY\tVALUE\tFROM")
-	for _, o := range origins {
+	for _, o := range config.Origins(annotations) {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", o.Key, o.Value, text.Clean(o.From, model.MaxSentence))
 	}
 	return table.Flush()

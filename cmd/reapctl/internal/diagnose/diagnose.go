@@ -136,7 +136,7 @@ func evidence(counts map[model.Evidence]uint64) (text string) {
 	return text
 }
 
-// lost says what a node that refuses ptrace or the record of forks costs a pile.
+// lost says what a node that refuses ptrace, the record of forks or a loan costs a pile.
 func lost(c inventory.Container, p model.Pile) (text string) {
 	if p.Skip != nil && p.Skip.Reason == collect.Forbidden {
 		text += " This node refuses ptrace, so no zombie can be collected here."
@@ -146,6 +146,9 @@ func lost(c inventory.Container, p model.Pile) (text string) {
 	}
 	if text != "" && p.Shape != model.Neglected {
 		text += " The annotation reapshim/init: always cures orphans without ptrace or that record."
+	}
+	if c.Census != nil && c.LoanError != "" {
+		text += fmt.Sprintf(" No pids can be lent (%s), so a fork has to fail before a leak is collected.", c.LoanError)
 	}
 	return text
 }
@@ -169,7 +172,7 @@ func action(c inventory.Container, p model.Pile) string {
 
 	text := fmt.Sprintf("Leaving them for now (%s): %s", p.Reason, sentence(p.Detail))
 	if keptInCheck(c, p) {
-		text = fmt.Sprintf("Keeping the leak in check (%s): reapshim collects from it whenever the pile outgrows max-zombies or nears a pids limit.", p.Reason)
+		text = fmt.Sprintf("Keeping the leak in check (%s): reapshim collects from it whenever it passes a limit, or a max-zombies that has been set.", p.Reason)
 	} else if p.Due > 0 {
 		text = fmt.Sprintf("Collecting %d (%s): %s", p.Due, p.Reason, sentence(p.Detail))
 	} else if p.Reason == string(policy.Evidence) {

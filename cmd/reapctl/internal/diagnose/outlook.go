@@ -35,7 +35,7 @@ func outlook(c inventory.Container, p model.Pile) string {
 		say("%s is reached in about %s if nothing is collected.", limit, roughly(float64(pids.Limit-pids.Used)/growth))
 	}
 	if program := c.Programs[p.HostPID]; program.MaxProcesses > 0 {
-		say("The parent has a limit that reapshim does not watch: ulimit -u is %d. Its forks fail once user %d has that many threads and zombies on the whole node. A lower pids limit would be watched.",
+		say("The parent's ulimit -u is %d: its forks fail once user %d has that many threads and zombies on the whole node.",
 			program.MaxProcesses, program.UID)
 	}
 	return strings.Join(sentences, " ")
@@ -96,7 +96,7 @@ func UnprovenFailures(p model.Pile) int {
 // keptInCheck reports whether a parent is between two collections. The policy's
 // reason, that it may yet wait, would then contradict what has been seen of it.
 func keptInCheck(c inventory.Container, p model.Pile) bool {
-	resting := slices.Contains([]policy.Reason{policy.Few, policy.Young, policy.NotGrowing}, policy.Reason(p.Reason))
+	resting := slices.Contains([]policy.Reason{policy.Unproven, policy.Few, policy.Young, policy.NotGrowing}, policy.Reason(p.Reason))
 	byPile := c.Settings == nil || c.Settings.Collect != "eager"
 	return resting && byPile && p.PerMinute > 0 && c.LastCollected != nil && c.LastCollected.Parent == p.Name
 }

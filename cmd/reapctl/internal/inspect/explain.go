@@ -216,6 +216,9 @@ func describePids(p model.Pids) string {
 	if p.Limit > 0 {
 		text = fmt.Sprintf("%d used of %d", p.Used, p.Limit)
 	}
+	if p.Lent > 0 {
+		text += fmt.Sprintf("; %d more are on loan for its zombies", p.Lent)
+	}
 	if p.FailedForks > 0 {
 		text += "; " + diagnose.Count(p.FailedForks, "fork") + " refused"
 	}

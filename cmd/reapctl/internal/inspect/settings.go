@@ -23,7 +23,7 @@ func origins(c inventory.Container) []settings.Origin {
 	}
 	var now []settings.Origin
 	if config, err := settings.Load(settings.DefaultPath); err == nil {
-		now, _ = config.Origins(c.Bundle.Annotations) // the config may have come to forbid one
+		now = config.Origins(c.Bundle.Annotations)
 	}
 	for i := range inForce {
 		switch o := &inForce[i]; {

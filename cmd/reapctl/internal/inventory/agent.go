@@ -32,7 +32,7 @@ func AddAgentReading(containers []Container, reading io.Reader) error {
 		}
 		var decided []model.Pile
 		if w.Census != nil {
-			decided, c.ForkRecordError = w.Parents, w.ForkRecordError
+			decided, c.ForkRecordError, c.LoanError = w.Parents, w.ForkRecordError, w.LoanError
 		}
 		for j := range c.Parents {
 			p := &c.Parents[j]

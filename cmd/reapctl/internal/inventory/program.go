@@ -25,8 +25,7 @@ type Program struct {
 // ProgramOf returns what can be read of a process in time.
 func ProgramOf(ctx context.Context, pid int, timeout time.Duration) (p Program) {
 	if status, err := procfs.ReadStatus(pid); err == nil && len(status.UIDs) > 0 && status.UIDs[0] != 0 {
-		limits, _ := procfs.ReadFile(procfs.Path(pid, "limits"))
-		p.UID, p.MaxProcesses = status.UIDs[0], maxProcesses(string(limits))
+		p.UID, p.MaxProcesses = status.UIDs[0], uint64(procfs.MaxProcesses(pid))
 	}
 	// The command line is in the process's memory, and reading that can hang.
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -34,14 +33,4 @@ func ProgramOf(ctx context.Context, pid int, timeout time.Duration) (p Program) 
 	command, _ := guard.Await(ctx, "cmdline", strconv.Itoa(pid), func() ([]byte, error) { return procfs.ReadFile(procfs.Path(pid, "cmdline")) })
 	p.Command = text.Clean(strings.TrimSpace(strings.ReplaceAll(string(command), "\x00", " ")), maxCommand)
 	return p
-}
-
-// maxProcesses returns the soft limit of the line
-//
-//	Max processes             500                  unlimited            processes
-func maxProcesses(limits string) (n uint64) {
-	_, rest, _ := strings.Cut(limits, "\nMax processes ")
-	soft, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
-	n, _ = strconv.ParseUint(soft, 10, 64) // "unlimited" is 0
-	return n
 }

@@ -36,11 +36,11 @@ func pileOf(p *api.Parent) model.Pile {
 
 func censusOf(c *api.Census) *model.Census {
 	pids := func(p *api.Pids) model.Pids {
-		return model.Pids{Used: p.GetUsed(), Limit: p.GetLimit(), FailedForks: p.GetFailedForks()}
+		return model.Pids{Used: p.GetUsed(), Limit: p.GetLimit(), FailedForks: p.GetFailedForks(), Lent: p.GetLent()}
 	}
 	out := &model.Census{
 		Zombies: int(c.GetZombies()), Truncated: c.GetTruncated(), Parents: []model.Pile{}, ForkRecordError: c.GetForkRecordError(),
-		Pids: pids(c.GetContainerPids()), PodPids: pids(c.GetPodPids()),
+		Pids: pids(c.GetContainerPids()), PodPids: pids(c.GetPodPids()), LoanError: c.GetLoanError(),
 	}
 	for _, p := range c.GetParents() {
 		out.Parents = append(out.Parents, pileOf(p))

@@ -7,11 +7,16 @@ import (
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/typos"
+	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 // Mistyped returns, for each running pod that has any, the annotations that were
 // meant for reapshim and that it ignores. Most never reach a bundle.
 func Mistyped(ctx context.Context, address string) (map[bundle.Pod][]string, error) {
+	config, err := settings.Load(settings.DefaultPath)
+	if err != nil {
+		config = &settings.Config{} // which is reported elsewhere
+	}
 	all := map[bundle.Pod][]string{}
 	return all, ask(address, func(client cri.RuntimeServiceClient) error {
 		containers, err := client.ListContainers(ctx, &cri.ListContainersRequest{})
@@ -25,7 +30,9 @@ func Mistyped(ctx context.Context, address string) (map[bundle.Pod][]string, err
 		ready := &cri.PodSandboxFilter{State: &cri.PodSandboxStateValue{State: cri.PodSandboxState_SANDBOX_READY}}
 		list, err := client.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: ready})
 		for _, pod := range list.GetItems() {
-			if found, m := typos.Find(pod.Annotations, names[pod.Id]), pod.GetMetadata(); found != nil {
+			m := pod.GetMetadata()
+			found := typos.Unusable(config, m.GetNamespace(), pod.Annotations, names[pod.Id])
+			if found = append(found, typos.Find(pod.Annotations, names[pod.Id])...); found != nil {
 				all[bundle.Pod{Namespace: m.GetNamespace(), Name: m.GetName(), UID: m.GetUid()}] = found
 			}
 		}

@@ -82,8 +82,8 @@ func (r *Rules) Container(ctx context.Context, b bundle.Bundle) (settings.Settin
 	if err != nil {
 		return s, refuse(AnnotationsUnknown, "the pod's annotations cannot be read, and may opt out: %v", err)
 	}
-	if s, err = r.config.Resolve(annotations); err != nil {
-		return s, refuse(BadAnnotation, "%v", err)
+	if s = r.config.Resolve(annotations); s.BadAnnotation {
+		return s, refuse(BadAnnotation, "%s", s.LeftAlone)
 	}
 	return s, nil
 }
@@ -101,8 +101,7 @@ func (r *Rules) Origins(ctx context.Context, b bundle.Bundle) []settings.Origin 
 	if err != nil || r.broken != nil {
 		return nil
 	}
-	origins, _ := r.config.Origins(annotations) // none with a bad annotation
-	return origins
+	return r.config.Origins(annotations)
 }
 
 // inUnknownPod reports whether a kubelet runs the container through Docker, which
@@ -127,8 +126,7 @@ func (r *Rules) byNode(b bundle.Bundle) (settings.Settings, *Refusal) {
 	}
 	names := maps.Clone(b.Annotations)
 	maps.DeleteFunc(names, func(name, _ string) bool { return strings.HasPrefix(name, settings.AnnotationPrefix) })
-	s, _ := r.config.Resolve(names) // only an annotation of ours can be bad
-	return unlessDisabled(s)
+	return unlessDisabled(r.config.Resolve(names))
 }
 
 func unlessDisabled(s settings.Settings) (settings.Settings, *Refusal) {

@@ -34,6 +34,20 @@ func Find(annotations map[string]string, containers []string) (found []string) {
 	return found
 }
 
+// Unusable returns a clean sentence for each of a pod's containers that is left
+// alone for a bad annotation.
+func Unusable(config *settings.Config, namespace string, annotations map[string]string, containers []string) (found []string) {
+	spec := map[string]string{}
+	maps.Copy(spec, annotations)
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(containers))) {
+		spec[settings.NamespaceAnnotation], spec[settings.ContainerAnnotation] = namespace, name
+		if s := config.Resolve(spec); s.BadAnnotation && len(found) < maxFound {
+			found = append(found, text.Clean(fmt.Sprintf("The container %s is left alone for its %s.", name, s.LeftAlone), 2*maxName))
+		}
+	}
+	return found
+}
+
 // meant returns the annotation that name was meant to be, or "" if none.
 func meant(name string, containers []string) string {
 	if len(name) > maxName {
@@ -58,7 +72,7 @@ func meant(name string, containers []string) string {
 	case key == "":
 		return ""
 	case !scoped && strings.HasPrefix(name, settings.AnnotationPrefix):
-		return "" // a wrong key fails the container, with an error that says so
+		return "" // Unusable reports a wrong key
 	case !scoped:
 		return settings.AnnotationPrefix + key
 	}

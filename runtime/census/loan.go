@@ -1,0 +1,170 @@
+package census
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/internal/model"
+)
+
+// Collectors leave each other notes on the cgroup, where they go with it. Only a
+// process with CAP_SYS_ADMIN on the host can read or write these.
+const (
+	loanNote  = "trusted.reapshim.loan"
+	visitNote = "trusted.reapshim.visit"
+)
+
+// LoanTerm is how long a loan stays its lender's unless that renews it.
+const LoanTerm = 20 * time.Second
+
+// loan records that pids.max is not the operator's figure. It is written before
+// pids.max, so whenever its lender dies, any collector can put the figure back.
+type loan struct {
+	limit int // the operator's
+	// raised and before are the lender's last two figures. Any other figure in
+	// pids.max is someone else's, and holds.
+	raised, before int
+	lender         uint64
+	until          time.Duration
+}
+
+const loanFormat = "%d %d %d %x %d"
+
+// readLoan returns the loan that a figure in pids.max stands for. Without one, its
+// limit is that figure.
+func (g cgroup) readLoan(figure int) loan {
+	var l loan
+	if figure > 0 {
+		_, _ = fmt.Sscanf(g.note(loanNote), loanFormat, &l.limit, &l.raised, &l.before, &l.lender, &l.until) // none stays zero
+	}
+	if l.limit <= 0 || l.until == 0 || figure != l.raised && figure != l.before {
+		return loan{limit: figure}
+	}
+	return l
+}
+
+func (g cgroup) note(name string) string {
+	var value [128]byte
+	n, _ := unix.Getxattr(g.dir, name, value[:])
+	return string(value[:max(n, 0)])
+}
+
+// OperatorLimit takes any loan out of the figure in a cgroup's pids.max.
+func OperatorLimit(dir string, figure uint64) uint64 {
+	return uint64(cgroup{dir: dir}.readLoan(int(figure)).limit)
+}
+
+// Lend raises the container's and the pod's limit by so many pids above the
+// operator's figure, for a LoanTerm. Loans never add up: of several lenders, the
+// one that lends most holds the loan. Lending nothing ends a loan that is ours, or
+// whose term is over.
+func (c *Census) Lend(container, pod int) error {
+	if c.lender == 0 {
+		c.lender = rand.Uint64() | 1
+	}
+	err := errors.Join(c.cgroup.lend(c.lender, container), c.pod.lend(c.lender, pod))
+	if err != nil && !vanished(err) {
+		return fmt.Errorf("change the pids limit: %w", err)
+	}
+	return nil
+}
+
+func (g cgroup) lend(lender uint64, pids int) error {
+	if g.dir == "" || pids == 0 && g.note(loanNote) == "" {
+		return nil
+	}
+	dir, err := os.Open(g.dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	locked := tryLock(dir)
+	figure, err := readNumber(g.dir + "/pids.max")
+	if err != nil {
+		return err
+	}
+	now, last := Now(), g.readLoan(figure)
+	raised := oddFigure(last.limit, pids)
+	switch {
+	case last.lender != lender && now < last.until && raised <= figure:
+		return nil
+	case raised > figure && !locked:
+		// The container can hold that lock too, but can only forgo a loan by it.
+		return errors.New("another process holds the cgroup's lock")
+	case raised == last.limit:
+		if err := g.setLimit(figure, raised); err != nil {
+			return err
+		}
+		_ = unix.Removexattr(g.dir, loanNote) // left behind, it matches no figure
+		return nil
+	}
+	record := fmt.Appendf(nil, loanFormat, last.limit, raised, figure, lender, now+LoanTerm)
+	if err := unix.Setxattr(g.dir, loanNote, record, 0); err != nil {
+		return fmt.Errorf("record the limit on %s: %w", g.dir, err)
+	}
+	return g.setLimit(figure, raised)
+}
+
+// oddFigure returns a limit with at most pids added. It is not a round number, so
+// that an operator who raises the limit meanwhile is not taken for a lender.
+func oddFigure(limit, pids int) int {
+	const kernelMax = 1 << 22
+	raised := min(limit+min(pids, limit/2), kernelMax)
+	for raised > limit && (raised%2 == 0 || raised%5 == 0) {
+		raised--
+	}
+	return max(raised, limit)
+}
+
+func tryLock(dir *os.File) bool {
+	for range 10 {
+		if unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+			return true
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return false
+}
+
+// setLimit replaces a figure, unless someone else just has.
+func (g cgroup) setLimit(old, limit int) error {
+	if figure, err := readNumber(g.dir + "/pids.max"); err != nil || figure != old || old == limit {
+		return err
+	}
+	return os.WriteFile(g.dir+"/pids.max", []byte(strconv.Itoa(limit)), 0)
+}
+
+// usage reads the pids controller. Without one, the error satisfies procfs.Gone.
+func (g cgroup) usage() (model.Usage, error) {
+	if g.dir == "" {
+		return model.Usage{}, nil
+	}
+	figure, err := readNumber(g.dir + "/pids.max")
+	if err != nil {
+		return model.Usage{}, err
+	}
+	limit := g.readLoan(figure).limit
+	used, err := readNumber(g.dir + "/pids.current")
+	return model.Usage{Used: used, Max: limit, Lent: figure - limit}, err
+}
+
+// Visiting says that zombies may be collected until a moment, so that no census
+// takes their going for the work of their parent.
+func (c *Census) Visiting(until time.Duration) {
+	c.visited = until
+	if c.cgroup.dir != "" && c.container.Scope != OneProcess {
+		// Without the note another collector errs on the side of leaving zombies alone.
+		_ = unix.Setxattr(c.cgroup.dir, visitNote, strconv.AppendInt(nil, int64(until), 10), 0)
+	}
+}
+
+func (c *Census) visitedSince(moment time.Duration) bool {
+	noted, _ := strconv.ParseInt(c.cgroup.note(visitNote), 10, 64)
+	return max(c.visited, time.Duration(noted)) >= moment
+}

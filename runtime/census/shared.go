@@ -1,0 +1,187 @@
+package census
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+// This file is about the limits that cannot be lent: memory, `ulimit -u`, and pids
+// that are shared with other pods or the node. They count as passed when zombies
+// are about to fill them.
+
+const (
+	// zombieSize is the kernel memory that stays charged to a zombie's container.
+	zombieSize = 10 << 10
+	// memoryReserve is for what cannot be seen, and for the next child's own needs.
+	memoryReserve = 2 << 20
+	// enoughToMatter is a pile that is worth collecting however large the limit.
+	enoughToMatter = 64
+	// warning is how long before a limit is full the collector must know.
+	warning = time.Second
+	// recount spaces the counts of a user's threads on the whole node.
+	recount = 10 * time.Second
+)
+
+// ceiling is a limit, measured in zombies.
+type ceiling struct {
+	name       string
+	room, size int
+}
+
+// shared is what the last Scan found of those limits.
+type shared struct {
+	at      time.Duration
+	zombies int
+	growth  float64       // zombies a second
+	grew    time.Duration // when there were last more of them
+	passed  time.Duration
+	goal    int // the number of zombies at which that is made good
+
+	uid, elsewhere int // a user, and its threads other than these zombies
+	userCounted    time.Duration
+}
+
+// watchShared adds to a snapshot the tightest of those limits.
+func (c *Census) watchShared(s *model.Snapshot) {
+	last, zombies := &c.shared, s.Zombies()
+	if zombies > last.zombies && last.at > 0 {
+		// Over less than a second, a burst would pass for a rate.
+		last.growth, last.grew = float64(zombies-last.zombies)/max(s.Now-last.at, warning/4).Seconds(), s.Now
+	}
+	if zombies != last.zombies || last.at == 0 {
+		last.at, last.zombies = s.Now, zombies
+	}
+	if zombies == 0 || c.container.Scope == OneProcess && c.cgroup.dir == "" {
+		return
+	}
+	ceilings := append(c.pidCeilings(), c.memoryCeilings()...)
+	ceilings = append(ceilings, c.userCeiling(s)...)
+	s.Cost += time.Duration(4*len(ceilings)+8) * fileCost
+	if len(ceilings) == 0 {
+		return
+	}
+	tightest := ceilings[0]
+	for _, other := range ceilings {
+		if other.room < tightest.room {
+			tightest = other
+		}
+	}
+	s.Room = max(tightest.room, 1)
+	if last.grew == s.Now && float64(tightest.room) <= last.growth*warning.Seconds()+float64(zombies/20+1) {
+		last.passed, last.goal = s.Now, zombies/2
+	}
+	if last.passed > 0 && s.Now-last.passed <= passMemory && 2*zombies > 3*last.goal {
+		s.Overruns = append(s.Overruns, model.Overrun{
+			Detail: fmt.Sprintf("the container's %d zombies are about to fill %s", zombies, tightest.name),
+			Excess: zombies - last.goal, Least: max(1, min(tightest.size/20, enoughToMatter)),
+		})
+	} else {
+		last.passed = 0
+	}
+}
+
+// ancestors returns g and the cgroups above it, as far as they have a file.
+func (g cgroup) ancestors(file string) (list []cgroup) {
+	for dir := g.dir; len(dir) > 1; dir = path.Dir(dir) {
+		if unix.Access(dir+"/cgroup.procs", unix.F_OK) != nil {
+			break
+		}
+		if unix.Access(dir+"/"+file, unix.F_OK) == nil {
+			list = append(list, cgroup{dir: dir, v1: g.v1})
+		}
+	}
+	return list
+}
+
+func (c *Census) pidCeilings() (list []ceiling) {
+	for _, g := range c.cgroup.ancestors("pids.max") {
+		if usage, err := g.usage(); err == nil && usage.Max > 0 && g != c.cgroup && g != c.pod {
+			list = append(list, ceiling{"the pids limit of " + path.Base(g.dir), usage.Max - usage.Used, usage.Max})
+		}
+	}
+	for _, name := range []string{"pid_max", "threads-max"} {
+		if limit, err := readNumber("/proc/sys/kernel/" + name); err == nil {
+			list = append(list, ceiling{"the node's kernel." + name, limit - nodeThreads(), limit})
+		}
+	}
+	return list
+}
+
+// nodeThreads counts zombies too.
+func nodeThreads() (n int) {
+	load, _ := procfs.ReadFile("/proc/loadavg")
+	_, total, _ := bytes.Cut(load, []byte("/"))
+	_, _ = fmt.Sscan(string(total), &n)
+	return n
+}
+
+func (c *Census) memoryCeilings() (list []ceiling) {
+	if c.memory == nil {
+		g, _ := locate(c.container, "memory") // none without the controller
+		c.memory = &g
+	}
+	// The page cache gives way, so it does not count. Cgroup v1 does not tell the
+	// kernel's caches from its other memory, of which zombies are the part that grows.
+	file, held := "memory.max", []string{"anon", "shmem", "kernel_stack", "pagetables", "sock", "slab_unreclaimable"}
+	reserve := memoryReserve
+	if c.memory.v1 {
+		file, held = "memory.limit_in_bytes", []string{"total_rss", "total_shmem"}
+		reserve += c.shared.zombies * zombieSize
+	}
+	for _, g := range c.memory.ancestors(file) {
+		const unlimited = 1 << 60
+		limit, err := readNumber(g.dir + "/" + file)
+		if err != nil || limit == 0 || limit > unlimited {
+			continue
+		}
+		stat, _ := procfs.ReadFile(g.dir + "/memory.stat")
+		room := limit - reserve
+		for _, key := range held {
+			room -= procfs.Field(stat, key)
+		}
+		list = append(list, ceiling{fmt.Sprintf("a memory limit of %d MiB", limit>>20), room / zombieSize, limit / zombieSize})
+	}
+	return list
+}
+
+// userCeiling is the `ulimit -u` of the parent with the largest pile. It holds for
+// all the threads of that user on the node.
+func (c *Census) userCeiling(s *model.Snapshot) []ceiling {
+	const exempt = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_SYS_RESOURCE
+	pid, last := s.Parents[0].PID, &c.shared
+	limit := procfs.MaxProcesses(pid)
+	status, err := procfs.ReadStatus(pid)
+	if err != nil || limit == 0 || len(status.UIDs) == 0 || status.UIDs[0] == 0 || status.EffectiveCaps&exempt != 0 {
+		return nil
+	}
+	used := nodeThreads() // too many, but cheap, and enough to show that the limit is far away
+	if uid := status.UIDs[0]; limit < 2*used {
+		if uid != last.uid || s.Now > last.userCounted+recount {
+			threads, cost := userThreads(uid)
+			last.uid, last.elsewhere, last.userCounted, s.Cost = uid, threads-last.zombies, s.Now, s.Cost+cost
+		}
+		used = last.elsewhere + last.zombies
+	}
+	return []ceiling{{fmt.Sprintf("its `ulimit -u` of %d", limit), limit - used, limit}}
+}
+
+func userThreads(uid int) (threads int, cost time.Duration) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if status, err := procfs.ReadStatus(pid); err == nil && len(status.UIDs) > 0 && status.UIDs[0] == uid {
+				threads += max(status.Threads, 1)
+			}
+		}
+	}
+	return threads, time.Duration(len(entries)) * fileCost
+}

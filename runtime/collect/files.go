@@ -1,0 +1,111 @@
+package collect
+
+import (
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/runtime/procfs"
+)
+
+// reading says what a stop does to a thread that waits for data from a descriptor.
+// It neither opens the file nor asks its file system, which may be the workload's own.
+func (t tracee) reading(fd uint64) wait {
+	path := procfs.Path(int(t), "fd/"+strconv.Itoa(int(int32(fd))))
+	link := make([]byte, 32)
+	if n, err := unix.Readlink(path, link); err == nil {
+		switch string(link[:n]) {
+		case "anon_inode:[eventfd]", "anon_inode:[timerfd]", "anon_inode:[signalfd]", "anon_inode:inotify":
+			return wait{effect: resumes}
+		}
+	}
+	const ttyMajor, firstPtyMajor, lastPtyMajor = 5, 136, 143
+	switch kind, major := t.fileType(fd); {
+	case kind == unix.S_IFIFO:
+		return wait{effect: resumes}
+	case kind == unix.S_IFSOCK && !t.tagsSockets():
+		return t.withCopy(fd, socketWait)
+	case kind == unix.S_IFCHR && (major == ttyMajor || major >= firstPtyMajor && major <= lastPtyMajor):
+		return t.withCopy(fd, terminalWait)
+	case kind == unix.S_IFSOCK:
+		return wait{effect: postpones}
+	}
+	return wait{effect: harms}
+}
+
+func (t tracee) isPipe(fd uint64) bool {
+	kind, _ := t.fileType(fd)
+	return kind == unix.S_IFIFO
+}
+
+func (t tracee) fileType(fd uint64) (kind uint16, major uint32) {
+	var stat unix.Statx_t
+	path := procfs.Path(int(t), "fd/"+strconv.Itoa(int(int32(fd))))
+	_ = unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat) // an error leaves no type
+	return stat.Mode & unix.S_IFMT, stat.Rdev_major
+}
+
+// withCopy asks a copy of the descriptor for its options. Before Linux 5.6 there is
+// none, and the wait may have any timeout.
+func (t tracee) withCopy(fd uint64, ask func(fd int) (wait, error)) wait {
+	unsure := wait{effect: postpones}
+	status, err := procfs.ReadStatus(int(t))
+	if err != nil {
+		return unsure
+	}
+	process, err := unix.PidfdOpen(status.TGID, 0)
+	if err != nil {
+		return unsure
+	}
+	defer unix.Close(process)
+	ours, err := unix.PidfdGetfd(process, int(int32(fd)), 0)
+	if err != nil {
+		return unsure
+	}
+	defer unix.Close(ours)
+	if w, err := ask(ours); err == nil {
+		return w
+	}
+	return unsure
+}
+
+// tagsSockets reports whether cgroup v1 gives the thread's traffic a class. The
+// kernel would give a socket ours as we copy it.
+func (t tracee) tagsSockets() bool {
+	cgroups, _ := procfs.ReadFile(procfs.Path(int(t), "cgroup"))
+	for line := range strings.Lines(string(cgroups)) {
+		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 && strings.Contains(fields[1], "net_cls") {
+			class, _ := procfs.ReadFile(filepath.Join("/sys/fs/cgroup", fields[1], fields[2], "net_cls.classid"))
+			return len(class) > 0 && string(class) != "0\n"
+		}
+	}
+	return false
+}
+
+func socketWait(fd int) (wait, error) {
+	least, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT)
+	if err != nil || least > 1 {
+		return wait{effect: harms}, err
+	}
+	timeout, err := unix.GetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO)
+	if err != nil || timeout.Nano() == 0 {
+		return wait{effect: resumes}, err
+	}
+	return wait{effect: postpones, timeout: time.Duration(timeout.Nano())}, nil
+}
+
+func terminalWait(fd int) (wait, error) {
+	mode, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+	switch {
+	case err != nil:
+		return wait{}, err
+	case mode.Lflag&unix.ICANON != 0, mode.Cc[unix.VMIN] == 1:
+		return wait{effect: resumes}, nil
+	case mode.Cc[unix.VMIN] == 0:
+		return wait{effect: postpones, timeout: time.Duration(mode.Cc[unix.VTIME]) * time.Second / 10}, nil
+	}
+	return wait{effect: harms}, nil
+}

@@ -1,0 +1,79 @@
+package collect
+
+import (
+	"hash/maphash"
+	"time"
+)
+
+// A stop restarts the timeout of some waits. The wait is then late by as much of it
+// as had gone by, so the helper waits for one that has only just begun.
+
+const (
+	// lateness, or half a percent of the timeout if that is more, is how late a
+	// wait may end. That is half of what the manual promises.
+	lateness = 50 * time.Millisecond
+	// longestVigil is the longest timeout whose end is worth watching for.
+	longestVigil = 2 * time.Minute
+	// stackSample is how much of the stack, on each side of its top, shows whether
+	// a thread has run its own code.
+	stackSample = 1024
+)
+
+// sighting is a look at a thread in a timed wait.
+type sighting struct {
+	at     time.Time
+	sleeps uint64 // its voluntary context switches
+	call   call
+	stack  uint64
+	// woke is the look before the last one that found that it had woken.
+	woke time.Time
+}
+
+var stackSeed = maphash.MakeSeed()
+
+func sight(t thread, sleeps uint64) sighting {
+	var hash maphash.Hash
+	hash.SetSeed(stackSeed)
+	for _, address := range []uint64{t.call.sp - stackSample, t.call.sp} {
+		var sample [stackSample]byte
+		_ = tracee(t.tid).read(address, sample[:]) // what cannot be read does not change
+		_, _ = hash.Write(sample[:])
+	}
+	return sighting{at: t.seen, sleeps: sleeps, call: t.call, stack: hash.Sum64()}
+}
+
+// begunSince reports whether a new wait has begun since an earlier look. Waking is
+// not enough: another collector's stop wakes a thread too, and so does an event
+// that another process takes first.
+func (s sighting) begunSince(last sighting, timeout time.Duration) bool {
+	if last.at.IsZero() || s.sleeps == last.sleeps {
+		return false
+	}
+	ranOut := timeout > 0 && (timeout <= lateness/2 || !last.woke.IsZero() && s.at.Sub(last.woke) >= timeout)
+	return ranOut || s.call != last.call || s.stack != last.stack
+}
+
+// admitTimed decides on a wait whose timeout a stop restarts, and opens a window
+// for stops. Past a limit any wait will do, but the same one only once.
+func (c *chooser) admitTimed(t thread, w *watched, sleeps uint64, waited time.Duration) bool {
+	if t.tid == c.current.tid && time.Now().Before(c.windowEnd) {
+		return true
+	}
+	last, now := w.sighting, sight(t, sleeps)
+	if now.woke = last.woke; now.sleeps != last.sleeps {
+		now.woke = last.at
+	}
+	w.sighting = now
+	putOff := c.memory.PutOff[t.tid]
+	switch {
+	case c.urgent && sleeps <= putOff.Switches:
+		c.windowEnd = putOff.WindowEnd
+	case c.urgent && (waited > lastResort || now.begunSince(last, t.timeout)):
+		c.windowEnd = time.Now().Add(max(t.timeout/4, time.Second))
+	case now.begunSince(last, t.timeout):
+		c.windowEnd = last.at.Add(max(lateness, t.timeout/200))
+	default:
+		return false
+	}
+	return time.Now().Before(c.windowEnd)
+}

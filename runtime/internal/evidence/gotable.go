@@ -1,0 +1,138 @@
+package evidence
+
+import (
+	"bytes"
+	"cmp"
+	"debug/elf"
+	"encoding/binary"
+	"iter"
+	"slices"
+)
+
+const (
+	maxFunctions = 1 << 20
+	maxFuncName  = 256
+	// maxCPrefix bounds the C code that a linker has put before Go's, and
+	// maxMain the size of runtime.main.
+	maxCPrefix = 4 << 20
+	maxMain    = 4 << 10
+)
+
+// goProgram is an executable of Go 1.18 or later. Its table of functions survives
+// stripping. debug/gosym reads that table too, but trusts it with any amount of memory.
+type goProgram struct {
+	elfFile
+	names     []byte
+	functions []function // by entry
+	// code begins at the first Go function, whose address is codeAddr.
+	code     []byte
+	codeAddr uint64
+}
+
+// function holds offsets into goProgram.code and goProgram.names.
+type function struct{ entry, end, name uint32 }
+
+func (g *goProgram) name(f function) string { return nameAt(g.names, uint64(f.name), maxFuncName) }
+
+func readGo(file elfFile) (*goProgram, bool) {
+	table := goTable(file)
+	var header struct {
+		_                       [8]byte
+		Count, _, _             uint64
+		Names, Units, _, _, Own uint64
+	}
+	if _, err := binary.Decode(table, binary.LittleEndian, &header); err != nil || header.Count > maxFunctions {
+		return nil, false
+	}
+	// Each function has an offset into the code, and one to a record with its name.
+	list := from(table, header.Own)
+	if uint64(len(list)) < 8*header.Count+4 || header.Names > header.Units || header.Units > uint64(len(table)) {
+		return nil, false
+	}
+	g := &goProgram{elfFile: file, names: table[header.Names:header.Units]}
+	word := binary.LittleEndian.Uint32
+	for i := range header.Count {
+		record := from(list, uint64(word(list[8*i+4:])))
+		f := function{entry: word(list[8*i:]), end: word(list[8*i+8:])}
+		if len(record) < 8 || f.end < f.entry {
+			return nil, false
+		}
+		f.name = word(record[4:])
+		g.functions = append(g.functions, f)
+	}
+	return g, g.findCode()
+}
+
+// goTable returns the data from the start of the table on. A C linker merges
+// that of a position-independent program into another section.
+func goTable(file elfFile) []byte {
+	step := map[elf.Machine]byte{elf.EM_X86_64: 1, elf.EM_AARCH64: 4}[file.machine]
+	for _, name := range []string{".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"} {
+		for _, version := range []byte{0xf1, 0xf0} {
+			if at := bytes.Index(file.sections[name], []byte{version, 0xff, 0xff, 0xff, 0, 0, step, 8}); at >= 0 && step > 0 {
+				return file.sections[name][at:]
+			}
+		}
+	}
+	return nil
+}
+
+// findCode finds where Go's code begins, which the file does not always say: it
+// is where runtime.main makes the calls that it is known to make. That also
+// proves that calls can be read in this program.
+func (g *goProgram) findCode() bool {
+	known := map[string]function{"runtime.main": {}, "runtime.gcenable": {}, "runtime.gopark": {}}
+	for _, f := range g.functions {
+		name := g.name(f)
+		if found, wanted := known[name]; wanted && found.end == 0 {
+			known[name] = f
+		}
+	}
+	main, text := known["runtime.main"], g.sections[".text"]
+	if main.end == 0 || main.end-main.entry > maxMain {
+		return false
+	}
+	const alignment = 16
+	for start := 0; start < maxCPrefix && start+int(g.functions[len(g.functions)-1].end) <= len(text); start += alignment {
+		g.code, g.codeAddr = text[start:], g.textAddr+uint64(start)
+		var enables, parks bool
+		for _, target := range g.calls(main.entry, main.end) {
+			enables = enables || target == known["runtime.gcenable"].entry
+			parks = parks || target == known["runtime.gopark"].entry
+		}
+		if enables && parks {
+			return true
+		}
+	}
+	return false
+}
+
+// calls yields the place and the target of each direct call or jump in a stretch
+// of code. On amd64 it also yields bytes that only look like one, but those next
+// to never hit the entry of a given function.
+func (g *goProgram) calls(start, end uint32) iter.Seq2[uint32, uint32] {
+	return func(yield func(at, target uint32) bool) {
+		if g.machine == elf.EM_AARCH64 {
+			for at := start; at+4 <= end; at += 4 {
+				const opcode, branch = 0x7c000000, 0x14000000 // B and BL
+				word := binary.LittleEndian.Uint32(g.code[at:])
+				if word&opcode == branch && !yield(at, at+uint32(int32(word<<6)>>4)) {
+					return
+				}
+			}
+			return
+		}
+		for at := start; at+5 <= end; at++ {
+			const call, jump = 0xe8, 0xe9
+			if b := g.code[at]; (b == call || b == jump) && !yield(at, at+5+binary.LittleEndian.Uint32(g.code[at+1:])) {
+				return
+			}
+		}
+	}
+}
+
+// functionAt returns the function that holds an offset into the code.
+func (g *goProgram) functionAt(offset uint32) function {
+	i, _ := slices.BinarySearchFunc(g.functions, offset+1, func(f function, next uint32) int { return cmp.Compare(f.entry, next) })
+	return g.functions[max(i-1, 0)]
+}

@@ -1,0 +1,41 @@
+package evidence
+
+import (
+	"time"
+
+	"github.com/reapshim/reapshim/internal/model"
+)
+
+// trial finds out whether a parent that could reap strangers does. One that does
+// may be slow about it, and may act on what it finds: restart a daemon that has
+// failed, or wait once for each SIGCHLD.
+type trial struct {
+	orphans map[int]bool // those of the last snapshot
+	// reaps says that it has reaped one, and neglects that it has let one lie
+	// for a whole grace.
+	reaps, neglects bool
+}
+
+func (t *trial) reaped(pid int) { t.reaps = t.reaps || t.orphans[pid] }
+
+// weigh puts off or withdraws the evidence that zombies were adopted. They are
+// listed oldest first.
+func (t *trial) weigh(zombies []model.Zombie, now, grace time.Duration) {
+	t.orphans = map[int]bool{}
+	var ends time.Duration
+	for i := range zombies {
+		z := &zombies[i]
+		if !z.Evidence.Orphan() {
+			continue
+		}
+		if t.orphans[z.PID] = true; ends == 0 {
+			ends = z.Died + grace
+			t.neglects = t.neglects || now >= ends
+		}
+		if t.reaps {
+			z.Evidence = ""
+		} else if !t.neglects {
+			z.EvidenceFrom = ends
+		}
+	}
+}

@@ -1,0 +1,29 @@
+package watch
+
+import (
+	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/census"
+)
+
+// loan is what the policy last wanted to lend to the container and to its pod.
+type loan struct {
+	container, pod int
+	err            error
+}
+
+// lend makes, renews or ends the loans. The caller holds reading.
+func (w *Watcher) lend(container, pod int) {
+	if w.config.Container.Scope == census.OneProcess {
+		return // the limit is not that process's alone
+	}
+	w.loan = loan{container, pod, w.census.Lend(container, pod)}
+	w.log.trouble("could not lend pids, so a fork has to fail before a leak is collected", w.loan.err)
+}
+
+// keepLoan is for a poll without a census. It renews our loans, makes them again
+// after someone has written the limit, and ends those of a collector that has died.
+func (w *Watcher) keepLoan(container, pod model.Usage) {
+	if w.loan.container+w.loan.pod+container.Lent+pod.Lent > 0 {
+		w.lend(w.loan.container, w.loan.pod)
+	}
+}
