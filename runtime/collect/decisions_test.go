@@ -21,10 +21,20 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// fakeSurroundings has a file of kind N as descriptor N, and N seconds at address N.
+// fakeSurroundings has these descriptors, and N seconds at address N.
 type fakeSurroundings struct{}
 
-func (fakeSurroundings) file(fd uint64) fileKind { return fileKind(fd) }
+const (
+	pipeFile = iota
+	socketFile
+	otherFile
+)
+
+func (fakeSurroundings) isPipe(fd uint64) bool { return fd == pipeFile }
+func (fakeSurroundings) reading(fd uint64) wait {
+	return wait{effect: []effect{pipeFile: resumes, socketFile: postpones, otherFile: harms}[fd]}
+}
+
 func (fakeSurroundings) timespec(address uint64) (time.Duration, bool) {
 	return time.Duration(address) * time.Second, address < 100
 }
@@ -44,13 +54,13 @@ func TestClassify(t *testing.T) {
 		"epoll with a timeout": {unix.SYS_EPOLL_PWAIT, args{3: 250, 4: 8}, wait{postpones, 250 * time.Millisecond, true}},
 		"sigtimedwait":         {unix.SYS_RT_SIGTIMEDWAIT, args{2: 5}, wait{postpones, 5 * time.Second, false}},
 		"unreadable timeout":   {unix.SYS_EPOLL_PWAIT2, args{3: 999}, wait{effect: harms}},
-		"read of a pipe":       {unix.SYS_READ, args{uint64(pipeFile)}, wait{effect: resumes}},
-		"read of a socket":     {unix.SYS_READ, args{uint64(socketFile)}, wait{effect: postpones}},
-		"read of a file":       {unix.SYS_READ, args{uint64(otherFile)}, wait{effect: harms}},
+		"read of a pipe":       {unix.SYS_READ, args{pipeFile}, wait{effect: resumes}},
+		"read of a socket":     {unix.SYS_READ, args{socketFile}, wait{effect: postpones}},
+		"read of a file":       {unix.SYS_READ, args{otherFile}, wait{effect: harms}},
 		"recvmsg of all":       {unix.SYS_RECVMSG, args{2: unix.MSG_WAITALL}, wait{effect: harms}},
-		"atomic write":         {unix.SYS_WRITE, args{uint64(pipeFile), 0, 4096}, wait{effect: resumes}},
-		"larger write":         {unix.SYS_WRITE, args{uint64(pipeFile), 0, 4097}, wait{effect: harms}},
-		"write to a socket":    {unix.SYS_WRITE, args{uint64(socketFile), 0, 1}, wait{effect: harms}},
+		"atomic write":         {unix.SYS_WRITE, args{pipeFile, 0, 4096}, wait{effect: resumes}},
+		"larger write":         {unix.SYS_WRITE, args{pipeFile, 0, 4097}, wait{effect: harms}},
+		"write to a socket":    {unix.SYS_WRITE, args{socketFile, 0, 1}, wait{effect: harms}},
 		"vfork":                {unix.SYS_CLONE, args{}, wait{effect: harms}},
 		"page fault":           {procfs.NoSyscall, args{}, wait{effect: harms}},
 		"running":              {procfs.Running, args{}, wait{effect: unknown}},

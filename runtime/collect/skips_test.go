@@ -16,7 +16,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -242,7 +241,6 @@ func TestShimReadsNothingThatAWorkloadCanBlock(t *testing.T) {
 	t.Parallel()
 	p, fifo := startC(t, 0, "futex"), filepath.Join(t.TempDir(), "stat")
 	stuck, absent := identify(p.pid), Process{PID: 1 << 30}
-	table := memoryTable{byParent: map[Process]model.Tracing{stuck: {}, absent: {}}}
 	var went []int
 	done := make(chan error, 1)
 	go func() {
@@ -258,7 +256,6 @@ func TestShimReadsNothingThatAWorkloadCanBlock(t *testing.T) {
 					return err
 				}
 			}
-			table.keep(Process{}, model.Tracing{})
 			awaitReturn(t.Context(), stuck.PID, stuck.PID)
 			went = vanished([]int{stuck.PID, absent.PID})
 			return nil
@@ -268,7 +265,7 @@ func TestShimReadsNothingThatAWorkloadCanBlock(t *testing.T) {
 	if err := <-done; err != nil {
 		t.Fatal(err)
 	}
-	if _, kept := table.byParent[stuck]; !kept || len(table.byParent) != 2 || !slices.Equal(went, []int{absent.PID}) {
-		t.Errorf("remembered %v, vanished %v", table.byParent, went)
+	if !slices.Equal(went, []int{absent.PID}) {
+		t.Errorf("vanished %v", went)
 	}
 }

@@ -51,11 +51,11 @@ func TestOrigins(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got, err := c.Origins(map[string]string{NamespaceAnnotation: "a", ContainerAnnotation: "app", "reapshim/init": "auto", "reapshim/init.app": "never"})
+	got := c.Origins(map[string]string{NamespaceAnnotation: "a", ContainerAnnotation: "app", "reapshim/init": "auto", "reapshim/init.app": "never"})
 	if want := []Origin{
 		{"init", "never", "the annotation reapshim/init.app"}, {"signals", "all", "rule 1 of the node config"},
-		{"collect", "auto", "the default"}, {"grace", "1m0s", "the node config"}, {"max-zombies", "256", "the default"},
-	}; err != nil || !slices.Equal(got, want) {
-		t.Errorf("got %v, %v", got, err)
+		{"collect", "auto", "the default"}, {"grace", "1m0s", "the node config"}, {"max-zombies", "256", "the default, which only collect=bounded uses"},
+	}; !slices.Equal(got, want) {
+		t.Errorf("got %v", got)
 	}
 }

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -14,7 +15,7 @@ import (
 // container takes NAMESPACE/NAME, and pairs of a key and its value.
 func container(name string, pairs ...string) map[string]string {
 	namespace, name, _ := strings.Cut(name, "/")
-	annotations := map[string]string{NamespaceAnnotation: namespace, ContainerAnnotation: name, criType: "container"}
+	annotations := map[string]string{NamespaceAnnotation: namespace, ContainerAnnotation: name}
 	for i := 0; i < len(pairs); i += 2 {
 		annotations[AnnotationPrefix+pairs[i]] = pairs[i+1]
 	}
@@ -26,7 +27,11 @@ func resolve(config string, annotations map[string]string) (Settings, error) {
 	if err != nil {
 		return Settings{}, err
 	}
-	return c.Resolve(annotations)
+	s := c.Resolve(annotations)
+	if s.BadAnnotation {
+		return s, errors.New(s.LeftAlone)
+	}
+	return s, nil
 }
 
 func summary(s Settings) string {
@@ -84,8 +89,6 @@ func TestResolve(t *testing.T) {
 		"but not etcd":              {rollout, container("kube-system/etcd"), alone},
 		"disabled by a rule":        {"[[rule]]\ncontainer = 'b'\ndisabled = true", container("a/b", "init", "always"), disabled},
 		"no rule undoes the switch": {"disabled = true\n[[rule]]\ncontainer = 'b'\ndisabled = false", container("a/b"), disabled},
-
-		"a sandbox fails for nothing": {"", map[string]string{criType: "sandbox", "reapshim/init": "?", "reapshim/collect": "off"}, "auto pid1 off 5m0s 256"},
 	} {
 		if s, err := resolve(c.config, c.annotations); err != nil || summary(s) != c.want {
 			t.Errorf("%s: got %q, %v; want %q", name, summary(s), err, c.want)
@@ -208,19 +211,15 @@ func FuzzResolve(f *testing.F) {
 		if warnings := strings.Join(Warnings([]byte(config)), ""); strings.ContainsAny(warnings, "\x00\n\x1b") {
 			t.Fatalf("the warnings are not text: %q", warnings)
 		}
-		base, err := c.Resolve(container("a/b"))
-		if err != nil {
-			t.Fatal(err)
+		base, s := c.Resolve(container("a/b")), c.Resolve(container("a/b", key, value))
+		if base.BadAnnotation || base.LeftAlone != "" && s != base {
+			t.Fatalf("without the annotation %+v, and with it %+v", base, s)
 		}
-		s, err := c.Resolve(container("a/b", key, value))
-		if base.LeftAlone != "" && (err != nil || s != base || s.Init != InitNever || s.Collect != CollectOff) {
-			t.Fatalf("a container that is left alone got %+v, %v", s, err)
+		if (s.BadAnnotation || s.LeftAlone != "") && (s.LeftAlone == "" || s.Init != InitNever || s.Collect != CollectOff) {
+			t.Fatalf("a container that is left alone got %+v", s)
 		}
-		if err != nil {
-			if strings.ContainsAny(err.Error(), "\x00\n\x1b") {
-				t.Fatalf("the error is not plain text: %q", err)
-			}
-			return
+		if strings.ContainsAny(s.LeftAlone, "\x00\n\x1b") {
+			t.Fatalf("the reason is not plain text: %+v", s)
 		}
 		for i, value := range strings.Fields(summary(s))[:len(keys)] {
 			if err := keys[i].apply(&Settings{}, value); err != nil {
