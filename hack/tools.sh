@@ -46,6 +46,9 @@ declare -A provides=(
 	[systemd]=/lib/systemd/systemd
 	[python3]=/usr/bin/python3
 	[nodejs]=node
+	[perl]=perl
+	[ruby]=ruby
+	[php-cli]=php
 	[default-jdk-headless]=javac
 	[iproute2]=ip
 	[git]=git
@@ -56,7 +59,8 @@ declare -A provides=(
 
 for_tests=(
 	runc busybox-static tini dumb-init catatonit containernetworking-plugins iptables systemd
-	gcc libc6-dev musl-tools python3 nodejs default-jdk-headless supervisors releases old-go containerd-{2.4,2.2,1.7,1.6}
+	gcc libc6-dev musl-tools python3 nodejs perl ruby php-cli default-jdk-headless
+	supervisors releases old-go containerd-{2.4,2.2,1.7,1.6}
 )
 
 die() {

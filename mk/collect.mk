@@ -3,8 +3,8 @@
 test-collect-kills: ## Kill the ptrace helper at 1,000 random moments (root)
 	$(GO) test -count=1 -v -timeout 30m -run TestKilledAtRandom ./runtime/collect -kills 1000
 
-test-collect-grace: root test-tools ## Collect from a Go program with the real grace (7 minutes)
-	REAPSHIM_TEST_TOOLS=$(TOOLS) $(GO) test -count=1 -tags long -run RealGrace ./integration/collector
+test-collect-grace: root test-tools ## Run a long sweep, and collect orphans, with the real grace (11 minutes)
+	REAPSHIM_TEST_TOOLS=$(TOOLS) $(GO) test -count=1 -timeout 20m -tags long -run RealGrace ./integration/collector
 
 bench-collect: ## Measure stop length, and collection of 1,000 and 10,000 zombies (root)
 	$(GO) test -run '^$$' -bench . -benchtime 3x ./runtime/collect

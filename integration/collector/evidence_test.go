@@ -30,7 +30,7 @@ func TestZombiesThatTheRuntimeHasForgotten(t *testing.T) {
 		zombies     int
 		evidence    model.Evidence
 	}{
-		"Go drops the Cmd":           {golang, "exec @ pipes 20 0 0", shortGrace(), 20, model.NoPidfd},
+		"Go drops the Cmd":           {golang, "exec @ pipes 20 0 0", nil, 20, model.NoPidfd},
 		"exec java":                  {java, inheriting("@ idle"), nil, 10, model.UnknownToJVM},
 		"exec node":                  {nodeJS, inheriting("@ idle"), nil, 10, model.UnknownToNode},
 		"exec node that runs others": {nodeJS, inheriting("@ spawning"), nil, 10, model.UnknownToNode},
@@ -54,21 +54,10 @@ func TestZombiesThatTheRuntimeHasForgotten(t *testing.T) {
 
 func TestGoKeepsTheChildThatItStillHolds(t *testing.T) {
 	t.Parallel()
-	c := run(t, golang.spec(t, "exec @ keep 20"), node.Ours, shortGrace())
+	c := run(t, golang.spec(t, "exec @ keep 20"), node.Ours, nil)
 	awaitEvidence(t, c, model.NoPidfd, 20)
 	awaitZombies(t, c, 1, 1)
 	release(t, c, intact)
-}
-
-func TestGoIsGivenAWholeGraceFirst(t *testing.T) {
-	t.Parallel()
-	c := run(t, golang.spec(t, "exec @ pipes 20 0 0"), node.Ours, nil)
-	await(t, c.Stdout.String, "done")
-	awaitZombies(t, c, 20, 20)
-	parent := awaitParent(t, c, "the zombies to age", longDead)
-	if parent.Zombies != 20 || parent.Reason != "few" || !strings.Contains(parent.Detail, "pidfds") {
-		t.Errorf("the shim reports %v", parent)
-	}
 }
 
 // Each leaves one orphan. Only the record of forks tells the last from a child.
@@ -85,17 +74,19 @@ func TestOrphansOfAWorkloadThatIsPID1(t *testing.T) {
 		program
 		script string
 		stay   int // of the first orphans
+		// annotations shorten the time that a PID 1 which could reap gets to show that it does.
+		annotations map[string]string
 	}{
-		"sleep":  {busybox, "echo ready; exec sleep infinity", 0},
-		"Go":     {golang, "exec @ idle", 1},
-		"Python": {python, "exec @ epoll", 1},
-		"Node":   {nodeJS, "exec @ idle", 0},
-		"JVM":    {java, "exec @ idle", 0},
+		"sleep":  {busybox, "echo ready; exec sleep infinity", 0, nil},
+		"Go":     {golang, "exec @ idle", 1, nil},
+		"Python": {python, "exec @ epoll", 1, shortGrace()},
+		"Node":   {nodeJS, "exec @ idle", 0, nil},
+		"JVM":    {java, "exec @ idle", 0, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			spec := pid1.spec(t, pid1.script)
-			stock, ours := run(t, spec, node.Stock, nil), run(t, spec, node.Default, nil)
+			stock, ours := run(t, spec, node.Stock, nil), run(t, spec, node.Default, pid1.annotations)
 			leak := func(c *node.Container) {
 				await(t, c.Stdout.String, "ready")
 				for _, command := range orphanMakers {

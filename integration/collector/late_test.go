@@ -1,6 +1,7 @@
 package collector_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -30,28 +31,27 @@ func TestLateWaitersGetEveryStatus(t *testing.T) {
 		program
 		script string
 		pids   int64
-		reason string
 	}{
-		"ForkExec in Go":                            {forkExec, "exec @", 0, "few"},
-		"Go before 1.23":                            {oldGo, "exec @", 0, "few"},
-		"Go under a filter that refuses pidfds":     {golang, "exec @ launch 20 0", 0, "few"},
-		"execSync in Node":                          {nodeJS, "exec @ sync", 0, "few"},
-		"execSync in a handler in Node":             {nodeJS, "exec @ hangup", 0, "few"},
-		"a program that is only called node":        {golang, "cp @ /tmp/node; exec /tmp/node neglect launch 20 0", 0, "few"},
-		"busy worker in Node":                       {nodeJS, "exec @ worker", 0, "few"},
-		"PID 1 with children in their own sessions": {python, "exec @ sessions", 0, "few"},
-		"PID 1 in Go":                               {golang, "exec @ launch 20 0", 0, "few"},
-		"batch in Go":                               {golang, "exec @ batch 200 0", 0, "few"},
-		"batch in Python":                           {python, "exec @ batch 200 0", 0, "few"},
-		"held pipe in Python":                       {python, "exec @ held_pipe", 0, "few"},
-		"blocked event loop in Node":                {nodeJS, "exec @ blocked", 0, "few"},
-		"slow launcher in Go":                       {golang, "exec @ launch 200 20", 0, "few"},
-		"slow launcher in Python":                   {python, "exec @ launch 200 20", 0, "few"},
-		"batch near the limit in Go":                {golang, "exec @ batch 200 0", 240, "few"},
-		"batch near the limit in Python":            {python, "exec @ batch 200 0", 240, "few"},
-		"slow launcher near the limit":              {python, "exec @ launch 200 20", 240, "few"},
-		"threads that fill the limit":               {golang, "exec @ threads 10 400 80", 100, "few"},
-		"launcher ahead of its waiter":              {golang, "exec @ pipeline 400 10", 0, "waiting"},
+		"ForkExec in Go":                            {forkExec, "exec @", 0},
+		"Go before 1.23":                            {oldGo, "exec @", 0},
+		"Go under a filter that refuses pidfds":     {golang, "exec @ launch 20 0", 0},
+		"execSync in Node":                          {nodeJS, "exec @ sync", 0},
+		"execSync in a handler in Node":             {nodeJS, "exec @ hangup", 0},
+		"a program that is only called node":        {golang, "cp @ /tmp/node; exec /tmp/node neglect launch 20 0", 0},
+		"busy worker in Node":                       {nodeJS, "exec @ worker", 0},
+		"PID 1 with children in their own sessions": {python, "exec @ sessions", 0},
+		"PID 1 in Go":                               {golang, "exec @ launch 20 0", 0},
+		"batch in Go":                               {golang, "exec @ batch 200 0", 0},
+		"batch in Python":                           {python, "exec @ batch 200 0", 0},
+		"held pipe in Python":                       {python, "exec @ held_pipe", 0},
+		"blocked event loop in Node":                {nodeJS, "exec @ blocked", 0},
+		"slow launcher in Go":                       {golang, "exec @ launch 200 20", 0},
+		"slow launcher in Python":                   {python, "exec @ launch 200 20", 0},
+		"batch near the limit in Go":                {golang, "exec @ batch 200 0", 240},
+		"batch near the limit in Python":            {python, "exec @ batch 200 0", 240},
+		"slow launcher near the limit":              {python, "exec @ launch 200 20", 240},
+		"threads that fill the limit":               {golang, "exec @ threads 10 400 80", 100},
+		"launcher ahead of its waiter":              {golang, "exec @ pipeline 400 10", 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -65,9 +65,7 @@ func TestLateWaitersGetEveryStatus(t *testing.T) {
 			}
 			c := run(t, spec, node.Ours, shortGrace())
 			await(t, c.Stdout.String, "holding")
-			awaitParent(t, c, "the zombies to age, and to be left as "+waiter.reason, func(p *api.Parent) bool {
-				return longDead(p) && p.Reason == waiter.reason
-			})
+			awaitParent(t, c, "the zombies to age, and to be left", func(p *api.Parent) bool { return longDead(p) && p.Reason == "unproven" })
 			status := statusOf(t, c.Bundle())
 			if pids := status.Census.ContainerPids; status.Collected != 0 || pids.Used*100 < pids.Limit*80 {
 				t.Errorf("the shim reports %v", status)
@@ -124,18 +122,20 @@ func TestWhatCollectingCostsALateWaiter(t *testing.T) {
 		node.Eventually(t, "the collection", func() bool { return statusOf(t, c.Bundle()).Collected == 1 })
 		release(t, c, "lost 0 successes and 1 failures")
 	})
-	t.Run("a long launch over the mark loses successes, unless it opts out", func(t *testing.T) {
+	t.Run("a long launch loses successes once someone sets max-zombies", func(t *testing.T) {
 		t.Parallel()
 		// The failures stay if they fit under the mark beside the children of one poll.
 		spec := golang.spec(t, "exec @ launch 400 50")
-		auto, off := run(t, spec, node.Ours, shortGrace()), run(t, spec, node.Ours, collecting("off"))
-		await(t, auto.Stdout.String, "holding")
-		await(t, off.Stdout.String, "holding")
-		node.Eventually(t, "a collection", func() bool { return statusOf(t, auto.Bundle()).Collected > 0 })
-		release(t, auto, "successes and 0 failures")
-		if strings.Contains(auto.Stdout.String(), intact) {
+		marked := shortGrace()
+		marked["reapshim/max-zombies"] = fmt.Sprint(mark)
+		limited, unlimited := run(t, spec, node.Ours, marked), run(t, spec, node.Ours, shortGrace())
+		await(t, limited.Stdout.String, "holding")
+		await(t, unlimited.Stdout.String, "holding")
+		node.Eventually(t, "a collection", func() bool { return statusOf(t, limited.Bundle()).Collected > 0 })
+		release(t, limited, "successes and 0 failures")
+		if strings.Contains(limited.Stdout.String(), intact) {
 			t.Error("the launcher noticed no loss")
 		}
-		release(t, off, intact)
+		release(t, unlimited, intact)
 	})
 }

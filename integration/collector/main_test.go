@@ -1,12 +1,13 @@
 // Package collector_test runs leakers and late waiters under real containerd.
 //
-// The workloads, in neglect/ and testdata/, are of three kinds:
+// The workloads, in neglect/ and testdata/, are of four kinds:
 //
 //   - A leaker takes BURST INTERVAL MORE. It leaves BURST zombies at once, prints
 //     "burst", leaves MORE at one every INTERVAL ms, prints "done", and idles.
 //   - A parent prints "ready", and echoes its input while it idles in its own way.
 //   - A late waiter prints "holding" when its children are under way. Once its
 //     input ends it waits for them, and prints how many statuses it has lost.
+//   - A correct program prints "ready", later "result:" and what it has found, and idles.
 //
 // Each prints "failed" and exits if a fork or anything else goes wrong.
 package collector_test
@@ -33,7 +34,7 @@ import (
 func TestMain(m *testing.M) { node.Main(m) }
 
 const (
-	// mark is the default of max-zombies, which no test changes.
+	// mark is the default of max-zombies under collect=bounded.
 	mark = 256
 	// grace is all that the tests shorten.
 	grace = time.Second
@@ -74,11 +75,13 @@ func building(command ...string) func() error {
 	})
 }
 
-func compiled(name, compiler string) program {
+func compiled(name, compiler string) program { return compiledFrom("neglect.c", name, compiler) }
+
+func compiledFrom(source, name, compiler string) program {
 	return program{
 		command:  programs + "/" + name,
 		hostRoot: !strings.Contains(compiler, "-static"),
-		build:    building(compiler, "-O1 -pthread testdata/neglect.c -o $OUT/"+name),
+		build:    building(compiler, "-O1 -pthread testdata/"+source+" -o $OUT/"+name),
 	}
 }
 
@@ -92,7 +95,7 @@ func builtWith(goCommand, name string) program {
 // interpreted runs the machine's own interpreter: the first on PATH may be a
 // version manager's wrapper, so the script asks it where it really is.
 func interpreted(script, whereAmI string) program {
-	name := strings.TrimPrefix(filepath.Ext(script), ".")
+	name := strings.ReplaceAll(script, ".", "-")
 	return program{
 		command:  programs + "/" + name + " " + programs + "/" + script,
 		hostRoot: true,
@@ -101,15 +104,21 @@ func interpreted(script, whereAmI string) program {
 	}
 }
 
+const (
+	wherePython = `python3 -c 'import sys; print(sys.executable, "-u")'`
+	whereNode   = "node -p process.execPath"
+	runJava     = "java -Xshare:auto -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp " + programs + " "
+)
+
 var (
 	glibc       = compiled("glibc", "gcc")
 	glibcStatic = compiled("glibc-static", "gcc -static")
 	musl        = compiled("musl", "musl-gcc")
 	muslStatic  = compiled("musl-static", "musl-gcc -static")
-	python      = interpreted("neglect.py", `python3 -c 'import sys; print(sys.executable, "-u")'`)
-	nodeJS      = interpreted("neglect.js", "node -p process.execPath")
+	python      = interpreted("neglect.py", wherePython)
+	nodeJS      = interpreted("neglect.js", whereNode)
 	java        = program{
-		command:  "java -Xshare:auto -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp " + programs + " Neglect",
+		command:  runJava + "Neglect",
 		hostRoot: true,
 		build:    building("javac -J-XX:TieredStopAtLevel=1 -d $OUT testdata/Neglect.java"),
 	}
@@ -146,12 +155,26 @@ func (p program) spec(t *testing.T, script string) node.Spec {
 
 func run(t *testing.T, spec node.Spec, shim node.Shim, annotations map[string]string) *node.Container {
 	t.Helper()
+	return runOn(t, node.Shared(t), spec, shim, annotations)
+}
+
+func runOn(t *testing.T, d *node.Daemon, spec node.Spec, shim node.Shim, annotations map[string]string) *node.Container {
+	t.Helper()
 	spec.Shim = shim
 	all := map[string]string{}
 	maps.Copy(all, spec.Annotations)
 	maps.Copy(all, annotations)
 	spec.Annotations = all
-	return node.Shared(t).Run(t, spec)
+	return d.Run(t, spec)
+}
+
+// atOnce runs a subtest for each case, all at the same time. They mostly wait.
+func atOnce[Case any](t *testing.T, cases map[string]Case, test func(*testing.T, Case)) {
+	var running sync.WaitGroup
+	for name, c := range cases {
+		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, c) }) })
+	}
+	running.Wait()
 }
 
 // await waits for a word from a workload that must not fail meanwhile.

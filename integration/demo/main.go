@@ -21,24 +21,16 @@ const (
 )
 
 type leak struct {
-	name        string
-	workload    []string
-	exec        []string // run in the container once for each leak
-	annotations map[string]string
+	name     string
+	workload []string
+	exec     []string // run in the container once for each leak
 }
 
 var cases = []leak{
 	{name: "probes with busybox timeout", workload: []string{"/fixture", "idle"}, exec: []string{"timeout", "5", "true"}},
 	{name: "daemonised helpers", workload: node.Sh("echo ready; exec sleep infinity"), exec: node.Sh("(setsid sleep 0.1 >&- 2>&- &)")},
-	{
-		name:        "children never waited for *",
-		workload:    []string{"/fixture", "forget", fmt.Sprint(leaks), "true"},
-		annotations: map[string]string{"reapshim/grace": "1s"},
-	},
+	{name: "children never waited for", workload: []string{"/fixture", "forget", fmt.Sprint(leaks), "true"}},
 }
-
-const footnote = `* With the annotation reapshim/grace=1s. By default reapshim leaves a Go program
-  five minutes to wait for the first child whose handle it has dropped.`
 
 var setups = []struct {
 	name   string
@@ -63,7 +55,7 @@ func run() int {
 	for i, leak := range cases {
 		fmt.Printf("Leaking: %d %s\n", leaks, leak.name)
 		for _, setup := range setups {
-			c := d.Run(t, node.Spec{Shim: setup.shim, Image: image, Args: slices.Concat(setup.prefix, leak.workload), Annotations: leak.annotations})
+			c := d.Run(t, node.Spec{Shim: setup.shim, Image: image, Args: slices.Concat(setup.prefix, leak.workload)})
 			c.Stdout.Await(t, "ready")
 			for n := 0; n < leaks && leak.exec != nil; n++ {
 				if r := c.Exec(t, leak.exec...); r.Code != 0 {
@@ -94,7 +86,6 @@ func run() int {
 	}
 	fmt.Fprintln(table)
 	node.Must(t, table.Flush())
-	fmt.Printf("\n%s\n", footnote)
 	if left > 0 {
 		t.Fatalf("reapshim left zombies. containerd logged:\n%s", d.LogOf("reap-"))
 	}
