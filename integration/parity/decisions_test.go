@@ -63,7 +63,7 @@ func TestAnnotationForOneContainerBeatsThePods(t *testing.T) {
 	}
 }
 
-func TestBadAnnotationFailsCreateAndSaysWhatIsAllowed(t *testing.T) {
+func TestBadAnnotationFailsNothingAndSaysWhatIsAllowed(t *testing.T) {
 	t.Parallel()
 	for _, test := range []struct{ key, value, hint string }{
 		{"reapshim/init", "yes", "never"},
@@ -74,23 +74,32 @@ func TestBadAnnotationFailsCreateAndSaysWhatIsAllowed(t *testing.T) {
 		{"reapshim/innit", "never", "max-zombies"},
 	} {
 		t.Run(test.key, func(t *testing.T) {
-			c, err := node.Shared(t).Create(t, node.Spec{Args: []string{"true"}, Annotations: map[string]string{test.key: test.value}})
-			mustContain(t, fmt.Sprint(err), test.key, test.hint)
-			awaitNoTrace(t, c)
+			c := node.Shared(t).Run(t, node.Spec{Args: []string{"true"}, Annotations: map[string]string{test.key: test.value}})
+			decision := c.Decision(t)
+			if mustContain(t, decision.Detail, test.key, test.hint); decision.Injected || c.Wait(t) != 0 {
+				t.Errorf("it was not left alone: %+v", decision)
+			}
 		})
 	}
 }
 
-func TestBadAnnotationFailsOnlyItsContainer(t *testing.T) {
+func TestBadAnnotationLeavesOnlyItsContainerAlone(t *testing.T) {
 	t.Parallel()
 	pod := node.Shared(t).RunPod(t, node.PodSpec{Annotations: map[string]string{"reapshim/init.app": "yes"}})
-	c, err := pod.Try(t, node.PodContainerSpec{Name: "app", Args: showPID})
-	if err == nil {
-		t.Fatal("the container started")
+	if !isPID1(t, pod, "app") || isPID1(t, pod, "sidecar") {
+		t.Error("want the init in sidecar and not in app")
 	}
-	mustContain(t, c.Wait(t).GetMessage(), "reapshim/init.app", "auto", "always", "never")
-	if isPID1(t, pod, "sidecar") {
-		t.Error("the sidecar has no init")
+}
+
+// A lock file on a volume holds the pid of the last start.
+func TestTheWorkloadHasTheSamePIDAtEveryStart(t *testing.T) {
+	t.Parallel()
+	for range 12 {
+		c := node.Shared(t).Run(t, node.Spec{Args: node.Sh("echo $$")})
+		if got := c.Result(t).Stdout; got != "16\n" {
+			t.Fatalf("its pid is %q", got)
+		}
+		c.Delete(t)
 	}
 }
 

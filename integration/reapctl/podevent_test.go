@@ -27,7 +27,7 @@ func TestWarningNamesTheProgramOnARealAPIServer(t *testing.T) {
 	}
 	runPod("piling", node.Stock, nil, forget("25"))
 	runPod("collected", node.Ours, map[string]string{"reapshim/collect": "eager", "reapshim/grace": "1s"}, forget("3"))
-	runPod("healthy", node.Ours, map[string]string{"reapshim.io/collect": "off"}, forget("3"))
+	runPod("healthy", node.Ours, map[string]string{"reapshim.io/collect": "off", "reapshim/collect": "false"}, forget("3"))
 
 	kubectl("create serviceaccount agent")
 	kubeconfig := t.TempDir() + "/kubeconfig"
@@ -47,7 +47,7 @@ func TestWarningNamesTheProgramOnARealAPIServer(t *testing.T) {
 	a.await(t, posted)
 	contains(t, kubectl("describe pod piling"), "Warning ZombieLeak", `Container app: "fixture" (pid 1) holds 25 zombies (25 "wc")`)
 	contains(t, kubectl("describe pod collected"), "Warning ZombieLeak", `"fixture" does not wait for its children`)
-	contains(t, kubectl("describe pod healthy"), "Warning ReapshimIgnored", "write reapshim/collect.")
+	contains(t, kubectl("describe pod healthy"), "Warning ReapshimIgnored", "write reapshim/collect.", "The container app is left alone")
 	t.Log(kubectl("get events --field-selector=reason=ZombieLeak"))
 
 	// A pod that appears later shows that more readings have passed.

@@ -68,8 +68,8 @@ func TestCollectUnderTheStockShim(t *testing.T) {
 			t.Errorf("with evidence: %+v", result)
 		}
 		for _, shim := range []node.Shim{node.Stock, node.Ours} {
-			c := d.Run(t, node.Spec{Shim: shim, Args: []string{"/fixture", "forget", "2", "false"}})
-			awaitZombies(t, c, 2)
+			c := d.Run(t, node.Spec{Shim: shim, Args: []string{"/fixture", "neglect", "launch", "10", "0"}, Stdin: true})
+			awaitZombies(t, c, 10)
 			contains(t, run(t, d, "collect", c.ID, patient).Stderr, "Warning:", "taking the status of 2 failed children from fixture[")
 			hasZombies(t, c, 0)
 		}
@@ -255,7 +255,7 @@ func TestKillingTheAgentHarmsNothing(t *testing.T) {
 	}
 }
 
-func TestExplainNamesTheLimitThatIsNotWatched(t *testing.T) {
+func TestExplainNamesTheUsersLimit(t *testing.T) {
 	t.Parallel()
 	d := node.StartDaemon(t, node.Config{})
 	for _, uid := range []uint32{0, 43210} {
@@ -265,7 +265,7 @@ func TestExplainNamesTheLimitThatIsNotWatched(t *testing.T) {
 		})}})
 		awaitZombies(t, c, 2)
 		text := strings.Join(strings.Fields(expect(t, 0, d, "explain", c.ID, patient)), " ")
-		if strings.Contains(text, "reapshim does not watch: ulimit -u is 500") != (uid != 0) {
+		if strings.Contains(text, "ulimit -u is 500") != (uid != 0) {
 			t.Errorf("for user %d: %s", uid, text)
 		}
 	}
@@ -279,12 +279,11 @@ func TestSilenceIsNotTakenForHealth(t *testing.T) {
 	start(t, command(t, d, "events", "shop/old", patient)).stderr.Await(t, "No events will come from shop/old/app")
 
 	d.RunPod(t, node.PodSpec{Namespace: "shop", Name: "crashing"}).Run(t, node.PodContainerSpec{Name: "app", Args: node.Sh("exit 7")}).Wait(t)
-	typo := d.RunPod(t, node.PodSpec{Namespace: "shop", Name: "typo", Annotations: map[string]string{"reapshim/init": "no"}})
-	if _, err := typo.Try(t, node.PodContainerSpec{Name: "app", Args: idle}); err == nil {
-		t.Fatal("a container with a bad annotation has started")
+	if _, err := d.RunPod(t, node.PodSpec{Namespace: "shop", Name: "typo"}).Try(t, node.PodContainerSpec{Name: "app", Args: []string{"slep"}}); err == nil {
+		t.Fatal("a container without a command has started")
 	}
 	contains(t, expect(t, 0, d, "status", "shop/", patient), "shop/old app", "shop/crashing: no container of the pod is running")
-	for pod, want := range map[string]string{"shop/crashing": "it ended with 7", "shop/typo": `"no" is not allowed`} {
+	for pod, want := range map[string]string{"shop/crashing": "it ended with 7", "shop/typo": "slep"} {
 		text := expect(t, 0, d, "explain", pod, patient)
 		if contains(t, text, want); strings.Contains(text, "No zombies") {
 			t.Errorf("%s reads as healthy:\n%s", pod, text)

@@ -21,11 +21,14 @@ func TestMistypedAnnotationsAreNamedAndFailNothing(t *testing.T) {
 	contains(t, run(t, d, "doctor").Stdout, append(suggestions, "warning annotations shop/web")...)
 }
 
-func TestABadAnnotationSaysItsCauseOnce(t *testing.T) {
+func TestABadAnnotationIsExplained(t *testing.T) {
 	t.Parallel()
-	_, err := node.StartDaemon(t, node.Config{}).RunPod(t, node.PodSpec{Annotations: map[string]string{"reapshim/init": "no"}}).Try(t, node.PodContainerSpec{Args: idle})
-	if err == nil || strings.Count(err.Error(), "is not allowed") != 1 || strings.Count(err.Error(), "invalid argument") > 1 {
-		t.Errorf("got %v", err)
+	d := node.StartDaemon(t, node.Config{})
+	for name, shim := range map[string]node.Shim{"ours": node.Default, "stock": node.Stock} {
+		pod := d.RunPod(t, node.PodSpec{Namespace: "shop", Name: name, Shim: shim, Annotations: map[string]string{"reapshim/collect": "false"}})
+		pod.Run(t, node.PodContainerSpec{Name: "app", Args: forget("2")}).AwaitLog(t, "ready")
+		contains(t, expect(t, 0, d, "explain", "shop/"+name, patient), "left alone", `"false" is not allowed`)
+		contains(t, run(t, d, "doctor").Stdout, "warning annotations shop/"+name, `"false" is not allowed`)
 	}
 }
 
@@ -36,7 +39,7 @@ func TestCheckConfig(t *testing.T) {
 	contains(t, expect(t, 0, d, "check-config", file, "--for", "shop/app", "--annotation", "reapshim/init=never"),
 		`line 3: namespace = "CI"`, "init never the annotation reapshim/init", "collect off rule 1", "grace 2m0s the node config")
 	contains(t, expect(t, 0, d, "check-config", file, "--for", "kube-system/etcd"), "collect off etcd and the API server are left alone")
-	contains(t, expect(t, 3, d, "check-config", file, "--annotation", "reapshim/init=no"), "would fail to start")
+	contains(t, expect(t, 3, d, "check-config", file, "--annotation", "reapshim/init=no"), "would be left alone")
 	node.WriteFile(t, file, "\ncollect = off\n")
 	contains(t, expect(t, 3, d, "check-config", file), `line 2: put the value in quotes: collect = "off"`)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/reapshim/reapshim/internal/clock"
 	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/pid1/wire"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -74,10 +75,22 @@ func (p *Process) descriptor(fd int) string { return procfs.Path(p.id.PID, "fd/"
 // for as long as the init lives, because orphans join the end of the list.
 func (p *Process) workload() (int, error) {
 	children, _ := procfs.TaskChildren(p.id.PID, p.id.PID)
-	if name, _ := p.running(); len(children) == 0 || !p.isInit(name) {
+	if name, _ := p.running(); len(children) == 0 || !p.isInit(name) || p.usesUpPID(children[0]) {
 		return 0, ErrNoWorkload
 	}
 	return children[0], nil
+}
+
+// usesUpPID reports whether a child is one of those that the init forks, and that
+// exit at once, on its way to the workload's pid. A workload that was restored from
+// a checkpoint may have a pid as low, but runs a program of its own.
+func (p *Process) usesUpPID(child int) bool {
+	status, err := procfs.ReadStatus(child)
+	if err != nil || len(status.NSpid) == 0 || status.NSpid[len(status.NSpid)-1] >= wire.WorkloadPID {
+		return procfs.Gone(err)
+	}
+	name, err := os.Readlink(procfs.Path(child, "exe"))
+	return err != nil || p.isInit(strings.TrimSuffix(name, " (deleted)"))
 }
 
 // identifyWorkload hangs for as long as the workload is stuck in exec.

@@ -137,7 +137,7 @@ func (s *Search) leadsForParent(session int, p model.Parent) bool {
 }
 
 // daemons are programs that fork, and leave the copy behind in a session of its own.
-var daemons = []string{"timeout", "ssh", "ssh-agent", "gpg-agent", "dirmngr", "git"}
+var daemons = []string{"timeout", "busybox", "ssh", "ssh-agent", "gpg-agent", "dirmngr", "git"}
 
 // mayBeDaemon reports whether z is what one of the daemons leaves behind. Any other
 // name proves nothing: the parent or one of its threads may once have had it.
