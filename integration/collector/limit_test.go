@@ -6,21 +6,23 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
+	"github.com/containerd/containerd/v2/pkg/oci"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/shim/api"
 )
 
 const limit = 100
 
-// atTheLimit returns a leaker's arguments: it starts with half of the limit, and
-// then leaks its share of 5% a second until it has used the limit up one and a
-// half times. An emulated machine gets more time to start the helper.
+// slower gives an emulated machine more time to start the helper.
+func slower() int { return int(min(node.Scale(1), 4)) }
+
+// atTheLimit returns a leaker's arguments: it starts with a third of the limit, and
+// then leaks its share of 20% a second until it has used the limit up three times.
 func atTheLimit(leakers int) string {
-	interval := min(node.Scale(200*time.Millisecond), 600*time.Millisecond).Milliseconds()
-	return fmt.Sprint(limit/2/leakers, interval*int64(leakers), limit/leakers)
+	return fmt.Sprint(limit/3/leakers, 50*slower()*leakers, 3*limit/leakers)
 }
 
 func awaitFailedFork(t *testing.T, output func() string) {
@@ -42,7 +44,6 @@ func TestForkKeepsWorkingAtTheLimit(t *testing.T) {
 	}{
 		{golang, "exec @ forget %s"},
 		{golang, "exec @ kill %s"},
-		{golang, "exec @ linger %s"},
 		{golang, "exec @ mixed %s"},
 		{muslStatic, "exec @ forget %s"},
 		{busybox, adopting("sleep infinity")},
@@ -50,9 +51,10 @@ func TestForkKeepsWorkingAtTheLimit(t *testing.T) {
 		later(leakUnder(t, limit, leaker.spec(t, fmt.Sprintf(leaker.script, atTheLimit(1))), nil))
 	}
 
-	slower := min(node.Scale(1), 3)
-	later(leakUnder(t, 300, muslStatic.spec(t, fmt.Sprint("exec @ pool ", 48, 4000*int(slower), 8)), asPID1))
-	later(leakUnder(t, 1000, muslStatic.spec(t, fmt.Sprintf(adopting("@ epoll"), fmt.Sprint(0, 20*int(slower), 1400))), asPID1))
+	// Its children live for three seconds, so they would fill the limit at the full rate.
+	later(leakUnder(t, limit, golang.spec(t, fmt.Sprint("exec @ linger ", limit/3, 150*slower(), limit)), nil))
+	later(leakUnder(t, 300, muslStatic.spec(t, fmt.Sprint("exec @ pool ", 48, 2000*slower(), 8)), asPID1))
+	later(leakUnder(t, 1000, muslStatic.spec(t, fmt.Sprintf(adopting("@ epoll"), fmt.Sprint(0, 10*slower(), 1600))), asPID1))
 	later(leakInPod(t, node.Stock, 1))
 	later(leakInPod(t, node.Ours, 1))
 	later(leakInPod(t, node.Ours, 2))
@@ -61,8 +63,9 @@ func TestForkKeepsWorkingAtTheLimit(t *testing.T) {
 	for _, check := range checks {
 		check()
 	}
-	// Fifty visits a second need some CPU, so this one has the node to itself.
-	leakUnder(t, 1000, muslStatic.spec(t, fmt.Sprint("exec @ pool ", 300, 6000*int(slower), 5)), asPID1)()
+	// These need some CPU, so each has the node to itself.
+	leakUnder(t, 1000, muslStatic.spec(t, fmt.Sprint("exec @ pool ", 300, 1500*slower(), 10)), asPID1)()
+	leakUnder(t, limit, muslStatic.spec(t, "exec @ toil"), nil)()
 }
 
 // leakUnder runs a leaker that would fill a limit.
@@ -84,22 +87,14 @@ func leakUnder(t *testing.T, pids int64, spec node.Spec, annotations map[string]
 func leakInPod(t *testing.T, shim node.Shim, leakers int) (check func()) {
 	pod := node.Shared(t).RunPod(t, node.PodSpec{Shim: shim})
 	node.Must(t, os.WriteFile(filepath.Join(node.PidsDir(pod.Config.Linux.CgroupParent), "pids.max"), fmt.Append(nil, limit), 0))
-	var containers []*node.PodContainer
+	var checks []func()
 	for range leakers {
-		containers = append(containers, pod.Run(t, node.PodContainerSpec{
-			Args: muslStatic.spec(t, "exec @ forget "+atTheLimit(leakers)).Args,
-			Edit: func(c *cri.ContainerConfig) {
-				c.Mounts = append(c.Mounts, &cri.Mount{HostPath: programDir(), ContainerPath: programs})
-			},
-		}))
+		c := runInPod(t, pod, "exec @ forget "+atTheLimit(leakers))
+		checks = append(checks, outcome(t, shim, func() string { return c.Logs(t) }))
 	}
 	return func() {
-		for _, c := range containers {
-			if logs := func() string { return c.Logs(t) }; shim == node.Stock {
-				awaitFailedFork(t, logs)
-			} else {
-				await(t, logs, "done")
-			}
+		for _, check := range checks {
+			check()
 		}
 	}
 }
@@ -125,8 +120,7 @@ func leakUnderANewLimit(t *testing.T) (check func()) {
 	}
 }
 
-// A pile that fills the limit in one go looks like a batch. It takes a failed
-// fork to tell.
+// A pile that fills the limit in one go is there before any loan.
 func TestAContainerThatCannotForkRecovers(t *testing.T) {
 	t.Parallel()
 	spec := muslStatic.spec(t, "exec @ flood")
@@ -134,7 +128,7 @@ func TestAContainerThatCannotForkRecovers(t *testing.T) {
 	c := run(t, spec, node.Ours, nil)
 	await(t, c.Stdout.String, "refused")
 	await(t, c.Stdout.String, "recovered")
-	node.Eventually(t, "the log", func() bool { return strings.Contains(c.Daemon.LogOf(c.ID), "reason=fork-failed") })
+	awaitZombies(t, c, 0, limit*3/4)
 }
 
 // Use is far below the limit again by the time that anyone looks.
@@ -143,11 +137,76 @@ func TestAShortPeakIsNoticed(t *testing.T) {
 	spec := muslStatic.spec(t, "exec @ peaks")
 	spec.Pids = limit
 	c := run(t, spec, node.Ours, nil)
-	await(t, c.Stdout.String, "refused")
-	node.Eventually(t, "the log", func() bool { return strings.Contains(c.Daemon.LogOf(c.ID), "reason=fork-failed") })
-	await(t, c.Stdout.String, "refused\nrecovered")
-	// More would mean that a poll has come upon a peak by chance.
-	if rounds := strings.Count(c.Stdout.String(), "refused"); rounds > 2*int(node.Scale(1))+1 {
-		t.Errorf("forks failed in %d rounds", rounds)
+	await(t, c.Stdout.String, "recovered")
+	node.Eventually(t, "the log", func() bool { return strings.Contains(c.Daemon.LogOf(c.ID), "reason=pressure") })
+	if output := c.Stdout.String(); strings.Contains(output, "refused") {
+		t.Errorf("a fork has failed: %q", output)
 	}
+}
+
+// Python would read each lost failure as a success.
+func TestFailuresAreKeptEvenAtTheLimit(t *testing.T) {
+	t.Parallel()
+	spec := python.spec(t, "exec @ failures")
+	spec.Pids = limit
+	c := run(t, spec, node.Default, nil)
+	await(t, c.Stdout.String, "holding")
+	parent := awaitParent(t, c, "the report", func(p *api.Parent) bool { return p.Reason == "keeps-failures" })
+	if !strings.Contains(parent.Detail, "reapshim/collect to eager") {
+		t.Errorf("the shim reports %v", parent)
+	}
+	release(t, c, intact)
+}
+
+// None of these can be lent.
+func TestOtherLimits(t *testing.T) {
+	spec := muslStatic.spec(t, fmt.Sprint("exec @ hoard ", 0, 10*slower(), 1500))
+	spec.Opts = append(spec.Opts, oci.WithMemoryLimit(64<<20), oci.WithMemorySwap(64<<20))
+	stock, ours := run(t, spec, node.Stock, nil), run(t, spec, node.Default, nil)
+	for _, check := range []func(){
+		leakBelowASharedLimit(t, node.Stock), leakBelowASharedLimit(t, node.Default),
+		leakUnderUlimit(t, node.Stock, 43211), leakUnderUlimit(t, node.Default, 43212),
+	} {
+		check()
+	}
+	if result := stock.Result(t); result.Code == 0 {
+		t.Errorf("64 MiB were enough under the stock shim: %+v", result)
+	}
+	await(t, ours.Stdout.String, "done")
+}
+
+var php = interpreted("scanner.php", "command -v php")
+
+func leakUnderUlimit(t *testing.T, shim node.Shim, uid uint32) (check func()) {
+	spec := php.spec(t, "exec prlimit --nproc=100 @")
+	spec.Opts = append(spec.Opts, oci.WithUIDGID(uid, uid))
+	return outcome(t, shim, run(t, spec, shim, nil).Stdout.String)
+}
+
+// leakBelowASharedLimit limits a cgroup above the pod's, as a kubelet does with kubepods.
+func leakBelowASharedLimit(t *testing.T, shim node.Shim) (check func()) {
+	above := "/kubepods-" + shim.Handler()
+	pod := node.Shared(t).RunPod(t, node.PodSpec{Shim: shim, Edit: func(config *cri.PodSandboxConfig) {
+		config.Linux.CgroupParent = above + config.Linux.CgroupParent
+	}})
+	node.Must(t, os.WriteFile(filepath.Join(node.PidsDir(above), "pids.max"), fmt.Append(nil, 2*limit), 0))
+	c := runInPod(t, pod, fmt.Sprint("exec @ forget ", 0, 40*slower(), 4*limit))
+	return outcome(t, shim, func() string { return c.Logs(t) })
+}
+
+// outcome returns the check that a leaker fails under the stock shim alone.
+func outcome(t *testing.T, shim node.Shim, output func() string) (check func()) {
+	if shim == node.Stock {
+		return func() { awaitFailedFork(t, output) }
+	}
+	return func() { await(t, output, "done") }
+}
+
+func runInPod(t *testing.T, pod *node.Pod, script string) *node.PodContainer {
+	return pod.Run(t, node.PodContainerSpec{
+		Args: muslStatic.spec(t, script).Args,
+		Edit: func(c *cri.ContainerConfig) {
+			c.Mounts = append(c.Mounts, &cri.Mount{HostPath: programDir(), ContainerPath: programs})
+		},
+	})
 }

@@ -28,11 +28,9 @@ func TestEveryKindOfParentIsCollectedFromAndGoesOn(t *testing.T) {
 	}{
 		"glibc in epoll":        {program: glibc, args: "epoll"},
 		"glibc in futex":        {program: glibc, args: "futex"},
-		"glibc busy":            {program: glibc, args: "busy"},
 		"static glibc in epoll": {program: glibcStatic, args: "epoll"},
 		"musl in epoll":         {program: musl, args: "epoll"},
 		"static musl in futex":  {program: muslStatic, args: "futex"},
-		"static musl busy":      {program: muslStatic, args: "busy"},
 		"Go idle":               {program: golang, args: "idle"},
 		"Go busy":               {program: golang, args: "busy"},
 		"Python in epoll":       {program: python, args: "epoll"},
@@ -63,6 +61,17 @@ func TestEveryKindOfParentIsCollectedFromAndGoesOn(t *testing.T) {
 			await(t, c.Stdout.String, "after")
 		})
 	}
+}
+
+// Nothing shows whether a running thread is in a call that a stop would cut short.
+func TestAParentThatNeverRestsKeepsItsZombiesAndExplainSaysWhy(t *testing.T) {
+	t.Parallel()
+	c := run(t, muslStatic.spec(t, inheriting("@ busy")), node.Ours, collecting("eager"))
+	awaitParent(t, c, "the skip", func(p *api.Parent) bool { return p.Skip != nil })
+	if out := string(must(c.Daemon.Reapctl(t, "explain", c.ID).Output())); !strings.Contains(strings.Join(strings.Fields(out), " "), "until it rests, or a limit is passed") {
+		t.Errorf("explain says:\n%s", out)
+	}
+	awaitZombies(t, c, 10, 10)
 }
 
 func refusing(action specs.LinuxSeccompAction, calls ...string) oci.SpecOpts {

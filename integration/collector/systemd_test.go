@@ -42,7 +42,21 @@ func TestThePodsLimitCountsUnderTheSystemdDriver(t *testing.T) {
 	m.Run(t, "touch", "/opt/programs/go")
 
 	await(t, func() string { return cluster.Kubectl(t, "logs", "--namespace", "leak", "leaker") }, "done")
-	if report := m.Run(t, node.Build(t, "./cmd/reapctl"), "explain", "leak/leaker"); !strings.Contains(report, fmt.Sprint("used of ", limit, "\n")) {
+	if report := m.Run(t, node.Build(t, "./cmd/reapctl"), "explain", "leak/leaker"); !strings.Contains(report, fmt.Sprint("used of ", limit)) {
 		t.Errorf("the limit was not in force:\n%s", report)
+	}
+
+	// A reload makes systemd write its own figure again.
+	cluster.Apply(t, strings.ReplaceAll(fmt.Sprintf(leakingPod, m.Name, muslStatic.command, "70 0 0"), "leaker", "holder"))
+	uid = cluster.AwaitPod(t, "leak", "holder", "Ready", kube.Pod.Ready).Metadata.UID
+	slice = "kubepods-besteffort-pod" + strings.ReplaceAll(uid, "-", "_") + ".slice"
+	m.Run(t, "systemctl", "set-property", "--runtime", slice, fmt.Sprint("TasksMax=", limit))
+	file := node.PidsDir("kubepods.slice/kubepods-besteffort.slice/"+slice) + "/pids.max"
+	for range 2 {
+		node.Eventually(t, "the loan", func() bool { return strings.TrimSpace(m.Run(t, "cat", file)) == fmt.Sprint(lent) })
+		m.Run(t, "systemctl", "daemon-reload")
+	}
+	if property := m.Run(t, "systemctl", "show", "--property=TasksMax", slice); !strings.Contains(property, fmt.Sprint("=", limit)) {
+		t.Errorf("systemd has %s", property)
 	}
 }

@@ -64,6 +64,25 @@ spec:
 `
 }
 
+// unclosedPipes runs twice as many commands as a pod may have pids, and waits for none.
+const unclosedPipes = `
+apiVersion: v1
+kind: Pod
+metadata: {name: %s}
+spec:
+  terminationGracePeriodSeconds: 1
+  containers:
+    - name: app
+      image: busybox:1.37
+      command:
+        - awk
+        - |
+          BEGIN {
+            print | "sleep 3600"
+            for (i = 0; i < 600; i++) { refused += (("exit %d #" i) | getline) < 0; system("exec sleep 0.03") }
+            print "refused: " refused; fflush(); close("sleep 3600")
+          }`
+
 func podOf(t *testing.T, namespace, app string) (pod kube.Pod) {
 	t.Helper()
 	kube.Await(t, "a pod of "+app, func() error {
@@ -155,6 +174,21 @@ func TestAgentAloneOnAStockNode(t *testing.T) {
 		if now := c.AwaitPod(t, namespace, "full", "Ready", kube.Pod.Ready).Container("spared"); now.ID() != full.Container("spared").ID() || now.RestartCount != 0 {
 			t.Errorf("the container is now %+v", now)
 		}
+	})
+
+	t.Run("a pod that leaks successes is lent pids, and one that leaks failures is warned", func(t *testing.T) {
+		t.Parallel()
+		for status, name := range []string{"successes", "failures"} {
+			c.Apply(t, fmt.Sprintf(unclosedPipes, name, status), "--namespace", namespace)
+		}
+		c.AwaitLog(t, c.AwaitPod(t, namespace, "successes", "Ready", kube.Pod.Ready), "app", "refused: 0")
+		kube.Await(t, "the pod's event", func() error {
+			events := c.Kubectl(t, "get", "events", "--namespace", namespace, "--field-selector=reason=ZombieLeak,involvedObject.name=failures")
+			if !strings.Contains(events, `"awk" (pid 1)`) || !strings.Contains(events, "reapshim/collect to eager") {
+				return errors.New(events)
+			}
+			return nil
+		})
 	})
 
 	t.Run("the roles and the ports give no more than they must", func(t *testing.T) {

@@ -71,12 +71,13 @@ func TestTheAgentsUnitKeepsAnotherUnitClean(t *testing.T) {
 		// The machine has no sysinit.target.
 		kube.Units + "/reapshim-agent.service.d/test.conf": "[Unit]\nDefaultDependencies=no\n[Service]\nEnvironment=REAPSHIM_AGENT_FLAGS=--interval=1s\n",
 		kube.Units + "/leaky.service":                      "[Unit]\nDefaultDependencies=no\n[Service]\nExecStart=/usr/local/bin/fixture forget 7 true\nTasksMax=100\n",
-		"/etc/reapshim/units.toml":                         "[[unit]]\nname = 'leaky'\ncollect = 'eager'\ngrace = '1s'\n",
+		kube.Units + "/batch.service":                      "[Unit]\nDefaultDependencies=no\n[Service]\nExecStart=/usr/local/bin/fixture neglect hold 70\nTasksMax=100\n",
+		"/etc/reapshim/units.toml":                         "[[unit]]\nname = 'leaky'\ncollect = 'eager'\ngrace = '1s'\n[[unit]]\nname = 'batch'\n",
 	} {
 		node.WriteFile(t, m.Path(path), content)
 	}
 	m.Run(t, "systemctl", "daemon-reload")
-	m.Run(t, "systemctl", "start", "leaky")
+	m.Run(t, "systemctl", "start", "leaky", "batch")
 	shows := func(want string, args ...string) {
 		t.Helper()
 		kube.Await(t, want, func() error {
@@ -93,6 +94,14 @@ func TestTheAgentsUnitKeepsAnotherUnitClean(t *testing.T) {
 	scrape := []string{"busybox", "wget", "-qO-", "http://127.0.0.1:9847/metrics"}
 	shows(`reapshim_reaped_total{by="collector",`+labels+`} 7`, scrape...)
 	shows(`reapshim_pids_limit{`+labels+`,scope="container"} 100`, scrape...)
+	figure := []string{"cat", node.PidsDir("system.slice/batch.service") + "/pids.max"}
+	shows("149", figure...)
+	m.Run(t, "systemctl", "daemon-reload")
+	shows("149", figure...)
+	shows(`reapshim_pids_lent{container="systemd/batch.service",namespace="",pod="",scope="container"} 49`, scrape...)
 	m.Run(t, "systemctl", "stop", "reapshim-agent")
+	if got := strings.TrimSpace(m.Run(t, figure...)); got != "100" {
+		t.Errorf("the stopped agent has left pids.max at %s", got)
+	}
 	shows("Result=success", "systemctl", "show", "--property=Result", "reapshim-agent")
 }

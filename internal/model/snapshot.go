@@ -69,6 +69,8 @@ type Overrun struct {
 	Detail string // a clause that names the limit
 	// Excess is how many zombies have to go.
 	Excess int
+	// Margin is the part of Excess that only puts off the next collection.
+	Margin int
 	// Least is as for a Limit.
 	Least      int
 	ForkFailed bool

@@ -119,7 +119,7 @@ func (g gauge) overrun(owner string) model.Overrun {
 	}
 	return model.Overrun{
 		Detail: fmt.Sprintf("the %s %s its limit of %d pids, of which zombies hold %d", owner, what, g.Max, g.Dead),
-		Excess: g.fullest() - g.Max/2, Least: g.Least(), ForkFailed: g.forkFailed,
+		Excess: g.fullest() - g.Max/2, Margin: g.Max / 5, Least: g.Least(), ForkFailed: g.forkFailed,
 	}
 }
 

@@ -98,6 +98,10 @@ func (m moment) before(c call) registers {
 	return r
 }
 
+func (m moment) ownCall() call {
+	return m.calling(m.Pc, int(int32(m.Regs[8])), m.arg0, m.Regs[1], m.Regs[2], m.Regs[3])
+}
+
 func (m moment) restarting() bool { return m.inCall && restarts(m.result()) }
 
 // resumed returns the registers with which the kernel would send the thread

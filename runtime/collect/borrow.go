@@ -63,9 +63,11 @@ func (l *borrowing) run() error {
 	if err := l.attach(); err != nil {
 		return err
 	}
+	stopped := time.Now()
 	err := l.inspect()
 	if err == nil {
 		err = l.collect()
+		l.keepDeadline(time.Since(stopped))
 	}
 	if s := (*skip)(nil); errors.As(err, &s) && s.Reason == Seccomp {
 		l.Memory.Barred, l.learned = s, &l.Memory
@@ -96,12 +98,13 @@ func (l *borrowing) attach() error {
 		l.began = time.Now()
 		inTime := l.thread.effect != postpones || now.effect != postpones || l.began.Before(l.chooser.windowEnd)
 		if inTime && now.effect < unknown && now.effect <= l.thread.effect || now.effect == unknown && l.thread.effect == unknown {
-			l.thread = now
-			if err := l.interrupt(); err != nil {
+			if stopped, err := l.interruptIn(now.call); err != nil {
+				return err
+			} else if stopped {
+				l.thread = now
+				l.stop, err = l.wait(0)
 				return err
 			}
-			l.stop, err = l.wait(0)
-			return err
 		}
 		// Now that it is traced, even a signal that it ignores wakes it and
 		// stops it. There is then an EINTR to mend, so we wait for that stop.

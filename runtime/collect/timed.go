@@ -3,6 +3,8 @@ package collect
 import (
 	"hash/maphash"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // A stop restarts the timeout of some waits. The wait is then late by as much of it
@@ -65,10 +67,12 @@ func (c *chooser) admitTimed(t thread, w *watched, sleeps uint64, waited time.Du
 	}
 	w.sighting = now
 	putOff := c.memory.PutOff[t.tid]
+	// Among hundreds of parents, waiting in vain for each would cost the race.
+	noBetter := waited > lastResort || c.threads == 1 && t.timeout > lastResort
 	switch {
 	case c.urgent && sleeps <= putOff.Switches:
 		c.windowEnd = putOff.WindowEnd
-	case c.urgent && (waited > lastResort || now.begunSince(last, t.timeout)):
+	case c.urgent && (noBetter || now.begunSince(last, t.timeout)):
 		c.windowEnd = time.Now().Add(max(t.timeout/4, time.Second))
 	case now.begunSince(last, t.timeout):
 		c.windowEnd = last.at.Add(max(lateness, t.timeout/200))
@@ -76,4 +80,28 @@ func (c *chooser) admitTimed(t thread, w *watched, sleeps uint64, waited time.Du
 		return false
 	}
 	return time.Now().Before(c.windowEnd)
+}
+
+// keepDeadline takes a stop off the timeout of select or ppoll. The kernel has
+// written the time that was left into the caller's memory, and starts from that
+// again, so the stops of a large collection would add up.
+func (l *borrowing) keepDeadline(stop time.Duration) {
+	c := l.own.ownCall()
+	timeout, unit := c.args[4], time.Nanosecond
+	switch c.number {
+	case sysSelect:
+		unit = time.Microsecond
+	case unix.SYS_PPOLL:
+		timeout = c.args[2]
+	case unix.SYS_PSELECT6:
+	default:
+		return
+	}
+	// Only the fraction of a second changes: it is one word, so our death cannot tear it.
+	var fraction [8]byte
+	if timeout == 0 || l.stranded || !l.own.inCall || l.own.result() != restartNoHand || l.mended || l.read(timeout+8, fraction[:]) != nil {
+		return
+	}
+	left := le.Uint64(fraction[:])
+	_ = l.write(timeout+8, le.AppendUint64(nil, left-min(left, uint64(stop/unit)))) // at worst it is that late
 }

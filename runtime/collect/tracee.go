@@ -11,6 +11,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 // afterStep runs after each ptrace request, and with -1 after each wait. Only
@@ -109,6 +111,32 @@ func (t tracee) transfer(request int, addr uintptr, data unsafe.Pointer) (int, e
 func (t tracee) seize() error { return t.request(unix.PTRACE_SEIZE, 0, unix.PTRACE_O_TRACESYSGOOD) }
 
 func (t tracee) interrupt() error { return t.request(unix.PTRACE_INTERRUPT, 0, 0) }
+
+// interruptIn stops the thread if it is still in c. Nothing slow lies between that
+// look and the stop, so a thread that wakes just then has no time to begin a call
+// that the stop would cut short.
+func (t tracee) interruptIn(c call) (stopped bool, err error) {
+	if c.number == procfs.Running {
+		return true, t.interrupt()
+	}
+	fd, err := unix.Open(procfs.TaskPath(int(t), int(t), "syscall"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false, err
+	}
+	defer unix.Close(fd)
+	var first, last [256]byte
+	n, err := unix.Pread(fd, first[:], 0)
+	if err != nil {
+		return false, err
+	}
+	if s, err := procfs.ParseSyscall(first[:n]); err != nil || s.Number != c.number || s.Args != c.args {
+		return false, err
+	}
+	if _, err := unix.Pread(fd, last[:], 0); err != nil || last != first {
+		return false, err
+	}
+	return true, t.interrupt()
+}
 
 func (t tracee) detach(sig unix.Signal) error { return t.request(unix.PTRACE_DETACH, 0, uintptr(sig)) }
 

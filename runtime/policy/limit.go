@@ -15,7 +15,7 @@ func relieve(in Input, decisions []Decision, over model.Overrun) {
 	if over.ForkFailed {
 		reason = ForkFailed
 	}
-	now, excess := in.Snapshot.Now, over.Excess
+	now, excess, margin := in.Snapshot.Now, over.Excess, over.Margin
 	take := func(d *Decision, zombies []model.Zombie) {
 		zombies = d.notTaken(zombies)
 		settled := diedBy(zombies, now-Settle)
@@ -50,8 +50,10 @@ func relieve(in Input, decisions []Decision, over model.Overrun) {
 	for i, p := range in.Snapshot.Parents {
 		take(&decisions[i], expendable(p, in.Settings))
 		if !in.Stuck[p.PID] {
-			// A smaller pile does not pay for what a larger one keeps, or is about to give.
-			excess -= len(p.Zombies) - len(decisions[i].Take)
+			// A smaller pile does not pay for what a larger one keeps or is about to
+			// give, nor for a margin.
+			excess -= len(p.Zombies) - len(decisions[i].Take) + margin
+			margin = 0
 		}
 	}
 	noteFailuresKept(in, decisions, over)

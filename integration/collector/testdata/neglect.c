@@ -66,6 +66,42 @@ static void flood(void) {
 		pause();
 }
 
+// crowd tries for ten seconds to start processes that stay alive.
+static void crowd(void) {
+	int started = 0;
+	for (int i = 0; i < 400; i++) {
+		pid_t pid = fork();
+		if (pid == 0)
+			_exit(pause());
+		started += pid > 0;
+		poll(NULL, 0, 25);
+	}
+	printf("started %d\n", started);
+}
+
+// hoard leaks while it holds 56 MiB.
+static void hoard(char **args) {
+	static volatile char memory[56 << 20];
+	for (size_t i = 0; i < sizeof memory; i += 4096)
+		memory[i] = 1;
+	leak(forget, args);
+}
+
+// toil leaks a child every 50 ms, and never rests.
+static void toil(void) {
+	for (int i = 0; i < 250; i++) {
+		forget();
+		struct timespec start, now;
+		clock_gettime(CLOCK_MONOTONIC, &start);
+		do
+			clock_gettime(CLOCK_MONOTONIC, &now);
+		while ((now.tv_sec - start.tv_sec) * 1000 + (now.tv_nsec - start.tv_nsec) / 1000000 < 50);
+	}
+	puts("done");
+	for (;;)
+		pause();
+}
+
 // pool WORKERS INTERVAL ROUNDS has each worker leak one child every INTERVAL ms.
 // It passes the time in timeouts that a helper would rather sit out.
 static void pool(char **args) {
@@ -80,7 +116,7 @@ static void pool(char **args) {
 		for (int round = atoi(args[2]), fd = epoll_create1(0); round > 0; round--) {
 			forget();
 			for (int left = interval; left > 0; left -= 2000)
-				check(epoll_wait(fd, &(struct epoll_event){0}, 1, 2000) == 0, "epoll_wait");
+				check(epoll_wait(fd, &(struct epoll_event){0}, 1, left < 2000 ? left : 2000) == 0, "epoll_wait");
 		}
 		close(finished[1]);
 		for (;;)
@@ -188,6 +224,12 @@ int main(int argc, char **argv) {
 		leak(orphan, argv + 2);
 	else if (!strcmp(mode, "pool") && argc == 5)
 		pool(argv + 2);
+	else if (!strcmp(mode, "hoard") && argc == 5)
+		hoard(argv + 2);
+	else if (!strcmp(mode, "toil"))
+		toil();
+	else if (!strcmp(mode, "crowd"))
+		crowd();
 	else if (!strcmp(mode, "peaks"))
 		peaks();
 	else if (!strcmp(mode, "flood"))

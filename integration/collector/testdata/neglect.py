@@ -75,6 +75,24 @@ def launch(n, interval):
     wait_in_order(jobs)
 
 
+def failures():
+    """Starts children that fail, until it has been unable to for a while."""
+    jobs, refused = [], 0
+    while refused < 20:
+        try:
+            jobs.append((subprocess.Popen(["false"]), 1))
+        except BlockingIOError:
+            refused += 1
+        time.sleep(0.05)
+    print("holding")
+    while not select.select([0], [], [], 0.5)[0]:
+        try:
+            jobs.append((subprocess.Popen(["false"]), 1))
+        except BlockingIOError:
+            pass
+    wait_in_order(jobs)
+
+
 def sessions():
     """Its children lead sessions of their own, as daemons do."""
     jobs = [(subprocess.Popen([name], start_new_session=True), want) for want, name in enumerate(["true", "false"])]
