@@ -26,12 +26,16 @@ tests:
         values: 95x10
       - series: 'reapshim_pids_limit{instance="n1", namespace="shop", pod="web-0", container="app", scope="pod"}'
         values: 100x10
+      - series: 'reapshim_pids_lent{instance="n1", namespace="shop", pod="web-0", container="app", scope="pod"}'
+        values: 0x10
       - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="app"}'
         values: 70x10
       - series: 'reapshim_pids_used{instance="n1", namespace="shop", pod="web-0", container="jvm", scope="pod"}'
         values: 95x10
       - series: 'reapshim_pids_limit{instance="n1", namespace="shop", pod="web-0", container="jvm", scope="pod"}'
         values: 100x10
+      - series: 'reapshim_pids_lent{instance="n1", namespace="shop", pod="web-0", container="jvm", scope="pod"}'
+        values: 0x10
       - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="jvm"}'
         values: 0x10
     alert_rule_test:
@@ -108,13 +112,15 @@ tests:
               description: "`kubectl reap collect` clears the zombies with no restart."
       - {alertname: ZombiesBlockForks, eval_time: 15m, exp_alerts: []}
 
-  - name: a leaker that the collector holds at 88% does not alert
+  - name: a leaker that the collector has lent pids to does not alert
     interval: 1m
     input_series:
       - series: 'reapshim_pids_used{instance="n1", namespace="shop", pod="web-0", container="app", scope="pod"}'
-        values: 88x10
+        values: 99x10
       - series: 'reapshim_pids_limit{instance="n1", namespace="shop", pod="web-0", container="app", scope="pod"}'
         values: 100x10
+      - series: 'reapshim_pids_lent{instance="n1", namespace="shop", pod="web-0", container="app", scope="pod"}'
+        values: 49x10
       - series: 'reapshim_zombies{instance="n1", namespace="shop", pod="web-0", container="app"}'
         values: 70x10
     alert_rule_test:

@@ -172,7 +172,7 @@ func TestAnnotationWarnings(t *testing.T) {
 		"grace": {"1s", "1.5h", "8760h", "8761h", "999ms", "30", "1d"}, "max-zombies": {"0", "4194304", "4194305", "-1", "many"},
 	} {
 		for _, value := range values {
-			bad := new(settings.Config).Resolve(map[string]string{"reapshim/" + key: value}).BadAnnotation
+			bad := new(settings.Config).Resolve(map[string]string{"reapshim/" + key: value}).BadAnnotation != ""
 			if out := apply(pod(fmt.Sprintf("reapshim/%s: %q", key, value))); strings.Contains(out, "refuses the value") != bad {
 				t.Errorf("%s: %q: the shim finds it bad: %v, and the API server:\n%s", key, value, bad, out)
 			}

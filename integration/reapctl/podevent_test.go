@@ -47,7 +47,7 @@ func TestWarningNamesTheProgramOnARealAPIServer(t *testing.T) {
 	a.await(t, posted)
 	contains(t, kubectl("describe pod piling"), "Warning ZombieLeak", `Container app: "fixture" (pid 1) holds 25 zombies (25 "wc")`)
 	contains(t, kubectl("describe pod collected"), "Warning ZombieLeak", `"fixture" does not wait for its children`)
-	contains(t, kubectl("describe pod healthy"), "Warning ReapshimIgnored", "write reapshim/collect.", "The container app is left alone")
+	contains(t, kubectl("describe pod healthy"), "Warning ReapshimIgnored", "write reapshim/collect.", "Container app: it is left alone")
 	t.Log(kubectl("get events --field-selector=reason=ZombieLeak"))
 
 	// A pod that appears later shows that more readings have passed.

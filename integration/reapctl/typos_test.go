@@ -39,7 +39,7 @@ func TestCheckConfig(t *testing.T) {
 	contains(t, expect(t, 0, d, "check-config", file, "--for", "shop/app", "--annotation", "reapshim/init=never"),
 		`line 3: namespace = "CI"`, "init never the annotation reapshim/init", "collect off rule 1", "grace 2m0s the node config")
 	contains(t, expect(t, 0, d, "check-config", file, "--for", "kube-system/etcd"), "collect off etcd and the API server are left alone")
-	contains(t, expect(t, 3, d, "check-config", file, "--annotation", "reapshim/init=no"), "would be left alone")
+	contains(t, expect(t, 3, d, "check-config", file, "--annotation", "reapshim/init=no"), "it is left alone")
 	node.WriteFile(t, file, "\ncollect = off\n")
 	contains(t, expect(t, 3, d, "check-config", file), `line 2: put the value in quotes: collect = "off"`)
 }

@@ -88,7 +88,7 @@ func BenchmarkSideEffects(b *testing.B) {
 		mode, unit     string
 		zombies, batch int
 	}{
-		{"nap 200", "short", 1000, 1},
+		{"nap 200", "short", 5000, 1},
 		{"nap 5000", "short", 3000, 1},
 		{"signals 300", "interrupted", 3000, 1},
 		{"epoll 500", "µs-late", 60, 1},

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -30,6 +31,12 @@ func (c *Config) Origins(annotations map[string]string) []Origin {
 	}
 	if s.LeftAlone != "" {
 		from["init"], from["collect"] = s.LeftAlone, s.LeftAlone
+	} else if s.BadAnnotation != "" {
+		for _, key := range []string{"init", "collect"} {
+			if !slices.Contains(c.locked, key) {
+				from[key] = s.BadAnnotation
+			}
+		}
 	} else {
 		for _, name := range annotationsFor(annotations, container) {
 			key, _, _ := strings.Cut(strings.TrimPrefix(name, AnnotationPrefix), ".")

@@ -38,10 +38,24 @@ func (c *Config) Resolve(annotations map[string]string) Settings {
 	s := node
 	for _, name := range annotationsFor(annotations, container) {
 		if err := c.annotate(&s, name, annotations[name]); err != nil {
-			node.Init, node.Collect = InitNever, CollectOff
-			node.LeftAlone, node.BadAnnotation = fmt.Sprintf("annotation %s: %v", quote(name), err), true
-			return node
+			return c.withBadAnnotation(node, fmt.Sprintf("annotation %s: %v", quote(name), err))
 		}
+	}
+	return s
+}
+
+// withBadAnnotation turns off what the pod could have turned off itself. Any more
+// would make a bad annotation the way around pod-overrides.
+func (c *Config) withBadAnnotation(s Settings, why string) Settings {
+	initLocked, collectLocked := slices.Contains(c.locked, "init"), slices.Contains(c.locked, "collect")
+	if !initLocked {
+		s.Init = InitNever
+	}
+	if !collectLocked {
+		s.Collect = CollectOff
+	}
+	if s.BadAnnotation = why; !initLocked && !collectLocked {
+		s.LeftAlone = why
 	}
 	return s
 }

@@ -54,8 +54,8 @@ type Settings struct {
 	// LeftAlone, when not empty, says why nothing may be changed about the
 	// container. Init is then InitNever and Collect is CollectOff.
 	LeftAlone string
-	// BadAnnotation says that LeftAlone describes an annotation that cannot be used.
-	BadAnnotation bool
+	// BadAnnotation describes an annotation that cannot be used, if there is one.
+	BadAnnotation string
 
 	Init       InitMode
 	Signals    SignalMode

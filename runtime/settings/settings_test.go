@@ -28,8 +28,8 @@ func resolve(config string, annotations map[string]string) (Settings, error) {
 		return Settings{}, err
 	}
 	s := c.Resolve(annotations)
-	if s.BadAnnotation {
-		return s, errors.New(s.LeftAlone)
+	if s.BadAnnotation != "" {
+		return s, errors.New(s.BadAnnotation)
 	}
 	return s, nil
 }
@@ -111,6 +111,20 @@ func TestBadAnnotations(t *testing.T) {
 		_, err := resolve("pod-overrides = ['init']", container("a/b", c[0], c[1]))
 		if err == nil || !strings.Contains(err.Error(), c[2]) || len(err.Error()) > 300 {
 			t.Errorf("%s: got %v, want %s", c[0], err, c[2])
+		}
+	}
+}
+
+func TestABadAnnotationIsNoWayAroundTheNodesRules(t *testing.T) {
+	for overrides, want := range map[string]string{
+		"['init', 'collect']": "never pid1 off 5m0s 256 alone",
+		"['init']":            "never pid1 eager 5m0s 256",
+		"['collect']":         "always pid1 off 5m0s 256",
+		"[]":                  "always pid1 eager 5m0s 256",
+	} {
+		s, err := resolve("init = 'always'\ncollect = 'eager'\npod-overrides = "+overrides, container("a/b", "collect", "false"))
+		if err == nil || summary(s) != want {
+			t.Errorf("%s: got %s (%v), want %s", overrides, summary(s), err, want)
 		}
 	}
 }
@@ -212,13 +226,13 @@ func FuzzResolve(f *testing.F) {
 			t.Fatalf("the warnings are not text: %q", warnings)
 		}
 		base, s := c.Resolve(container("a/b")), c.Resolve(container("a/b", key, value))
-		if base.BadAnnotation || base.LeftAlone != "" && s != base {
+		if base.BadAnnotation != "" || base.LeftAlone != "" && s != base {
 			t.Fatalf("without the annotation %+v, and with it %+v", base, s)
 		}
-		if (s.BadAnnotation || s.LeftAlone != "") && (s.LeftAlone == "" || s.Init != InitNever || s.Collect != CollectOff) {
+		if s.LeftAlone != "" && (s.Init != InitNever || s.Collect != CollectOff) {
 			t.Fatalf("a container that is left alone got %+v", s)
 		}
-		if strings.ContainsAny(s.LeftAlone, "\x00\n\x1b") {
+		if strings.ContainsAny(s.BadAnnotation, "\x00\n\x1b") {
 			t.Fatalf("the reason is not plain text: %+v", s)
 		}
 		for i, value := range strings.Fields(summary(s))[:len(keys)] {

@@ -4,7 +4,7 @@ groups:
   - name: reapshim-workloads
     rules:
       # A pile is contained while the collector takes from it, or while it is
-      # watched and within the default max-zombies.
+      # watched and small.
       - alert: ZombiesPilingUp
         expr: |
           reapshim_zombies >= 20
@@ -33,10 +33,10 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }}/{{ $labels.container }} holds zombies, and forks have failed at its {{ $labels.scope }}'s pids limit"
           description: "`kubectl reap collect` clears the zombies with no restart."
 
-      # The collector starts at 88%, and from 92% it spares no growing pile.
+      # Zombies that the collector could take are covered by a loan.
       - alert: ZombiesNearPidsLimit
         expr: |
-          reapshim_pids_used / reapshim_pids_limit > 0.92
+          reapshim_pids_used / (reapshim_pids_limit + reapshim_pids_lent) > 0.92
           and ignoring (scope)
           reapshim_zombies >= 10
         for: 5m

@@ -74,8 +74,8 @@ func check(out io.Writer, data []byte, namespace, container string, annotations 
 		fmt.Fprintln(out, "Warning:", warning)
 	}
 	annotations[settings.NamespaceAnnotation], annotations[settings.ContainerAnnotation] = namespace, container
-	if s := config.Resolve(annotations); s.BadAnnotation {
-		return fmt.Errorf("the container would be left alone: %s", s.LeftAlone)
+	if s := config.Resolve(annotations); s.BadAnnotation != "" {
+		return errors.New(typos.Consequence(s))
 	}
 	fmt.Fprintln(out)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)

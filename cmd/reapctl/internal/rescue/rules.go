@@ -82,8 +82,8 @@ func (r *Rules) Container(ctx context.Context, b bundle.Bundle) (settings.Settin
 	if err != nil {
 		return s, refuse(AnnotationsUnknown, "the pod's annotations cannot be read, and may opt out: %v", err)
 	}
-	if s = r.config.Resolve(annotations); s.BadAnnotation {
-		return s, refuse(BadAnnotation, "%s", s.LeftAlone)
+	if s = r.config.Resolve(annotations); s.BadAnnotation != "" && s.Collect == settings.CollectOff {
+		return s, refuse(BadAnnotation, "%s", s.BadAnnotation)
 	}
 	return s, nil
 }

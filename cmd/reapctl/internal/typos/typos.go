@@ -34,18 +34,26 @@ func Find(annotations map[string]string, containers []string) (found []string) {
 	return found
 }
 
-// Unusable returns a clean sentence for each of a pod's containers that is left
-// alone for a bad annotation.
+// Unusable returns a clean sentence for each of a pod's containers that has a
+// bad annotation.
 func Unusable(config *settings.Config, namespace string, annotations map[string]string, containers []string) (found []string) {
 	spec := map[string]string{}
 	maps.Copy(spec, annotations)
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(containers))) {
 		spec[settings.NamespaceAnnotation], spec[settings.ContainerAnnotation] = namespace, name
-		if s := config.Resolve(spec); s.BadAnnotation && len(found) < maxFound {
-			found = append(found, text.Clean(fmt.Sprintf("The container %s is left alone for its %s.", name, s.LeftAlone), 2*maxName))
+		if s := config.Resolve(spec); s.BadAnnotation != "" && len(found) < maxFound {
+			found = append(found, text.Clean(fmt.Sprintf("Container %s: %s.", name, Consequence(s)), 2*maxName))
 		}
 	}
 	return found
+}
+
+// Consequence says what a container's bad annotation does.
+func Consequence(s settings.Settings) string {
+	if s.LeftAlone != "" {
+		return "it is left alone because of the " + s.BadAnnotation
+	}
+	return fmt.Sprintf("it gets init=%s and collect=%s because of the %s", s.Init, s.Collect, s.BadAnnotation)
 }
 
 // meant returns the annotation that name was meant to be, or "" if none.
