@@ -27,8 +27,8 @@ const (
 // Runtime is what is known of how a program treats its children.
 type Runtime int
 
-// The runtimes of which something is known. None of them waits for a process
-// that it did not start, except perhaps the last.
+// The runtimes of which something is known. Only the last two may wait for a
+// process that they did not start.
 const (
 	OtherRuntime Runtime = iota
 	neverWaiting
@@ -36,6 +36,7 @@ const (
 	node
 	golang        // holds a pidfd for each child that it can still wait for
 	golangByPID   // may wait for a child of its own by its bare pid
+	golangForAny  // may wait for any process whose pid it has learnt
 	reportsErrors // Perl, Ruby or Rust
 )
 

@@ -52,9 +52,9 @@ func TestHowAGoProgramCanWait(t *testing.T) {
 			for code, want := range map[string]Runtime{
 				`cmd.Process.Release(); exec.Command("true").Run()`:                golang,
 				`p, _ := os.FindProcess(pid); p.Kill()`:                            golang,
-				`p, _ := os.FindProcess(pid); p.Wait()`:                            golangByPID,
-				`(&os.Process{Pid: pid}).Wait()`:                                   golangByPID,
-				`somebody, _ = os.FindProcess(pid)`:                                golangByPID,
+				`p, _ := os.FindProcess(pid); p.Wait()`:                            golangForAny,
+				`(&os.Process{Pid: pid}).Wait()`:                                   golangForAny,
+				`somebody, _ = os.FindProcess(pid)`:                                golangForAny,
 				`syscall.Wait4(-1, nil, 0, nil)`:                                   OtherRuntime,
 				`later = syscall.Wait4`:                                            OtherRuntime,
 				`syscall.Syscall6(syscall.SYS_WAIT4, uintptr(pid), 0, 0, 0, 0, 0)`: OtherRuntime,

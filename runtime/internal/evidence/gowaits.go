@@ -14,7 +14,7 @@ type reach int
 
 const (
 	nothing reach = iota
-	ownChild
+	knownPID
 	anyChild
 )
 
@@ -23,8 +23,8 @@ const (
 var waits = map[string]reach{
 	"syscall.Wait4": anyChild, "syscall.wait4": anyChild,
 	unixPackage + "Wait4": anyChild, unixPackage + "wait4": anyChild, unixPackage + "Waitid": anyChild,
-	"os.(*Process).Wait": ownChild, "os.(*Process).Wait-fm": ownChild, "os.(*Process).wait": ownChild,
-	"os.(*Process).pidWait": ownChild, "os.(*Process).pidfdWait": ownChild,
+	"os.(*Process).Wait": knownPID, "os.(*Process).Wait-fm": knownPID, "os.(*Process).wait": knownPID,
+	"os.(*Process).pidWait": knownPID, "os.(*Process).pidfdWait": knownPID,
 }
 
 const unixPackage = "golang.org/x/sys/unix."
@@ -49,7 +49,9 @@ func (g *goProgram) runtime() Runtime {
 	switch {
 	case farthest == anyChild || g.imports("\x00wait", "waitpid", "waitid", "wait3", "wait4"):
 		return OtherRuntime
-	case farthest == ownChild || !pidfds || g.imports("popen") || g.hidesC():
+	case farthest == knownPID:
+		return golangForAny
+	case !pidfds || g.imports("popen") || g.hidesC():
 		return golangByPID
 	}
 	return golang

@@ -85,10 +85,12 @@ func (p *Program) asksRuntime() bool {
 	return p.reread > 0 || !p.native && (p.kind == jvm || p.kind == node || p.kind == golang && !p.NoPidfds)
 }
 
-func (p *Program) mayReapStrangers() bool { return p.kind == OtherRuntime || p.kind == reportsErrors }
+func (p *Program) mayReapStrangers() bool {
+	return p.kind == OtherRuntime || p.kind == golangForAny || p.kind == reportsErrors
+}
 
 func (p *Program) reportsLostStatus() bool {
-	return p.kind == golang || p.kind == golangByPID || p.kind == reportsErrors
+	return p.kind == golang || p.kind == golangByPID || p.kind == golangForAny || p.kind == reportsErrors
 }
 
 func (p *Program) refresh(s *Search, parent model.Parent) {
