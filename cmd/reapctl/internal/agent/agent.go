@@ -137,7 +137,9 @@ func (a *agent) run(ctx context.Context) error {
 
 	ticker := time.NewTicker(a.interval)
 	defer ticker.Stop()
+	arrivals := make(chan struct{}, 1)
 	if a.collect {
+		go a.watchArrivals(ctx, arrivals)
 		a.collector = &collector{timeout: a.timeout, log: a.log}
 		defer a.collector.stop()
 	}
@@ -154,6 +156,7 @@ func (a *agent) run(ctx context.Context) error {
 
 		select {
 		case <-ticker.C:
+		case <-arrivals:
 		case err := <-stopped:
 			return err
 		case <-ctx.Done():

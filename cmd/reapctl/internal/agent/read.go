@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
@@ -18,6 +19,7 @@ const sandboxRest = 10 * time.Minute
 
 // reader reads the node again and again.
 type reader struct {
+	tasks         atomic.Pointer[string] // the directory of the bundles, as last found
 	bundles       bundle.Cache
 	idleSandboxes map[string]inventory.Container // by bundle
 	sandboxesRead time.Time
@@ -33,6 +35,7 @@ func (a *agent) read(ctx context.Context) (containers, units []inventory.Contain
 		tasks, err = d.Tasks()
 	}
 	if err == nil {
+		a.reader.tasks.Store(&tasks)
 		bundles, err = a.reader.bundles.List(tasks, a.namespace)
 	}
 	read := func(bundles []bundle.Bundle) []inventory.Container { return a.reader.read(ctx, bundles, a.timeout) }
@@ -72,6 +75,33 @@ func (r *reader) read(ctx context.Context, bundles []bundle.Bundle, timeout time
 		}
 	}
 	return append(containers, rested...)
+}
+
+// watchArrivals asks for a reading once a new container has had time to start. A
+// fast leak would fill its limit before the next interval.
+func (a *agent) watchArrivals(ctx context.Context, arrivals chan<- struct{}) {
+	const every = time.Second
+	var known []string
+	arrived := false
+	for tick := time.Tick(every); ctx.Err() == nil; <-tick {
+		if arrived {
+			select {
+			case arrivals <- struct{}{}:
+			default:
+			}
+		}
+		tasks := a.reader.tasks.Load()
+		if tasks == nil {
+			continue
+		}
+		dirs, _ := bundle.Dirs(*tasks, a.namespace) // a reading reports the error
+		slices.Sort(dirs)
+		arrived = slices.ContainsFunc(dirs, func(dir string) bool {
+			_, found := slices.BinarySearch(known, dir)
+			return !found
+		})
+		known = dirs
+	}
 }
 
 // complain logs an error unless it is the same as last time.
