@@ -158,15 +158,12 @@ func TestFailuresAreKeptEvenAtTheLimit(t *testing.T) {
 	release(t, c, intact)
 }
 
-// None of these can be lent.
-func TestOtherLimits(t *testing.T) {
+// Neither can be lent.
+func TestMemoryAndALimitThatPodsShare(t *testing.T) {
 	spec := muslStatic.spec(t, fmt.Sprint("exec @ hoard ", 0, 10*slower(), 1500))
 	spec.Opts = append(spec.Opts, oci.WithMemoryLimit(64<<20), oci.WithMemorySwap(64<<20))
 	stock, ours := run(t, spec, node.Stock, nil), run(t, spec, node.Default, nil)
-	for _, check := range []func(){
-		leakBelowASharedLimit(t, node.Stock), leakBelowASharedLimit(t, node.Default),
-		leakUnderUlimit(t, node.Stock, 43211), leakUnderUlimit(t, node.Default, 43212),
-	} {
+	for _, check := range []func(){leakBelowASharedLimit(t, node.Stock), leakBelowASharedLimit(t, node.Default)} {
 		check()
 	}
 	if result := stock.Result(t); result.Code == 0 {
@@ -177,10 +174,15 @@ func TestOtherLimits(t *testing.T) {
 
 var php = interpreted("scanner.php", "command -v php")
 
-func leakUnderUlimit(t *testing.T, shim node.Shim, uid uint32) (check func()) {
-	spec := php.spec(t, "exec prlimit --nproc=100 @")
-	spec.Opts = append(spec.Opts, oci.WithUIDGID(uid, uid))
-	return outcome(t, shim, run(t, spec, shim, nil).Stdout.String)
+// The limit counts a user's processes on the whole machine, so each has a user of its own.
+func TestUlimit(t *testing.T) {
+	t.Parallel()
+	users := map[node.Shim]uint32{node.Stock: 43211, node.Default: 43212}
+	atOnce(t, map[string]node.Shim{"stock": node.Stock, "ours": node.Default}, func(t *testing.T, shim node.Shim) {
+		spec := php.spec(t, "exec prlimit --nproc=100 @")
+		spec.Opts = append(spec.Opts, oci.WithUIDGID(users[shim], users[shim]))
+		outcome(t, shim, run(t, spec, shim, nil).Stdout.String)()
+	})
 }
 
 // leakBelowASharedLimit limits a cgroup above the pod's, as a kubelet does with kubepods.

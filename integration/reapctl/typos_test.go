@@ -1,7 +1,6 @@
 package reapctl
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/reapshim/reapshim/integration/node"
