@@ -17,9 +17,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/cluster"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/kube"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/readport"
 )
 
@@ -109,7 +109,7 @@ func (a *agent) run(ctx context.Context) error {
 	// An API server that is slow must not make the metrics stale.
 	readings := make(chan []inventory.Container, 1)
 	if a.podEvents {
-		client, err := cluster.New(a.kubeconfig)
+		client, err := kube.Connect(a.kubeconfig)
 		if err != nil {
 			return err
 		}
@@ -165,7 +165,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 }
 
-func (a *agent) warn(ctx context.Context, client *cluster.Client, readings <-chan []inventory.Container) {
+func (a *agent) warn(ctx context.Context, client *kube.Client, readings <-chan []inventory.Container) {
 	typos := typoWarnings{find: func() (map[bundle.Pod][]string, error) { return a.mistyped(ctx) }}
 	for {
 		var containers []inventory.Container
@@ -176,7 +176,11 @@ func (a *agent) warn(ctx context.Context, client *cluster.Client, readings <-cha
 		}
 		for _, w := range append(a.leaks.due(containers, time.Now()), typos.due(containers, time.Now())...) {
 			pod := w.container.Pod.String()
-			if err := postWarning(ctx, client, a.node, w, time.Now()); err != nil {
+			event := kube.PodEvent{
+				Namespace: w.container.Pod.Namespace, Pod: w.container.Pod.Name, UID: w.container.Pod.UID,
+				Node: a.node, Reason: w.reason, Message: w.message,
+			}
+			if err := client.PostEvent(ctx, event); err != nil {
 				a.metrics.podEvents.WithLabelValues("failed").Inc()
 				a.log.Error("cannot post an event", "pod", pod, "error", err)
 				continue

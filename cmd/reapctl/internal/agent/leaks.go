@@ -14,6 +14,9 @@ import (
 )
 
 const (
+	leakReason = "ZombieLeak"
+	typoReason = "ReapshimIgnored"
+
 	// maxWarnings is for one reading; the other pods have their turn in the next.
 	maxWarnings = 5
 	// retryAfter is the wait after an event that could not be posted.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/cluster"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/kube"
 )
 
 // Command returns `reapctl rollout`. It is hidden because it is an agreement
@@ -66,11 +66,11 @@ func Command() *cobra.Command {
 }
 
 func (r *rollout) connect(cmd *cobra.Command) error {
-	client, err := cluster.New("")
+	client, err := kube.Connect("")
 	if err != nil {
 		return err
 	}
-	r.api = newAPIServer(client, r.namespace, r.lease)
+	r.api = client
 	r.log = log.New(cmd.ErrOrStderr(), "", 0)
 	return nil
 }

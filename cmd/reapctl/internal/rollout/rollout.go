@@ -15,7 +15,20 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/kube"
 )
+
+// readyLabel marks the nodes that have the handler. The RuntimeClass selects it.
+const readyLabel = "reapshim/ready"
+
+// api is what a rollout asks of a kube.Client.
+type api interface {
+	Lease(ctx context.Context, namespace, name string) (kube.Lease, error)
+	SetHolder(ctx context.Context, seen kube.Lease, holder string) error
+	NodeReady(ctx context.Context, name string) (ready, exists bool, err error)
+	LabelNode(ctx context.Context, name, key, value string) error
+}
 
 // The first step leaves these files in the pod's own folder.
 const (
@@ -116,14 +129,18 @@ func (r *rollout) finish(ctx context.Context) error {
 	change := labelChange(data)
 
 	err = r.poll(ctx, func() (string, error) {
-		ready, _, err := r.api.node(ctx, r.node)
+		ready, _, err := r.api.NodeReady(ctx, r.node)
 		if err != nil || !ready {
 			return "this node is not Ready", err
 		}
-		if change == keepLabel {
-			return "", nil
+		switch change {
+		case addLabel:
+			err = r.api.LabelNode(ctx, r.node, readyLabel, "true")
+		case removeLabel:
+			err = r.api.LabelNode(ctx, r.node, readyLabel, "")
+		case keepLabel:
 		}
-		return "", r.api.setLabel(ctx, r.node, change == addLabel)
+		return "", err
 	})
 	if err != nil {
 		return err

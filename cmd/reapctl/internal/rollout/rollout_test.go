@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/kube"
 )
 
 func TestMayTake(t *testing.T) {
@@ -79,17 +81,17 @@ func (c *fakeCluster) serve(request func() error) error {
 	return err
 }
 
-func (c *fakeCluster) lease(context.Context) (l lease, err error) {
+func (c *fakeCluster) Lease(context.Context, string, string) (l kube.Lease, err error) {
 	err = c.serve(func() error {
-		l = lease{c.holder, strconv.Itoa(c.version)}
+		l = kube.Lease{Holder: c.holder, Version: strconv.Itoa(c.version)}
 		return nil
 	})
 	return l, err
 }
 
-func (c *fakeCluster) setHolder(_ context.Context, seen lease, holder string) error {
+func (c *fakeCluster) SetHolder(_ context.Context, seen kube.Lease, holder string) error {
 	return c.serve(func() error {
-		if seen.version != strconv.Itoa(c.version) {
+		if seen.Version != strconv.Itoa(c.version) {
 			return errors.New("conflict")
 		}
 		c.holder = holder
@@ -98,7 +100,7 @@ func (c *fakeCluster) setHolder(_ context.Context, seen lease, holder string) er
 	})
 }
 
-func (c *fakeCluster) node(_ context.Context, name string) (ready, exists bool, err error) {
+func (c *fakeCluster) NodeReady(_ context.Context, name string) (ready, exists bool, err error) {
 	err = c.serve(func() error {
 		ready, exists = c.ready[name]
 		return nil
@@ -106,9 +108,9 @@ func (c *fakeCluster) node(_ context.Context, name string) (ready, exists bool, 
 	return ready, exists, err
 }
 
-func (c *fakeCluster) setLabel(_ context.Context, node string, on bool) error {
+func (c *fakeCluster) LabelNode(_ context.Context, node, _, value string) error {
 	return c.serve(func() error {
-		c.labelled[node] = on
+		c.labelled[node] = value != ""
 		return nil
 	})
 }

@@ -30,22 +30,22 @@ func mayTake(node, holder string, holderExists bool) (ok bool, reason string) {
 // takeTurn returns once this node holds the turn.
 func (r *rollout) takeTurn(ctx context.Context) error {
 	return r.poll(ctx, func() (string, error) {
-		lease, err := r.api.lease(ctx)
+		lease, err := r.api.Lease(ctx, r.namespace, r.lease)
 		if err != nil {
 			return "", err
 		}
 		exists := false
-		if lease.holder != "" {
-			if _, exists, err = r.api.node(ctx, lease.holder); err != nil {
+		if lease.Holder != "" {
+			if _, exists, err = r.api.NodeReady(ctx, lease.Holder); err != nil {
 				return "", err
 			}
 		}
-		ok, reason := mayTake(r.node, lease.holder, exists)
+		ok, reason := mayTake(r.node, lease.Holder, exists)
 		if !ok {
 			return reason + ". If it never will, free the turn with: kubectl -n " + r.namespace +
 				" patch lease " + r.lease + ` -p '{"spec":{"holderIdentity":null}}'`, nil
 		}
-		if err := r.api.setHolder(ctx, lease, r.node); err != nil {
+		if err := r.api.SetHolder(ctx, lease, r.node); err != nil {
 			return "", err
 		}
 		r.log.Printf("Taking the turn: %s.", reason)
@@ -56,11 +56,11 @@ func (r *rollout) takeTurn(ctx context.Context) error {
 // passTurn gives the turn up, if this node holds it.
 func (r *rollout) passTurn(ctx context.Context) error {
 	return r.poll(ctx, func() (string, error) {
-		lease, err := r.api.lease(ctx)
-		if err != nil || lease.holder != r.node {
+		lease, err := r.api.Lease(ctx, r.namespace, r.lease)
+		if err != nil || lease.Holder != r.node {
 			return "", err
 		}
-		return "", r.api.setHolder(ctx, lease, "")
+		return "", r.api.SetHolder(ctx, lease, "")
 	})
 }
 
