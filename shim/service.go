@@ -70,10 +70,12 @@ func (s *service) Exec(ctx context.Context, r *taskapi.ExecProcessRequest) (*emp
 
 // Update changes the container's limits, which may leave it little room.
 func (s *service) Update(ctx context.Context, r *taskapi.UpdateTaskRequest) (*emptypb.Empty, error) {
-	defer s.with("updated", r.ID, func(c *container) {
+	done := func() {}
+	s.with("updated", r.ID, func(c *container) {
 		if state := c.snapshot(); state.isWatched() {
-			state.watcher.Poke()
+			done = state.watcher.Updating()
 		}
 	})
+	defer done()
 	return s.TTRPCTaskService.Update(ctx, r)
 }

@@ -17,7 +17,7 @@ import (
 const limit = 100
 
 // slower gives an emulated machine more time to start the helper.
-func slower() int { return int(min(node.Scale(1), 4)) }
+func slower() int { return int(node.Scale(1)) }
 
 // atTheLimit returns a leaker's arguments: it starts with a third of the limit, and
 // then leaks its share of 20% a second until it has used the limit up three times.
@@ -160,6 +160,11 @@ func TestFailuresAreKeptEvenAtTheLimit(t *testing.T) {
 
 // Neither can be lent.
 func TestMemoryAndALimitThatPodsShare(t *testing.T) {
+	freed := muslStatic.spec(t, "exec @ freed")
+	freed.Opts = append(freed.Opts, oci.WithMemoryLimit(64<<20), oci.WithMemorySwap(64<<20))
+	batch := run(t, freed, node.Default, nil)
+	defer func() { batch.Stdout.Await(t, "waited for 150\n") }()
+
 	spec := muslStatic.spec(t, fmt.Sprint("exec @ hoard ", 0, 10*slower(), 1500))
 	spec.Opts = append(spec.Opts, oci.WithMemoryLimit(64<<20), oci.WithMemorySwap(64<<20))
 	stock, ours := run(t, spec, node.Stock, nil), run(t, spec, node.Default, nil)

@@ -156,12 +156,13 @@ func (c *Census) Scan(thorough bool) (model.Snapshot, error) {
 	c.piles, c.limit, c.podLimit, c.counted = w.piles, limit, podLimit, w.began
 
 	snapshot := model.Snapshot{Now: Now(), Container: limit.Limit, Pod: podLimit.Limit, Truncated: w.truncated, Cost: w.cost}
-	snapshot.Parents, snapshot.Overruns = c.parents(snapshot.Now), c.overruns(snapshot.Now)
+	snapshot.Parents = c.parents(snapshot.Now)
 	if len(w.departures) > 0 && !c.visitedSince(c.scanned) {
 		snapshot.Departures = w.departures
 	}
 	c.scanned = w.began
 	c.watchShared(&snapshot)
+	snapshot.Overruns = append(c.overruns(snapshot.Now), snapshot.Overruns...)
 	return snapshot, nil
 }
 

@@ -262,10 +262,11 @@ func TestFailedForksAreNoticedWhereverTheyHappen(t *testing.T) {
 	sidecar.Do(t, "overfork")
 	first := expect(t, c)
 	pod.Limit(t, 100)
-	if first.Pod.FailedForks != 1 || len(first.Overruns) != 1 || first.Container.FailedForks != 0 {
+	// The container has no growing pile, so its pod's trouble is not held against it.
+	if first.Pod.FailedForks != 1 || c.podLimit.passed == 0 || len(first.Overruns) != 0 || first.Container.FailedForks != 0 {
 		t.Errorf("after the sidecar hit the pod's limit: %+v", first)
 	}
-	if again := expect(t, c); len(again.Overruns) != 0 {
+	if again := expect(t, c); c.podLimit.passed != 0 {
 		t.Errorf("an old failure was dated anew: %+v", again)
 	}
 

@@ -90,9 +90,11 @@ func (w *walk) readLimit(g cgroup, usage model.Usage, last gauge) (gauge, error)
 // lowered is not enough.
 func (g gauge) next(l model.Limit, now time.Duration, lastIsFresh bool) gauge {
 	known := g.Used > 0 && g.Max == l.Max
-	// The count also rises for a limit above or below this one. Kernels from 6.1
-	// on can show that this one has never been full.
-	failed := g.Used > 0 && lastIsFresh && l.FailedForks > g.FailedForks && (l.Peak == 0 || l.Peak >= l.Max)
+	// The count also rises for a limit above or below this one, so this one must have
+	// been full just now, or be close to it. Kernels before 6.1 keep no peak.
+	justFull := l.Peak >= l.Max && l.Peak > g.Peak
+	nearlyFull := (l.Peak == 0 || l.Peak >= l.Max) && 3*max(l.Used, g.Used) >= 2*l.Max
+	failed := g.Used > 0 && lastIsFresh && l.FailedForks > g.FailedForks && (justFull || nearlyFull)
 	overdrawn := known && g.Lent+l.Lent > 0 && (l.Used > max(l.Max, g.Used) || l.Peak > max(l.Max, g.Peak))
 	switch g.Limit = l; {
 	case l.Max == 0:
@@ -128,7 +130,9 @@ func (c *Census) overruns(now time.Duration) (list []model.Overrun) {
 	if c.limit.passed > 0 {
 		list = append(list, c.limit.overrun("container"))
 	}
-	if pod := c.podLimit; pod.passed > 0 && (2*c.limit.Dead >= pod.Dead || now-pod.since >= podTurn) {
+	// A pile that has stopped growing is not why its pod has passed a limit.
+	growing := c.shared.grew > 0 && now-c.shared.grew <= passMemory
+	if pod := c.podLimit; pod.passed > 0 && growing && (2*c.limit.Dead >= pod.Dead || now-pod.since >= podTurn) {
 		list = append(list, pod.overrun("pod"))
 	}
 	return list

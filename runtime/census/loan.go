@@ -101,7 +101,11 @@ func (g cgroup) lend(lender uint64, pids int) error {
 		if err := g.setLimit(figure, raised); err != nil {
 			return err
 		}
-		_ = unix.Removexattr(g.dir, loanNote) // left behind, it matches no figure
+		// Without the lock, the note may already be another lender's. Left behind, it
+		// is overwritten by the next loan.
+		if locked {
+			_ = unix.Removexattr(g.dir, loanNote)
+		}
 		return nil
 	}
 	record := fmt.Appendf(nil, loanFormat, last.limit, raised, figure, lender, now+LoanTerm)

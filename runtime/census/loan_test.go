@@ -79,6 +79,8 @@ func TestWhenALimitCountsAsPassed(t *testing.T) {
 		"a short peak":                {[]model.Limit{reading(60, 100, 49, 60, 0), reading(60, 100, 49, 105, 0)}, 50},
 		"a failed fork":               {[]model.Limit{reading(40, 100, 0, 40, 0), reading(40, 100, 0, 100, 1)}, 50},
 		"a fork that another refused": {[]model.Limit{reading(40, 100, 0, 40, 0), reading(40, 100, 0, 40, 1)}, 0},
+		"the same, after a full past": {[]model.Limit{reading(31, 200, 0, 200, 0), reading(31, 200, 0, 200, 1)}, 0},
+		"the same, without a peak":    {[]model.Limit{reading(100, 1000, 0, 0, 0), reading(100, 1000, 0, 0, 1)}, 0},
 		"failures of long ago":        {[]model.Limit{reading(90, 100, 0, 100, 7), reading(90, 100, 49, 100, 7)}, 0},
 		"a lowered limit":             {[]model.Limit{reading(90, 200, 0, 90, 0), reading(90, 80, 0, 90, 0), reading(90, 80, 39, 90, 0)}, 0},
 		"nobody is remembered": {[]model.Limit{

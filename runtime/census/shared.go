@@ -129,12 +129,13 @@ func (c *Census) memoryCeilings() (list []ceiling) {
 		g, _ := locate(c.container, "memory") // none without the controller
 		c.memory = &g
 	}
-	// The page cache gives way, so it does not count. Cgroup v1 does not tell the
-	// kernel's caches from its other memory, of which zombies are the part that grows.
-	file, held := "memory.max", []string{"anon", "shmem", "kernel_stack", "pagetables", "sock", "slab_unreclaimable"}
+	// The page cache gives way, and so does memory that an allocator has freed with
+	// MADV_FREE, which the kernel lists as cache. Neither counts. Cgroup v1 does not tell
+	// the kernel's caches from its other memory, of which zombies are the part that grows.
+	file, held := "memory.max", []string{"active_anon", "inactive_anon", "unevictable", "kernel_stack", "pagetables", "sock", "slab_unreclaimable"}
 	reserve := memoryReserve
 	if c.memory.v1 {
-		file, held = "memory.limit_in_bytes", []string{"total_rss", "total_shmem"}
+		file, held = "memory.limit_in_bytes", []string{"total_active_anon", "total_inactive_anon", "total_unevictable"}
 		reserve += c.shared.zombies * zombieSize
 	}
 	for _, g := range c.memory.ancestors(file) {
@@ -144,13 +145,37 @@ func (c *Census) memoryCeilings() (list []ceiling) {
 			continue
 		}
 		stat, _ := procfs.ReadFile(g.dir + "/memory.stat")
-		room := limit - reserve
+		room := limit + g.swapRoom(limit) - reserve
 		for _, key := range held {
 			room -= procfs.Field(stat, key)
 		}
 		list = append(list, ceiling{fmt.Sprintf("a memory limit of %d MiB", limit>>20), room / zombieSize, limit / zombieSize})
 	}
 	return list
+}
+
+// swapRoom returns how many more bytes the cgroup could move to swap.
+func (g cgroup) swapRoom(memoryLimit int) int {
+	var node unix.Sysinfo_t
+	if unix.Sysinfo(&node) != nil || node.Freeswap == 0 {
+		return 0
+	}
+	free := int(node.Freeswap) * int(node.Unit)
+	if g.v1 {
+		both, err := readNumber(g.dir + "/memory.memsw.limit_in_bytes")
+		if err != nil {
+			return free
+		}
+		stat, _ := procfs.ReadFile(g.dir + "/memory.stat")
+		return min(free, max(0, both-memoryLimit-procfs.Field(stat, "total_swap")))
+	}
+	allowed, err := procfs.ReadFile(g.dir + "/memory.swap.max")
+	limit, notANumber := strconv.Atoi(string(bytes.TrimSpace(allowed)))
+	if err != nil || notANumber != nil {
+		return free
+	}
+	used, _ := readNumber(g.dir + "/memory.swap.current")
+	return min(free, max(0, limit-used))
 }
 
 // userCeiling is the `ulimit -u` of the parent with the largest pile. It holds for

@@ -165,6 +165,9 @@ func (c *chooser) candidates(waited time.Duration) ([]thread, error) {
 			c.watched[tid] = &watched{exposed: tid == c.pid || hasChildren(c.pid, tid)}
 		}
 		if w := c.watched[tid]; !w.unfit {
+			if t.onDescriptor() && w.sighting.options != nil {
+				t.timeout = w.sighting.options.timeout
+			}
 			t.cost = cost(t.wait, w.exposed)
 			threads = append(threads, t)
 		}

@@ -1,6 +1,7 @@
 package collect
 
 import (
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -26,14 +27,24 @@ func (t tracee) reading(fd uint64) wait {
 	switch kind, major := t.fileType(fd); {
 	case kind == unix.S_IFIFO:
 		return wait{effect: resumes}
-	case kind == unix.S_IFSOCK && !t.tagsSockets():
-		return t.withCopy(fd, socketWait)
-	case kind == unix.S_IFCHR && (major == ttyMajor || major >= firstPtyMajor && major <= lastPtyMajor):
-		return t.withCopy(fd, terminalWait)
-	case kind == unix.S_IFSOCK:
-		return wait{effect: postpones}
+	case kind == unix.S_IFSOCK, kind == unix.S_IFCHR && (major == ttyMajor || major >= firstPtyMajor && major <= lastPtyMajor):
+		return wait{effect: postpones} // unless its options say otherwise
 	}
 	return wait{effect: harms}
+}
+
+// options is reading for a socket or terminal, by what has been set on it. That
+// takes a copy of the descriptor, and a socket that the parent closes stays open
+// for as long as the copy does. So it is only for a thread that has long been asleep
+// on it, which keeps it open anyway.
+func (t tracee) options(fd uint64) wait {
+	switch kind, _ := t.fileType(fd); {
+	case kind == unix.S_IFCHR:
+		return t.withCopy(fd, terminalWait)
+	case kind == unix.S_IFSOCK && !tagsSockets(int(t)) && !tagsSockets(os.Getpid()):
+		return t.withCopy(fd, socketWait)
+	}
+	return wait{effect: postpones}
 }
 
 func (t tracee) isPipe(fd uint64) bool {
@@ -72,17 +83,33 @@ func (t tracee) withCopy(fd uint64, ask func(fd int) (wait, error)) wait {
 	return unsure
 }
 
-// tagsSockets reports whether cgroup v1 gives the thread's traffic a class. The
-// kernel would give a socket ours as we copy it.
-func (t tracee) tagsSockets() bool {
-	cgroups, _ := procfs.ReadFile(procfs.Path(int(t), "cgroup"))
+// tagsSockets reports whether cgroup v1 may give a process's traffic a class or a
+// priority. The kernel would replace a socket's with ours as we copy it.
+func tagsSockets(pid int) bool {
+	cgroups, _ := procfs.ReadFile(procfs.Path(pid, "cgroup"))
 	for line := range strings.Lines(string(cgroups)) {
-		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 && strings.Contains(fields[1], "net_cls") {
-			class, _ := procfs.ReadFile(filepath.Join("/sys/fs/cgroup", fields[1], fields[2], "net_cls.classid"))
-			return len(class) > 0 && string(class) != "0\n"
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		for controller, file := range map[string]string{"net_cls": "net_cls.classid", "net_prio": "net_prio.ifpriomap"} {
+			if len(fields) < 3 || !strings.Contains(fields[1], controller) {
+				continue
+			}
+			tags, err := procfs.ReadFile(filepath.Join("/sys/fs/cgroup", fields[1], fields[2], file))
+			if err != nil || !allZero(string(tags)) {
+				return true
+			}
 		}
 	}
 	return false
+}
+
+// allZero reports whether each line is "0", or a name and "0".
+func allZero(lines string) bool {
+	for line := range strings.Lines(lines) {
+		if line != "0\n" && !strings.HasSuffix(line, " 0\n") {
+			return false
+		}
+	}
+	return true
 }
 
 func socketWait(fd int) (wait, error) {

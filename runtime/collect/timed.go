@@ -16,6 +16,9 @@ const (
 	lateness = 50 * time.Millisecond
 	// longestVigil is the longest timeout whose end is worth watching for.
 	longestVigil = 2 * time.Minute
+	// longAsleep is how long a thread must have slept on a socket or terminal before
+	// its options are read.
+	longAsleep = 60 * time.Millisecond
 	// stackSample is how much of the stack, on each side of its top, shows whether
 	// a thread has run its own code.
 	stackSample = 1024
@@ -29,11 +32,16 @@ type sighting struct {
 	stack  uint64
 	// woke is the look before the last one that found that it had woken.
 	woke time.Time
+	// asleep is the first look that found it in this sleep.
+	asleep time.Time
+	// options is what the descriptor's options say of this sleep; nil until they are read.
+	options *wait
 }
 
 var stackSeed = maphash.MakeSeed()
 
-func sight(t thread, sleeps uint64) sighting {
+// next returns the look that follows this one.
+func (s sighting) next(t thread, sleeps uint64) sighting {
 	var hash maphash.Hash
 	hash.SetSeed(stackSeed)
 	for _, address := range []uint64{t.call.sp - stackSample, t.call.sp} {
@@ -41,7 +49,22 @@ func sight(t thread, sleeps uint64) sighting {
 		_ = tracee(t.tid).read(address, sample[:]) // what cannot be read does not change
 		_, _ = hash.Write(sample[:])
 	}
-	return sighting{at: t.seen, sleeps: sleeps, call: t.call, stack: hash.Sum64()}
+	now := sighting{at: t.seen, sleeps: sleeps, call: t.call, stack: hash.Sum64(), woke: s.woke, asleep: s.asleep, options: s.options}
+	if sleeps != s.sleeps || s.at.IsZero() {
+		now.woke = s.at
+		now.asleep = t.seen
+		now.options = nil
+	}
+	if t.onDescriptor() && now.options == nil && now.at.Sub(now.asleep) >= longAsleep {
+		now.options = new(tracee(t.tid).options(t.call.args[0]))
+	}
+	return now
+}
+
+// onDescriptor reports whether a wait's timeout, if it has any, is an option of a
+// socket or terminal.
+func (t thread) onDescriptor() bool {
+	return t.effect == postpones && (isTransfer(t.call.number) || t.call.number == unix.SYS_ACCEPT || t.call.number == unix.SYS_ACCEPT4)
 }
 
 // begunSince reports whether a new wait has begun since an earlier look. Waking is
@@ -58,14 +81,17 @@ func (s sighting) begunSince(last sighting, timeout time.Duration) bool {
 // admitTimed decides on a wait whose timeout a stop restarts, and opens a window
 // for stops. Past a limit any wait will do, but the same one only once.
 func (c *chooser) admitTimed(t thread, w *watched, sleeps uint64, waited time.Duration) bool {
-	if t.tid == c.current.tid && time.Now().Before(c.windowEnd) {
+	// A shorter wait than the one that opened the window may not be as late.
+	if t.tid == c.current.tid && t.timeout >= c.current.timeout && time.Now().Before(c.windowEnd) {
 		return true
 	}
-	last, now := w.sighting, sight(t, sleeps)
-	if now.woke = last.woke; now.sleeps != last.sleeps {
-		now.woke = last.at
-	}
+	last := w.sighting
+	now := last.next(t, sleeps)
 	w.sighting = now
+	if now.options != nil && now.options.effect != postpones {
+		c.windowEnd = time.Now().Add(lateness)
+		return now.options.effect == resumes
+	}
 	putOff := c.memory.PutOff[t.tid]
 	// Among hundreds of parents, waiting in vain for each would cost the race.
 	noBetter := waited > lastResort || c.threads == 1 && t.timeout > lastResort

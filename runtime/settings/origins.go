@@ -29,18 +29,19 @@ func (c *Config) Origins(annotations map[string]string) []Origin {
 			}
 		}
 	}
-	if s.LeftAlone != "" {
-		from["init"], from["collect"] = s.LeftAlone, s.LeftAlone
-	} else if s.BadAnnotation != "" {
-		for _, key := range []string{"init", "collect"} {
-			if !slices.Contains(c.locked, key) {
-				from[key] = s.BadAnnotation
-			}
-		}
-	} else {
+	if s.LeftAlone == "" || s.BadAnnotation != "" {
 		for _, name := range annotationsFor(annotations, container) {
 			key, _, _ := strings.Cut(strings.TrimPrefix(name, AnnotationPrefix), ".")
-			from[key] = "the annotation " + name
+			if scratch := s; !slices.Contains(c.locked, key) && c.annotate(&scratch, name, annotations[name]) == nil {
+				from[key] = "the annotation " + name
+			}
+		}
+	}
+	for _, key := range []string{"init", "collect"} {
+		if s.LeftAlone != "" {
+			from[key] = s.LeftAlone
+		} else if s.BadAnnotation != "" && !slices.Contains(c.locked, key) {
+			from[key] = s.BadAnnotation
 		}
 	}
 	origins := []Origin{

@@ -37,16 +37,20 @@ func (c *Config) Resolve(annotations map[string]string) Settings {
 	}
 	s := node
 	for _, name := range annotationsFor(annotations, container) {
-		if err := c.annotate(&s, name, annotations[name]); err != nil {
-			return c.withBadAnnotation(node, fmt.Sprintf("annotation %s: %v", quote(name), err))
+		// The others still apply, because they may ask for more care than the node does.
+		if err := c.annotate(&s, name, annotations[name]); err != nil && s.BadAnnotation == "" {
+			s.BadAnnotation = fmt.Sprintf("annotation %s: %v", quote(name), err)
 		}
+	}
+	if s.BadAnnotation != "" {
+		return c.withBadAnnotation(s)
 	}
 	return s
 }
 
 // withBadAnnotation turns off what the pod could have turned off itself. Any more
 // would make a bad annotation the way around pod-overrides.
-func (c *Config) withBadAnnotation(s Settings, why string) Settings {
+func (c *Config) withBadAnnotation(s Settings) Settings {
 	initLocked, collectLocked := slices.Contains(c.locked, "init"), slices.Contains(c.locked, "collect")
 	if !initLocked {
 		s.Init = InitNever
@@ -54,8 +58,8 @@ func (c *Config) withBadAnnotation(s Settings, why string) Settings {
 	if !collectLocked {
 		s.Collect = CollectOff
 	}
-	if s.BadAnnotation = why; !initLocked && !collectLocked {
-		s.LeftAlone = why
+	if !initLocked && !collectLocked {
+		s.LeftAlone = s.BadAnnotation
 	}
 	return s
 }

@@ -129,6 +129,13 @@ func TestABadAnnotationIsNoWayAroundTheNodesRules(t *testing.T) {
 	}
 }
 
+func TestABadAnnotationLeavesTheGoodOnesInForce(t *testing.T) {
+	s, _ := resolve("collect = 'eager'\ngrace = '10s'\npod-overrides = ['grace']", container("a/b", "collect", "off", "grace", "2h"))
+	if want := "auto pid1 eager 2h0m0s 256"; summary(s) != want {
+		t.Errorf("got %s, want %s", summary(s), want)
+	}
+}
+
 func TestBadConfigs(t *testing.T) {
 	for config, want := range map[string]string{
 		"\n\ninit = never":                         "line 3",

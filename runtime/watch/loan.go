@@ -16,6 +16,10 @@ func (w *Watcher) lend(container, pod int) {
 	if w.config.Container.Scope == census.OneProcess {
 		return // the limit is not that process's alone
 	}
+	if !w.updating.TryLock() {
+		return // a poll follows the update
+	}
+	defer w.updating.Unlock()
 	w.loan = loan{container, pod, w.census.Lend(container, pod)}
 	w.log.trouble("could not lend pids, so a fork has to fail before a leak is collected", w.loan.err)
 }
@@ -25,5 +29,15 @@ func (w *Watcher) lend(container, pod int) {
 func (w *Watcher) keepLoan(container, pod model.Usage) {
 	if w.loan.container+w.loan.pod+container.Lent+pod.Lent > 0 {
 		w.lend(w.loan.container, w.loan.pod)
+	}
+}
+
+// Updating keeps the loan from overwriting a limit that the caller is about to
+// write. done asks for a poll, because the new limit may leave little room.
+func (w *Watcher) Updating() (done func()) {
+	w.updating.RLock()
+	return func() {
+		w.updating.RUnlock()
+		w.Poke()
 	}
 }

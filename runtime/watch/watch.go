@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -59,6 +60,7 @@ type Watcher struct {
 
 	collected atomic.Uint64
 	poked     atomic.Bool
+	updating  sync.RWMutex // shared by task updates, and exclusive to a loan
 
 	// deciding is held from a decision until it has been carried out. It is taken
 	// before reading.

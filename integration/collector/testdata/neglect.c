@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -85,6 +86,24 @@ static void hoard(char **args) {
 	for (size_t i = 0; i < sizeof memory; i += 4096)
 		memory[i] = 1;
 	leak(forget, args);
+}
+
+// freed is a batch whose allocator has left the limit full of pages that it has given up.
+static void freed(void) {
+	enum { piece = 4 << 20 };
+	for (int i = 0; i < 25; i++) {
+		char *memory = mmap(NULL, piece, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		check(madvise(memset(memory, 1, piece), piece, MADV_FREE) == 0, "madvise");
+		madvise(memory, piece, MADV_DONTFORK); // a child would pin them
+	}
+	int waited = 0;
+	for (int i = 0; i < 150; i++) {
+		forget();
+		poll(NULL, 0, 70);
+	}
+	while (wait(NULL) > 0)
+		waited++;
+	printf("waited for %d\n", waited);
 }
 
 // toil leaks a child every 50 ms, and never rests.
@@ -226,6 +245,8 @@ int main(int argc, char **argv) {
 		pool(argv + 2);
 	else if (!strcmp(mode, "hoard") && argc == 5)
 		hoard(argv + 2);
+	else if (!strcmp(mode, "freed"))
+		freed();
 	else if (!strcmp(mode, "toil"))
 		toil();
 	else if (!strcmp(mode, "crowd"))
