@@ -14,7 +14,7 @@ import (
 
 	"github.com/reapshim/reapshim/runtime/watch"
 	"github.com/reapshim/reapshim/shim/api"
-	"github.com/reapshim/reapshim/shim/internal/exits"
+	"github.com/reapshim/reapshim/shim/exits"
 )
 
 // slowUpstream stands in for upstream's service. It grants every request, and
@@ -93,7 +93,7 @@ func (s testService) overtake(request, meanwhile func()) {
 
 // watched asks the status service whether the container gets a census.
 func (s testService) watched() bool {
-	response, err := statusService{containers: &s.containers, hub: s.hub}.Status(s.ctx, &api.StatusRequest{ContainerId: testID})
+	response, err := s.reaperService().Status(s.ctx, &api.StatusRequest{ContainerId: testID})
 	if err != nil {
 		s.t.Fatal(err)
 	}

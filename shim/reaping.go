@@ -60,7 +60,8 @@ func (s *service) followInit(c *container, state *containerState) {
 					s.hub.AddUnlisted(c.id, model.ByInit, orphan.Unlisted)
 				}
 				if orphan.PID != 0 {
-					s.hub.Add(model.Exit{ContainerID: c.id, InnerPID: orphan.PID, Name: orphan.Name, Status: orphan.WaitStatus, By: model.ByInit})
+					status, signal := model.Decode(orphan.WaitStatus)
+					s.hub.Add(model.Exit{ContainerID: c.id, InnerPID: orphan.PID, Name: orphan.Name, Status: status, Signal: signal, By: model.ByInit})
 				}
 			})
 		}

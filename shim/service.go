@@ -10,7 +10,9 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/reapshim/reapshim/runtime/guard"
-	"github.com/reapshim/reapshim/shim/internal/exits"
+	"github.com/reapshim/reapshim/shim/api"
+	"github.com/reapshim/reapshim/shim/exits"
+	"github.com/reapshim/reapshim/shim/reaper"
 )
 
 // service is upstream's task service with our additions. An addition that a
@@ -31,7 +33,7 @@ type service struct {
 func (s *service) RegisterTTRPC(server *ttrpc.Server) error {
 	taskapi.RegisterTTRPCTaskService(server, s)
 	registerTaskV2(server, s)
-	registerStatus(server, s)
+	api.RegisterReaperService(server, s.reaperService())
 	return nil
 }
 
@@ -40,7 +42,7 @@ func (s *service) RegisterTTRPC(server *ttrpc.Server) error {
 // contained then fails that one request, where ttrpc would let it end the shim.
 func (s *service) UnaryServerInterceptor() ttrpc.UnaryServerInterceptor {
 	return func(ctx context.Context, decode ttrpc.Unmarshaler, info *ttrpc.UnaryServerInfo, method ttrpc.Method) (response any, err error) {
-		err = guarded(path.Base(info.FullMethod), func() (err error) {
+		err = reaper.Guarded(path.Base(info.FullMethod), func() (err error) {
 			response, err = method(ctx, decode)
 			return err
 		})

@@ -22,7 +22,7 @@ import (
 	"github.com/reapshim/reapshim/internal/version"
 	"github.com/reapshim/reapshim/runtime/collect"
 	"github.com/reapshim/reapshim/runtime/guard"
-	"github.com/reapshim/reapshim/shim/internal/exits"
+	"github.com/reapshim/reapshim/shim/exits"
 )
 
 const runtimeName = "io.containerd.reap.v2"

@@ -169,6 +169,6 @@ func (s *service) reportAdopted(exit runc.Exit) {
 		}
 	}
 	if owner != "" {
-		s.hub.Add(model.Exit{ContainerID: owner, InnerPID: exit.Pid, Status: exit.Status << 8, Time: exit.Timestamp, By: model.ByShim})
+		s.hub.Add(model.Exit{ContainerID: owner, InnerPID: exit.Pid, Status: exit.Status, Time: exit.Timestamp, By: model.ByShim})
 	}
 }

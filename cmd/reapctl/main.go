@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/fleet"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/kube"
 )
 
 func main() {
@@ -24,8 +24,8 @@ func main() {
 }
 
 func newRoot() *cobra.Command {
-	if fleet.Wanted(os.Args) {
-		return fleet.Root(fleet.IsPlugin(os.Args))
+	if kube.Wanted(os.Args) {
+		return kube.Root(kube.IsPlugin(os.Args))
 	}
 	return nodeRoot()
 }

@@ -5,14 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/agent"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/checkconfig"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/fleet"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/inspect"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/install"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/nodeconfig"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/rollout"
-	"github.com/reapshim/reapshim/internal/version"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/cli"
 	"github.com/reapshim/reapshim/runtime/collect"
 )
 
@@ -24,25 +17,4 @@ func serveAsHelper() {
 }
 
 // nodeRoot returns the commands that work on this machine.
-func nodeRoot() *cobra.Command {
-	root := &cobra.Command{
-		Use:           "reapctl",
-		Short:         "Find the containers that leak zombies, and set up reapshim on a node",
-		Version:       version.String(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
-	}
-	flags := root.PersistentFlags()
-	flags.StringP("address", "a", os.Getenv("CONTAINERD_ADDRESS"),
-		"containerd's socket; found by itself if not given [$CONTAINERD_ADDRESS]")
-	flags.StringP("namespace", "n", os.Getenv("CONTAINERD_NAMESPACE"),
-		"containerd namespace, such as k8s.io; all if not given [$CONTAINERD_NAMESPACE]")
-
-	root.AddCommand(inspect.Commands()...)
-	root.AddCommand(agent.Command())
-	root.AddCommand(rollout.Command(), nodeconfig.Command())
-	root.AddCommand(install.Commands()...)
-	root.AddCommand(checkconfig.Command())
-	fleet.Advertise(root)
-	return root
-}
+func nodeRoot() *cobra.Command { return cli.Root() }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/fleet"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/kube"
 )
 
 // The chart's admission policy lists the flags that a collector may give. With
@@ -32,7 +32,7 @@ func TestCollectorsMayGiveOnlyTheNodesFlags(t *testing.T) {
 	collect.LocalFlags().VisitAll(add)
 	collect.InheritedFlags().VisitAll(add)
 	for _, arg := range args {
-		if got := allowed.MatchString(arg); got == fleet.Wanted([]string{"reapctl", "collect", arg}) {
+		if got := allowed.MatchString(arg); got == kube.Wanted([]string{"reapctl", "collect", arg}) {
 			t.Errorf("%s is allowed: %v", arg, got)
 		}
 	}

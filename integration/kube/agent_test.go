@@ -102,6 +102,7 @@ func TestAgentAloneOnAStockNode(t *testing.T) {
 	run, config := containerdRun(t, m), m.ReadFile(t, kube.ContainerdConfig)
 	c.Apply(t, strings.Replace(sleeper("full", ""), "name: app", "name: spared", 1), "--namespace", namespace)
 	r := installChart(t, "mode=agent", "networkPolicy.enabled=true", "hostUnits[0].name=containerd", "nodeConfig.rule[0].container=spared", "nodeConfig.rule[0].collect=off",
+		"nodeConfig.rule[1].container=protected", "nodeConfig.rule[1].report-only=true",
 		"access.readers[0].kind=User", "access.readers[0].name=reader", "access.collectors[0].kind=User", "access.collectors[0].name=collector")
 	r.await(t)
 	c.Apply(t, probed("web", ""), "--namespace", namespace)
@@ -189,6 +190,28 @@ func TestAgentAloneOnAStockNode(t *testing.T) {
 			}
 			return nil
 		})
+	})
+
+	t.Run("reapctl on the node goes by the agent's rules and figures", func(t *testing.T) {
+		t.Parallel()
+		c.Apply(t, strings.Replace(sleeper("protected", ""), "name: app", "name: protected", 1), "--namespace", namespace)
+		c.AwaitPod(t, namespace, "protected", "Ready", kube.Pod.Ready)
+		c.Kubectl(t, "exec", "--namespace", namespace, "protected", "--", "timeout", "1", "true")
+		for args, want := range map[string]string{
+			"collect " + namespace + "/protected":                     "report-only",
+			"explain " + namespace + "/" + web.Metadata.Name + "/app": "collected",
+		} {
+			kube.Await(t, want, func() error {
+				out, _ := m.Command(append([]string{node.Build(t, "./cmd/reapctl")}, strings.Fields(args+" --timeout=30s")...)...).CombinedOutput()
+				if strings.Contains(string(out), "collected 1 of") {
+					t.Fatalf("reapctl %s: %s", args, out)
+				}
+				if !strings.Contains(string(out), want) || strings.Contains(string(out), "None by the shim") {
+					return errors.New(string(out))
+				}
+				return nil
+			})
+		}
 	})
 
 	t.Run("the roles and the ports give no more than they must", func(t *testing.T) {

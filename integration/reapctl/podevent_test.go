@@ -26,7 +26,6 @@ func TestWarningNamesTheProgramOnARealAPIServer(t *testing.T) {
 		}).Run(t, node.PodContainerSpec{Name: "app", Args: args})
 	}
 	runPod("piling", node.Stock, nil, forget("25"))
-	runPod("collected", node.Ours, map[string]string{"reapshim/collect": "eager", "reapshim/grace": "1s"}, forget("3"))
 	runPod("healthy", node.Ours, map[string]string{"reapshim.io/collect": "off", "reapshim/collect": "false"}, forget("3"))
 
 	kubectl("create serviceaccount agent")
@@ -43,6 +42,7 @@ func TestWarningNamesTheProgramOnARealAPIServer(t *testing.T) {
 	kubectl("create rolebinding post --role=post --serviceaccount=shop:agent")
 	kubectl("auth can-i create events --as=system:serviceaccount:shop:agent")
 	a := startAgent(t, d, flags...)
+	runPod("collected", node.Ours, map[string]string{"reapshim/collect": "eager", "reapshim/grace": "1s"}, forget("3"))
 	const posted = `reapshim_agent_pod_events_total{result="posted"} 3`
 	a.await(t, posted)
 	contains(t, kubectl("describe pod piling"), "Warning ZombieLeak", `Container app: "fixture" (pid 1) holds 25 zombies (25 "wc")`)

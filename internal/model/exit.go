@@ -20,22 +20,21 @@ const (
 	ByCollector By = "collector" // a child that its live parent neglected
 )
 
-// Exit is a process that was reaped or collected. Names may be raw.
+// Exit is a process that was reaped or collected. It is part of reapctl's JSON
+// output. Its names are raw until it has passed through package exits.
 type Exit struct {
 	// ContainerID is, for ByShim, the pod's sandbox unless only one container
 	// can have left the orphan: the shim learns just a pid and a status.
-	ContainerID string
-	By          By
-	InnerPID    int    // as the container saw it
-	Name        string // empty for ByShim
-	Status      int    // as wait4 returned it
-	Time        time.Time
-
-	// Only the collector knows these.
-	PID        int // on the host
-	ParentPID  int // on the host
-	ParentName string
-	Evidence   Evidence
+	ContainerID string    `json:"-"`
+	Time        time.Time `json:"time"`
+	By          By        `json:"by"`
+	InnerPID    int       `json:"pid"`              // as the container saw it
+	Name        string    `json:"name,omitempty"`   // empty for ByShim
+	ParentName  string    `json:"parent,omitempty"` // only for ByCollector
+	// Status and Signal are as Decode returns them.
+	Status   int      `json:"status"`
+	Signal   int      `json:"signal,omitempty"`
+	Evidence Evidence `json:"evidence,omitempty"` // only for ByCollector
 }
 
 // Decode splits a status from wait4 as containerd does: the code is the exit
@@ -69,7 +68,8 @@ type Totals struct {
 
 // Add counts one exit.
 func (t *Totals) Add(e Exit) {
-	if t.AddUnlisted(e.By, 1); e.By != ByCollector {
+	t.AddUnlisted(e.By, 1)
+	if e.By != ByCollector {
 		return
 	}
 	if t.CollectedOn == nil {

@@ -1,7 +1,5 @@
 package model
 
-import "fmt"
-
 // The types of this file are a Snapshot as it leaves the process: small whatever
 // the container holds, and with clean text. They are reapctl's JSON output, so
 // fields are only ever added. shim/api/reap.proto explains each.
@@ -32,6 +30,14 @@ type Census struct {
 	LoanError string `json:"loan_error,omitempty"`
 }
 
+// Held is Zombies, or 0 where there is no census.
+func (c *Census) Held() int {
+	if c == nil {
+		return 0
+	}
+	return c.Zombies
+}
+
 // Tightest returns the pids limit with the least room, and whether it is the
 // pod's. Without any limit it returns the container's usage.
 func (c *Census) Tightest() (pids Pids, pod bool) {
@@ -40,19 +46,6 @@ func (c *Census) Tightest() (pids Pids, pod bool) {
 		return c.PodPids, true
 	}
 	return c.Pids, false
-}
-
-// PidsCell shows the tightest limit in a table, as "12/100" or "12/100(pod)".
-func (c *Census) PidsCell() string {
-	switch pids, pod := c.Tightest(); {
-	case pod:
-		return fmt.Sprintf("%d/%d(pod)", pids.Used, pids.Limit)
-	case pids.Limit > 0:
-		return fmt.Sprintf("%d/%d", pids.Used, pids.Limit)
-	case pids.Used > 0:
-		return fmt.Sprint(pids.Used)
-	}
-	return ""
 }
 
 // Pids is the state of a pids cgroup. A Limit of 0 is none.

@@ -137,9 +137,10 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	err := w.withCensus(ctx, func() error {
 		tracing = w.histories.of(d.Parent).tracing
 		for _, z := range take {
+			status, signal := model.Decode(z.Status)
 			possible[z.PID] = model.Exit{
-				ContainerID: w.config.Container.ID, By: model.ByCollector, PID: z.PID, InnerPID: w.census.InnerPID(z.PID), Name: z.Name,
-				Status: z.Status, ParentPID: d.Parent.PID, ParentName: d.Parent.Name, Evidence: z.Evidence,
+				ContainerID: w.config.Container.ID, By: model.ByCollector, InnerPID: w.census.InnerPID(z.PID), Name: z.Name,
+				Status: status, Signal: signal, ParentName: d.Parent.Name, Evidence: z.Evidence,
 			}
 		}
 		return nil

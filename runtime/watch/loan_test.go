@@ -27,7 +27,7 @@ func TestALeakRunsIntoTheLoanWhichEndsWithItsZombies(t *testing.T) {
 	s.parent.Do(t, "zombies 80 0")
 	s.awaitFigure(149)
 	s.awaitReport("the operator's figure", func(r Report) bool {
-		return r.Snapshot.Container.Max == 100 && r.Snapshot.Container.Lent == 49 && len(r.Findings[0].Take) == 0
+		return r.Snapshot.Container.Max == 100 && r.Snapshot.Container.Lent == 49 && len(r.Outcomes[0].Take) == 0
 	})
 	s.parent.Do(t, "zombies 25 0")
 	r := s.nextRequest()
@@ -61,7 +61,7 @@ func TestALoweredLimitIsPassedOnlyByAFork(t *testing.T) {
 	s.cgroup.Limit(t, 80)
 	s.awaitFigure(119)
 	s.awaitReport("them to age", func(r Report) bool {
-		return r.Snapshot.Now-r.Snapshot.Parents[0].Zombies[89].Died > 3*time.Second && r.Findings[0].Reason == "unproven"
+		return r.Snapshot.Now-r.Snapshot.Parents[0].Zombies[89].Died > 3*time.Second && r.Outcomes[0].Reason == "unproven"
 	})
 	s.parent.Do(t, "zombies 1 0")
 	s.grant(s.nextRequest())

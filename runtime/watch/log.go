@@ -47,7 +47,7 @@ func (b *batch) add(exits []model.Exit) {
 		b.statuses, b.evidence = map[string]int{}, map[string]int{}
 	}
 	for _, e := range exits {
-		b.statuses[model.Describe(model.Decode(e.Status))]++
+		b.statuses[model.Describe(e.Status, e.Signal)]++
 		b.evidence[string(cmp.Or(e.Evidence, model.NoEvidence))]++
 	}
 }
@@ -75,7 +75,7 @@ func (l *logger) collected(d policy.Decision, exits []model.Exit, tell func(mode
 			tell(e)
 		}
 		if e.Status != 0 && len(failures) < listedFailures {
-			failures = append(failures, fmt.Sprintf("%s[%d] %s", text.Clean(e.Name, model.MaxName), e.InnerPID, model.Describe(model.Decode(e.Status))))
+			failures = append(failures, fmt.Sprintf("%s[%d] %s", text.Clean(e.Name, model.MaxName), e.InnerPID, model.Describe(e.Status, e.Signal)))
 		}
 	}
 	switch {

@@ -15,7 +15,7 @@ func TestALogLineNamesTheStatusesAndStaysText(t *testing.T) {
 	var got map[string]string
 	l := newLogger(func(_ string, fields map[string]string) { got = fields })
 	d := policy.Decision{Parent: model.Parent{PID: 40, Name: "a\n\x1b[2J"}, Reason: policy.Leaker, Detail: "why"}
-	l.collected(d, []model.Exit{{Name: "wc", Evidence: "adopted"}, {Name: "wc"}, {Name: "b\r", InnerPID: 8, Status: 7 << 8}, {Name: "c", InnerPID: 9, Status: 9}}, nil)
+	l.collected(d, []model.Exit{{Name: "wc", Evidence: "adopted"}, {Name: "wc"}, {Name: "b\r", InnerPID: 8, Status: 7}, {Name: "c", InnerPID: 9, Status: 137, Signal: 9}}, nil)
 	want := map[string]string{
 		"parent": `a\n\x1b[2J`, "parent_pid": "40", "reason": "leaker", "detail": "why", "child": "wc", "count": "4",
 		"evidence": "3 x none, 1 x adopted",
@@ -36,7 +36,7 @@ func logForAnHour(t *testing.T) {
 	})
 	exits := make([]model.Exit, 256)
 	for i := range exits {
-		exits[i].Status = i << 8
+		exits[i].Status = i
 	}
 	for range 1200 {
 		time.Sleep(3 * time.Second)

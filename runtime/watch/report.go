@@ -19,21 +19,15 @@ const requestPatience = 2500 * time.Millisecond
 // Report is the state of a container's watch.
 type Report struct {
 	Snapshot model.Snapshot
-	// Findings has an entry for each parent of the snapshot, in the same order.
-	Findings []Finding
+	// Outcomes has an entry for each parent of the snapshot, in the same order. Its
+	// Skip is that of the last attempt on the parent.
+	Outcomes []Outcome
 	// Collected counts the zombies collected since the container started.
 	Collected uint64
 	// LoanError says why the last loan of pids could not be made.
 	LoanError error
 	// ForkRecordError says why the kernel's record of forks could not be opened.
 	ForkRecordError error
-}
-
-// Finding is what the policy makes of one parent.
-type Finding struct {
-	policy.Decision
-	// Skip says why the last attempt on this parent fell short, if it did.
-	Skip *model.Skip
 }
 
 // Report takes a census and says what the policy makes of it. It collects
@@ -59,11 +53,11 @@ func (w *Watcher) report(ctx context.Context, trustPolls bool) (Report, error) {
 			}
 			report = Report{Snapshot: w.snapshot, Collected: w.collected.Load(), ForkRecordError: w.forks.err, LoanError: w.loan.err}
 			for _, d := range policy.Decide(w.input()) {
-				finding := Finding{Decision: d}
+				outcome := Outcome{Decision: d}
 				if s := w.histories.of(d.Parent).setback; s.attempts > 0 {
-					finding.Skip = &s.Skip
+					outcome.Skip = &s.Skip
 				}
-				report.Findings = append(report.Findings, finding)
+				report.Outcomes = append(report.Outcomes, outcome)
 			}
 			return nil
 		})

@@ -2,6 +2,8 @@ package watch
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -27,7 +29,7 @@ const (
 
 // Summary returns the report in the form in which it leaves the process. Whatever
 // the container holds, that is small and its text is clean. A report may lack
-// Findings, where no policy is at work.
+// Outcomes, where no policy is at work.
 func (r Report) Summary() *model.Census {
 	s := r.Snapshot
 	pids := func(l model.Limit) model.Pids {
@@ -41,30 +43,40 @@ func (r Report) Summary() *model.Census {
 		out.ForkRecordError = text.Clean(r.ForkRecordError.Error(), model.MaxSentence)
 	}
 	for i, p := range s.Parents[:min(len(s.Parents), maxParents)] {
-		finding := Finding{Decision: policy.Decision{Parent: p}}
-		if i < len(r.Findings) {
-			finding = r.Findings[i]
+		outcome := Outcome{Decision: policy.Decision{Parent: p}}
+		if i < len(r.Outcomes) {
+			outcome = r.Outcomes[i]
 		}
-		out.Parents = append(out.Parents, pileOf(finding.Decision, finding.Skip, s.Now))
+		out.Parents = append(out.Parents, pileOf(outcome, s.Now))
 	}
 	return out
 }
 
-// Summarise is Summary for the outcomes of CollectNow.
-func Summarise(outcomes []Outcome) model.Collection {
-	out, now := model.Collection{Parents: []model.CollectedPile{}}, census.Now()
+// Collect is CollectNow, with its outcomes in the form in which they leave the
+// process. A container that has ended holds no zombies.
+func (w *Watcher) Collect(ctx context.Context, dryRun bool) (model.Collection, error) {
+	outcomes, err := w.CollectNow(ctx, dryRun)
+	if errors.Is(err, ErrStopped) {
+		err = nil
+	}
+	return collectionOf(outcomes), err
+}
+
+func collectionOf(outcomes []Outcome) model.Collection {
+	out := model.Collection{Parents: []model.CollectedPile{}}
+	now := census.Now()
 	for i, o := range outcomes {
 		out.Zombies += len(o.Parent.Zombies)
 		out.Due += len(o.Take)
 		out.Collected += o.Collected
 		if i < maxParents {
-			out.Parents = append(out.Parents, model.CollectedPile{Pile: pileOf(o.Decision, o.Skip, now), Collected: o.Collected})
+			out.Parents = append(out.Parents, model.CollectedPile{Pile: pileOf(o, now), Collected: o.Collected})
 		}
 	}
 	return out
 }
 
-func pileOf(d policy.Decision, skip *model.Skip, now time.Duration) model.Pile {
+func pileOf(d Outcome, now time.Duration) model.Pile {
 	p := d.Parent
 	out := model.Pile{
 		PID: p.InnerPID, HostPID: p.PID, Name: text.Clean(p.Name, model.MaxName), Zombies: len(p.Zombies),
@@ -82,7 +94,7 @@ func pileOf(d policy.Decision, skip *model.Skip, now time.Duration) model.Pile {
 		}
 	}
 	out.DeadForSeconds, out.FromStartup = (now - firstDeath).Truncate(time.Millisecond).Seconds(), lastStart-p.Started() < startup
-	if skip != nil {
+	if skip := d.Skip; skip != nil {
 		out.Skip = &model.Skip{Reason: skip.Reason, Detail: text.Clean(skip.Detail, model.MaxSentence)}
 	}
 	return out

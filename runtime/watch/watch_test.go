@@ -151,12 +151,12 @@ func TestACollectionIsRequestedCountedToldAndLogged(t *testing.T) {
 	}
 	s.grant(r)
 	s.awaitLog("collected zombies: eager 1 x exit 7")
-	s.awaitReport("the total", func(r Report) bool { return r.Collected == 1 && len(r.Findings) == 0 })
+	s.awaitReport("the total", func(r Report) bool { return r.Collected == 1 && len(r.Outcomes) == 0 })
 	s.Stop()
 	if len(s.exits) != 1 {
 		t.Fatalf("exits are %+v", s.exits)
 	}
-	if e := s.exits[0]; e.PID != r.Children[0].PID || strconv.Itoa(e.InnerPID) != inner || e.Status != 7<<8 || e.Name != "job" || e.ParentName != "job" {
+	if e := s.exits[0]; strconv.Itoa(e.InnerPID) != inner || e.Status != 7 || e.Name != "job" || e.ParentName != "job" {
 		t.Errorf("exit is %+v", e)
 	}
 }
@@ -170,7 +170,7 @@ func TestSkipsAreReportedLoggedOnceAndRetried(t *testing.T) {
 	r := s.nextRequest()
 	// A running helper does not hold up a report.
 	s.awaitReport("the skip", func(r Report) bool {
-		return *r.Findings[0].Skip == model.Skip{Reason: "busy", Detail: busy.Detail, Retry: true}
+		return *r.Outcomes[0].Skip == model.Skip{Reason: "busy", Detail: busy.Detail, Retry: true}
 	})
 	r.reply(nil, errors.New("killed"))
 	s.nextRequest().answer <- func() ([]int, error) { panic("a bug") }
@@ -184,7 +184,7 @@ func TestAParentThatWaitsAfterAFailedCollectionGetsCredit(t *testing.T) {
 	s := newScene(t, eager)
 	s.parent.Do(t, "zombies 1 0")
 	s.nextRequest().reply(nil, &model.Skip{Reason: "refused"})
-	s.awaitReport("the skip", func(r Report) bool { return r.Findings[0].Skip != nil })
+	s.awaitReport("the skip", func(r Report) bool { return r.Outcomes[0].Skip != nil })
 	s.parent.Do(t, "reap 1")
 	s.parent.Do(t, "zombies 2 0")
 	if p := s.awaitReport("the new pile", func(r Report) bool { return r.Snapshot.Zombies() == 2 }).Snapshot.Parents[0]; p.LongestDelay < time.Second {
@@ -233,8 +233,8 @@ func TestOffReportsAndCollectsOnlyOnRequest(t *testing.T) {
 	// Neither of these could return if it ran a helper, for none is answered.
 	report := s.awaitReport("the zombies", func(r Report) bool { return r.Snapshot.Zombies() == 3 })
 	dry, err := s.CollectNow(t.Context(), true)
-	if report.Findings[0].Reason != policy.Off || err != nil || len(dry) != 1 || len(dry[0].Take) != 3 || dry[0].Collected != 0 {
-		t.Fatalf("report %+v, dry run %+v, %v", report.Findings, dry, err)
+	if report.Outcomes[0].Reason != policy.Off || err != nil || len(dry) != 1 || len(dry[0].Take) != 3 || dry[0].Collected != 0 {
+		t.Fatalf("report %+v, dry run %+v, %v", report.Outcomes, dry, err)
 	}
 
 	done := make(chan []Outcome)

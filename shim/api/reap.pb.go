@@ -161,9 +161,13 @@ type Container struct {
 	// Not set if the container is not running or the shim does not watch it.
 	Census *Census `protobuf:"bytes,10,opt,name=census,proto3" json:"census,omitempty"`
 	// Why the census of a watched container failed.
-	CensusError   string `protobuf:"bytes,11,opt,name=census_error,json=censusError,proto3" json:"census_error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CensusError string `protobuf:"bytes,11,opt,name=census_error,json=censusError,proto3" json:"census_error,omitempty"`
+	// Only the agent sets the rest. Why it collects nothing from the container.
+	Refusal *Skip `protobuf:"bytes,15,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// Who has set each key of the settings.
+	SettingOrigins map[string]string `protobuf:"bytes,16,rep,name=setting_origins,json=settingOrigins,proto3" json:"setting_origins,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Container) Reset() {
@@ -292,6 +296,20 @@ func (x *Container) GetCensusError() string {
 		return x.CensusError
 	}
 	return ""
+}
+
+func (x *Container) GetRefusal() *Skip {
+	if x != nil {
+		return x.Refusal
+	}
+	return nil
+}
+
+func (x *Container) GetSettingOrigins() map[string]string {
+	if x != nil {
+		return x.SettingOrigins
+	}
+	return nil
 }
 
 // Init says whether our init is the container's PID 1.
@@ -1376,7 +1394,7 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"shimPanics\x126\n" +
 	"\n" +
 	"containers\x18\x03 \x03(\v2\x16.reapshim.v1.ContainerR\n" +
-	"containers\"\x8f\x05\n" +
+	"containers\"\xd4\x06\n" +
 	"\tContainer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
@@ -1392,10 +1410,15 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"\x0elast_collected\x18\f \x01(\v2\x11.reapshim.v1.ExitR\rlastCollected\x12+\n" +
 	"\x06census\x18\n" +
 	" \x01(\v2\x13.reapshim.v1.CensusR\x06census\x12!\n" +
-	"\fcensus_error\x18\v \x01(\tR\vcensusError\x1a>\n" +
+	"\fcensus_error\x18\v \x01(\tR\vcensusError\x12+\n" +
+	"\arefusal\x18\x0f \x01(\v2\x11.reapshim.v1.SkipR\arefusal\x12S\n" +
+	"\x0fsetting_origins\x18\x10 \x03(\v2*.reapshim.v1.Container.SettingOriginsEntryR\x0esettingOrigins\x1a>\n" +
 	"\x10CollectedOnEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"R\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\x1aA\n" +
+	"\x13SettingOriginsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"R\n" +
 	"\x04Init\x12\x1a\n" +
 	"\binjected\x18\x01 \x01(\bR\binjected\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
@@ -1501,7 +1524,7 @@ func file_shim_api_reap_proto_rawDescGZIP() []byte {
 	return file_shim_api_reap_proto_rawDescData
 }
 
-var file_shim_api_reap_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_shim_api_reap_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_shim_api_reap_proto_goTypes = []any{
 	(*StatusRequest)(nil),         // 0: reapshim.v1.StatusRequest
 	(*StatusResponse)(nil),        // 1: reapshim.v1.StatusResponse
@@ -1521,9 +1544,10 @@ var file_shim_api_reap_proto_goTypes = []any{
 	(*CollectResponse)(nil),       // 15: reapshim.v1.CollectResponse
 	(*Collection)(nil),            // 16: reapshim.v1.Collection
 	nil,                           // 17: reapshim.v1.Container.CollectedOnEntry
-	nil,                           // 18: reapshim.v1.Parent.EvidenceEntry
-	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	nil,                           // 18: reapshim.v1.Container.SettingOriginsEntry
+	nil,                           // 19: reapshim.v1.Parent.EvidenceEntry
+	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
 }
 var file_shim_api_reap_proto_depIdxs = []int32{
 	2,  // 0: reapshim.v1.StatusResponse.containers:type_name -> reapshim.v1.Container
@@ -1533,30 +1557,32 @@ var file_shim_api_reap_proto_depIdxs = []int32{
 	12, // 4: reapshim.v1.Container.recent_exits:type_name -> reapshim.v1.Exit
 	12, // 5: reapshim.v1.Container.last_collected:type_name -> reapshim.v1.Exit
 	5,  // 6: reapshim.v1.Container.census:type_name -> reapshim.v1.Census
-	19, // 7: reapshim.v1.Settings.grace:type_name -> google.protobuf.Duration
-	7,  // 8: reapshim.v1.Census.parents:type_name -> reapshim.v1.Parent
-	6,  // 9: reapshim.v1.Census.container_pids:type_name -> reapshim.v1.Pids
-	6,  // 10: reapshim.v1.Census.pod_pids:type_name -> reapshim.v1.Pids
-	8,  // 11: reapshim.v1.Parent.children:type_name -> reapshim.v1.Children
-	19, // 12: reapshim.v1.Parent.dead_for:type_name -> google.protobuf.Duration
-	9,  // 13: reapshim.v1.Parent.skip:type_name -> reapshim.v1.Skip
-	18, // 14: reapshim.v1.Parent.evidence:type_name -> reapshim.v1.Parent.EvidenceEntry
-	12, // 15: reapshim.v1.ExitsResponse.exits:type_name -> reapshim.v1.Exit
-	13, // 16: reapshim.v1.ExitsResponse.summaries:type_name -> reapshim.v1.Summary
-	20, // 17: reapshim.v1.Exit.time:type_name -> google.protobuf.Timestamp
-	16, // 18: reapshim.v1.CollectResponse.collections:type_name -> reapshim.v1.Collection
-	7,  // 19: reapshim.v1.Collection.parent:type_name -> reapshim.v1.Parent
-	0,  // 20: reapshim.v1.Reaper.Status:input_type -> reapshim.v1.StatusRequest
-	10, // 21: reapshim.v1.Reaper.Exits:input_type -> reapshim.v1.ExitsRequest
-	14, // 22: reapshim.v1.Reaper.Collect:input_type -> reapshim.v1.CollectRequest
-	1,  // 23: reapshim.v1.Reaper.Status:output_type -> reapshim.v1.StatusResponse
-	11, // 24: reapshim.v1.Reaper.Exits:output_type -> reapshim.v1.ExitsResponse
-	15, // 25: reapshim.v1.Reaper.Collect:output_type -> reapshim.v1.CollectResponse
-	23, // [23:26] is the sub-list for method output_type
-	20, // [20:23] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	9,  // 7: reapshim.v1.Container.refusal:type_name -> reapshim.v1.Skip
+	18, // 8: reapshim.v1.Container.setting_origins:type_name -> reapshim.v1.Container.SettingOriginsEntry
+	20, // 9: reapshim.v1.Settings.grace:type_name -> google.protobuf.Duration
+	7,  // 10: reapshim.v1.Census.parents:type_name -> reapshim.v1.Parent
+	6,  // 11: reapshim.v1.Census.container_pids:type_name -> reapshim.v1.Pids
+	6,  // 12: reapshim.v1.Census.pod_pids:type_name -> reapshim.v1.Pids
+	8,  // 13: reapshim.v1.Parent.children:type_name -> reapshim.v1.Children
+	20, // 14: reapshim.v1.Parent.dead_for:type_name -> google.protobuf.Duration
+	9,  // 15: reapshim.v1.Parent.skip:type_name -> reapshim.v1.Skip
+	19, // 16: reapshim.v1.Parent.evidence:type_name -> reapshim.v1.Parent.EvidenceEntry
+	12, // 17: reapshim.v1.ExitsResponse.exits:type_name -> reapshim.v1.Exit
+	13, // 18: reapshim.v1.ExitsResponse.summaries:type_name -> reapshim.v1.Summary
+	21, // 19: reapshim.v1.Exit.time:type_name -> google.protobuf.Timestamp
+	16, // 20: reapshim.v1.CollectResponse.collections:type_name -> reapshim.v1.Collection
+	7,  // 21: reapshim.v1.Collection.parent:type_name -> reapshim.v1.Parent
+	0,  // 22: reapshim.v1.Reaper.Status:input_type -> reapshim.v1.StatusRequest
+	10, // 23: reapshim.v1.Reaper.Exits:input_type -> reapshim.v1.ExitsRequest
+	14, // 24: reapshim.v1.Reaper.Collect:input_type -> reapshim.v1.CollectRequest
+	1,  // 25: reapshim.v1.Reaper.Status:output_type -> reapshim.v1.StatusResponse
+	11, // 26: reapshim.v1.Reaper.Exits:output_type -> reapshim.v1.ExitsResponse
+	15, // 27: reapshim.v1.Reaper.Collect:output_type -> reapshim.v1.CollectResponse
+	25, // [25:28] is the sub-list for method output_type
+	22, // [22:25] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_shim_api_reap_proto_init() }
@@ -1570,7 +1596,7 @@ func file_shim_api_reap_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shim_api_reap_proto_rawDesc), len(file_shim_api_reap_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -96,6 +96,10 @@ spec:
             # Without propagation this would pin the root file systems and
             # network namespaces of pods that have since been deleted.
             - {name: run, mountPath: /run, readOnly: true, mountPropagation: HostToContainer}
+            {{- if $collect }}
+            # For the socket on which reapctl, on the node, asks the agent.
+            - {name: sockets, mountPath: /run/reapshim}
+            {{- end }}
             # A collector writes pids.max for a loan.
             - {name: cgroup, mountPath: /sys/fs/cgroup, readOnly: {{ not $collect }}}
             # Collectors keep out of each other's way with a lock on a file in
@@ -113,5 +117,9 @@ spec:
           hostPath: {path: /proc, type: Directory}
         - name: run
           hostPath: {path: /run, type: Directory}
+        {{- if $collect }}
+        - name: sockets
+          hostPath: {path: /run/reapshim, type: DirectoryOrCreate}
+        {{- end }}
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}

@@ -16,24 +16,23 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/kube"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/readport"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/node"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
 )
 
 const minInterval = 100 * time.Millisecond
 
 type agent struct {
-	address, namespace string
-	listen             string
-	readPort           uint16
-	interval, timeout  time.Duration
+	machine  node.Node
+	listen   string
+	readPort uint16
+	interval time.Duration
 
-	podEvents        bool
-	kubeconfig, node string
-	leaks            leaks
+	podEvents            bool
+	kubeconfig, nodeName string
+	leaks                leaks
 
 	collect   bool
 	collector *collector // nil unless collect is set
@@ -59,21 +58,23 @@ func Command() *cobra.Command {
 			if err := a.check(); err != nil {
 				return exitcode.With(exitcode.Usage, err)
 			}
-			a.address, _ = cmd.Flags().GetString("address")
-			a.namespace, _ = cmd.Flags().GetString("namespace")
-			a.log, a.metrics = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)), newMetrics()
+			a.machine.Address, _ = cmd.Flags().GetString("address")
+			a.machine.Namespace, _ = cmd.Flags().GetString("namespace")
+			a.log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			a.metrics = newMetrics()
+			a.leaks.started = time.Now()
 			return a.run(cmd.Context())
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&a.listen, "listen", "127.0.0.1:9847", "where to serve /metrics and /healthz")
-	flags.Uint16Var(&a.readPort, readport.Flag, 0, "serve status and explain on this `port` of 127.0.0.1, for the cluster commands")
+	flags.Uint16Var(&a.readPort, kube.ReadPortFlag, 0, "serve status and explain on this `port` of 127.0.0.1, for the cluster commands")
 	flags.DurationVar(&a.interval, "interval", 15*time.Second, "time between two readings of the node")
-	flags.DurationVar(&a.timeout, "timeout", 5*time.Second, "how long to wait for a shim")
+	flags.DurationVar(&a.machine.Timeout, "timeout", 5*time.Second, "how long to wait for a shim")
 	flags.BoolVar(&a.collect, "collect", false, "apply the policy to containers that no reapshim watches, and to the named units")
 	flags.BoolVar(&a.podEvents, "pod-events", false, "post a Warning event on a pod that leaks")
 	flags.StringVar(&a.kubeconfig, "kubeconfig", "", "credentials for --pod-events; without it, those of the agent's own pod")
-	flags.StringVar(&a.node, "node-name", "", "the node to name as the source of events")
+	flags.StringVar(&a.nodeName, "node-name", "", "the node to name as the source of events")
 	flags.IntVar(&a.leaks.zombies, "leak-zombies", 20, "a parent leaks if it holds this many zombies for --leak-after")
 	flags.DurationVar(&a.leaks.after, "leak-after", 5*time.Minute, "how long a parent must hold --leak-zombies")
 	flags.DurationVar(&a.leaks.every, "event-interval", 30*time.Minute, "least time between two events on one pod")
@@ -84,7 +85,7 @@ func (a *agent) check() error {
 	switch {
 	case a.interval < minInterval:
 		return fmt.Errorf("--interval must be at least %v", minInterval)
-	case a.timeout <= 0:
+	case a.machine.Timeout <= 0:
 		return errors.New("--timeout must be above zero")
 	case a.leaks.zombies < 1:
 		return errors.New("--leak-zombies must be at least 1")
@@ -107,7 +108,7 @@ func (a *agent) run(ctx context.Context) error {
 	defer cancel()
 
 	// An API server that is slow must not make the metrics stale.
-	readings := make(chan []inventory.Container, 1)
+	readings := make(chan []record.Target, 1)
 	if a.podEvents {
 		client, err := kube.Connect(a.kubeconfig)
 		if err != nil {
@@ -116,8 +117,20 @@ func (a *agent) run(ctx context.Context) error {
 		go a.warn(ctx, client, readings)
 	}
 
+	arrivals := make(chan struct{}, 1)
+	if a.collect {
+		a.collector = newCollector(ctx, a.machine, a.log)
+		defer a.collector.stop()
+		go a.collector.watchArrivals(ctx, arrivals)
+		closeSocket, err := serveSocket(ctx, a.collector.fresh())
+		if err != nil {
+			a.log.Warn("reapctl on the node cannot ask this agent", "error", err)
+		} else {
+			defer closeSocket()
+		}
+	}
 	if a.readPort != 0 {
-		if err := readport.Serve(ctx, a.readPort, a.metrics.watched, "--address="+a.address, "--namespace="+a.namespace); err != nil {
+		if err := a.serveReadPort(ctx); err != nil {
 			return err
 		}
 	}
@@ -137,12 +150,6 @@ func (a *agent) run(ctx context.Context) error {
 
 	ticker := time.NewTicker(a.interval)
 	defer ticker.Stop()
-	arrivals := make(chan struct{}, 1)
-	if a.collect {
-		go a.watchArrivals(ctx, arrivals)
-		a.collector = &collector{timeout: a.timeout, log: a.log}
-		defer a.collector.stop()
-	}
 	for {
 		// containerd may come later than we do, so a failure is no reason to stop.
 		containers, units, err := a.read(ctx)
@@ -165,10 +172,10 @@ func (a *agent) run(ctx context.Context) error {
 	}
 }
 
-func (a *agent) warn(ctx context.Context, client *kube.Client, readings <-chan []inventory.Container) {
-	typos := typoWarnings{find: func() (map[bundle.Pod][]string, error) { return a.mistyped(ctx) }}
+func (a *agent) warn(ctx context.Context, client *kube.Client, readings <-chan []record.Target) {
+	typos := typoWarnings{find: func() (node.Mistyped, error) { return a.mistyped(ctx) }}
 	for {
-		var containers []inventory.Container
+		var containers []record.Target
 		select {
 		case containers = <-readings:
 		case <-ctx.Done():
@@ -178,7 +185,7 @@ func (a *agent) warn(ctx context.Context, client *kube.Client, readings <-chan [
 			pod := w.container.Pod.String()
 			event := kube.PodEvent{
 				Namespace: w.container.Pod.Namespace, Pod: w.container.Pod.Name, UID: w.container.Pod.UID,
-				Node: a.node, Reason: w.reason, Message: w.message,
+				Node: a.nodeName, Reason: w.reason, Message: w.message,
 			}
 			if err := client.PostEvent(ctx, event); err != nil {
 				a.metrics.podEvents.WithLabelValues("failed").Inc()

@@ -7,32 +7,39 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/hostproc"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/rescue"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/node"
 	"github.com/reapshim/reapshim/internal/model"
-	"github.com/reapshim/reapshim/runtime/census"
-	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/runtime/settings"
 	"github.com/reapshim/reapshim/runtime/text"
 	"github.com/reapshim/reapshim/runtime/watch"
+	"github.com/reapshim/reapshim/shim/exits"
+	"github.com/reapshim/reapshim/shim/reaper"
 )
-
-// unitNamespace stands where a container has containerd's namespace.
-const unitNamespace = "systemd"
 
 // collector is --collect: it keeps a watcher on each container that no reapshim
 // watches, and on each unit that the node names. It stores nothing, and a helper
 // finishes by itself, so the agent may be killed at any moment.
 type collector struct {
-	timeout time.Duration
+	machine node.Node
 	log     *slog.Logger
-	rules   rescue.Rules
+	hub     *exits.Hub
 
+	// tasks is the directory of the bundles, and published the subjects, as of the last update.
+	tasks     atomic.Pointer[string]
+	published atomic.Pointer[[]reaper.Container]
+
+	// updating guards the rest.
+	updating          *semaphore.Weighted
+	stopped           bool
+	rules             node.Rules
+	bundles           node.BundleCache
 	containers, units map[subjectKey]*subject
+	shimWatches       map[subjectKey]bool
 }
 
 // subjectKey has the pid because ctr can give a new container an old one's name.
@@ -41,188 +48,206 @@ type subjectKey struct {
 	pid  int
 }
 
-// subject is a container or a unit. Its totals outlast its watchers, of which it
-// gets a new one whenever its settings change.
-type subject struct {
-	log      *slog.Logger
-	watcher  *watch.Watcher // nil while it has no process
-	settings settings.Settings
-	refusal  *rescue.Refusal
-
-	mu     sync.Mutex
-	totals model.Totals
-	last   *inventory.Exit
+func newCollector(ctx context.Context, machine node.Node, log *slog.Logger) *collector {
+	c := &collector{machine: machine, log: log, hub: exits.New(ctx, nil), updating: semaphore.NewWeighted(1)}
+	c.published.Store(&[]reaper.Container{})
+	return c
 }
 
-// read is inventory.Read. It also brings the watchers in line with bundles and
-// with the rules, and takes the census of a watched container from its watcher.
-func (c *collector) read(ctx context.Context, bundles []bundle.Bundle, read func([]bundle.Bundle) []inventory.Container) []inventory.Container {
-	var containers []inventory.Container
-	var others []bundle.Bundle
-	for _, b := range bundles {
-		if s := c.containers[subjectKey{b.Dir, b.PID}]; s != nil && s.watcher != nil && !b.Ours {
-			containers = append(containers, inventory.New(b))
-		} else {
-			others = append(others, b)
-		}
-	}
-	containers = append(containers, read(others)...)
+// frugal answers the agent's own readings, each of which follows an update.
+func (c *collector) frugal() reaper.Service {
+	return reaper.Service{Hub: c.hub, Census: (*watch.Watcher).Glance, Containers: func(context.Context) []reaper.Container {
+		return *c.published.Load()
+	}}
+}
 
-	kept := map[subjectKey]*subject{}
+// fresh answers an operator. It first looks for new containers and a changed
+// config, so that no container is taken for one that nobody watches.
+func (c *collector) fresh() reaper.Service {
+	const patience = time.Second // reapctl waits for two
+	return reaper.Service{Hub: c.hub, Census: (*watch.Watcher).Report, Containers: func(ctx context.Context) []reaper.Container {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		_, _ = c.update(ctx) // the next reading reports an error
+		return *c.published.Load()
+	}}
+}
+
+// listing is what an update has found.
+type listing struct {
+	bundles  []node.Bundle
+	units    int
+	unitsErr error
+}
+
+// update brings the watchers in line with the node's containers, units and rules.
+func (c *collector) update(ctx context.Context) (found listing, err error) {
+	if err := c.updating.Acquire(ctx, 1); err != nil {
+		return found, err
+	}
+	defer c.updating.Release(1)
+	if c.stopped {
+		return found, errors.New("the agent is stopping")
+	}
+	d, _ := node.FindDaemon(c.machine.Address) // list reports the error
+	c.rules.Load(settings.DefaultPath, d.Address, c.machine.Timeout)
+
+	var tasks string
+	// A listing that fails says nothing about the containers, so their watchers go on.
+	if found.bundles, tasks, err = list(c.machine, &c.bundles); err == nil {
+		c.tasks.Store(&tasks)
+		c.updateContainers(ctx, found.bundles)
+	}
+	found.unitsErr = c.updateUnits(ctx)
+	found.units = len(c.units)
+
+	var published []reaper.Container
+	for _, s := range slices.Concat(slices.Collect(maps.Values(c.containers)), slices.Collect(maps.Values(c.units))) {
+		published = append(published, s.Container)
+	}
+	c.published.Store(&published)
+	return found, err
+}
+
+func (c *collector) updateContainers(ctx context.Context, bundles []node.Bundle) {
+	bundles = c.withoutShims(ctx, bundles)
+	present := map[subjectKey]bool{}
+	for _, b := range bundles {
+		present[subjectKey{b.Dir, b.PID}] = true
+	}
+	// First, because a new container may have the id of an old one.
+	c.containers = c.keep(c.containers, present)
+
 	var group sync.WaitGroup
-	for i := range containers {
-		container := &containers[i]
-		b := container.Bundle
+	for _, b := range bundles {
 		key := subjectKey{b.Dir, b.PID}
 		s := c.containers[key]
 		if s == nil {
-			// A shim of ours that does not answer may well be at work.
-			if b.Sandbox || b.Ours && !container.ShimStandsBy() {
-				continue
-			}
-			s = &subject{log: c.log.With("container", text.Clean(b.Label(), model.MaxSentence), "id", b.ID)}
+			s = c.newSubject(b.Dir, "container", text.Clean(b.Label(), model.MaxSentence), "id", b.ID)
+			s.PID = b.PID
+			c.containers[key] = s
 		}
-		kept[key] = s
-		set, refusal := c.rules.Container(ctx, b)
-		s.configure(set, refusal)
-		if s.watcher == nil && (container.State == inventory.Stopped || b.PID == 0 || b.SandboxRuntime() != "") {
-			s.describe(container)
-			continue
+		s.configure(c.rules.Container(ctx, b))
+		s.Origins = map[string]string{}
+		for _, origin := range c.rules.Origins(ctx, b) {
+			s.Origins[origin.Key] = text.Clean(origin.From, model.MaxSentence)
 		}
-		group.Go(func() { c.follow(ctx, s, container, b.Scope, nil) })
+		if s.Watcher == nil && b.PID != 0 && b.SandboxRuntime() == "" {
+			group.Go(func() { s.start(ctx, c.machine.Timeout, b.Scope, nil) })
+		}
 	}
 	group.Wait()
-	c.containers = replace(c.containers, kept)
-	return containers
 }
 
-// readUnits is read for the host's units, which it returns as containers.
-func (c *collector) readUnits(ctx context.Context) (containers []inventory.Container, err error) {
-	named, err := settings.LoadUnits(settings.UnitsPath)
-	var units []hostproc.Unit
-	if len(named) > 0 {
-		units = hostproc.Units()
+// withoutShims leaves out sandboxes, and the containers that a shim of ours watches.
+// A shim that does not answer may well be at work.
+func (c *collector) withoutShims(ctx context.Context, bundles []node.Bundle) []node.Bundle {
+	standsBy := make([]bool, len(bundles))
+	watches := make([]bool, len(bundles))
+	var group sync.WaitGroup
+	for i, b := range bundles {
+		key := subjectKey{b.Dir, b.PID}
+		standsBy[i] = c.containers[key] != nil
+		watches[i] = c.shimWatches[key]
+		if b.Ours && !b.Sandbox && !standsBy[i] && !watches[i] {
+			group.Go(func() {
+				var known bool
+				standsBy[i], known = c.machine.ShimStandsBy(ctx, b)
+				watches[i] = known && !standsBy[i]
+			})
+		}
 	}
-	kept := map[subjectKey]*subject{}
+	group.Wait()
+	c.shimWatches = map[subjectKey]bool{}
+	var rest []node.Bundle
+	for i, b := range bundles {
+		c.shimWatches[subjectKey{b.Dir, b.PID}] = watches[i]
+		if !b.Sandbox && (!b.Ours || standsBy[i]) {
+			rest = append(rest, b)
+		}
+	}
+	return rest
+}
+
+func (c *collector) updateUnits(ctx context.Context) error {
+	named, err := settings.LoadUnits(settings.UnitsPath)
+	var units []node.Unit
+	if len(named) > 0 {
+		units = node.Units()
+	}
+	present := map[subjectKey]bool{}
 	for _, u := range units {
-		set, refusal, ok := c.rules.Unit(named, u.Name)
-		if !ok {
+		_, _, present[subjectKey{path: u.Cgroup}] = c.rules.Unit(named, u.Name)
+	}
+	c.units = c.keep(c.units, present)
+	for _, u := range units {
+		set, refusal, isNamed := c.rules.Unit(named, u.Name)
+		if !isNamed {
 			continue
 		}
 		key := subjectKey{path: u.Cgroup}
 		s := c.units[key]
 		if s == nil {
-			s = &subject{log: c.log.With("unit", text.Clean(u.Name, model.MaxSentence))}
+			name := text.Clean(u.Name, model.MaxSentence)
+			s = c.newSubject(node.UnitNamespace+"/"+name, "unit", name)
+			c.units[key] = s
 		}
-		kept[key] = s
 		s.configure(set, refusal)
-		container := inventory.New(bundle.Bundle{ID: u.Name, Namespace: unitNamespace, Dir: u.Cgroup})
-		container.Shim = "none"
-		c.follow(ctx, s, &container, u.Scope, c.rules.Exempt)
-		containers = append(containers, container)
+		s.stopIfEnded(ctx, c.machine.Timeout) // a unit that restarts has a new first process
+		if s.Watcher == nil {
+			s.start(ctx, c.machine.Timeout, u.Scope, c.rules.Exempt)
+		}
 	}
-	c.units = replace(c.units, kept)
-	return containers, err
+	return err
 }
 
-// replace stops the watchers of old that are not kept.
-func replace(old, kept map[subjectKey]*subject) map[subjectKey]*subject {
-	for key, s := range old {
-		if kept[key] == nil {
-			s.stop()
+// keep returns the subjects that are present, and stops the others.
+func (c *collector) keep(subjects map[subjectKey]*subject, present map[subjectKey]bool) map[subjectKey]*subject {
+	kept := map[subjectKey]*subject{}
+	for key, s := range subjects {
+		if present[key] {
+			kept[key] = s
+			continue
 		}
+		s.stop()
+		c.hub.Forget(s.ID)
 	}
 	return kept
 }
 
 // stop ends every watch, and lets running helpers finish.
 func (c *collector) stop() {
-	c.containers, c.units = replace(c.containers, nil), replace(c.units, nil)
+	_ = c.updating.Acquire(context.Background(), 1) // only the context can fail it
+	defer c.updating.Release(1)
+	c.stopped = true
+	c.containers = c.keep(c.containers, nil)
+	c.units = c.keep(c.units, nil)
+	c.hub.Close()
 }
 
-// follow starts the subject's watcher if it has none, and fills in container.
-func (c *collector) follow(ctx context.Context, s *subject, container *inventory.Container, find func() (census.Container, error), exempt func(model.Parent) bool) {
-	defer s.describe(container)
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
-	var err error
-	if s.watcher == nil {
-		var scope census.Container
-		if scope, err = inventory.Within(ctx, container.Bundle.Dir, c.timeout, find); err == nil {
-			s.watcher, err = rescue.Watch(scope, watch.Config{Settings: s.settings, Frugal: true, Exempt: exempt, Collected: s.count, Log: s.write})
+// watchArrivals asks for a reading once a new container has had time to start. A
+// fast leak would fill its limit before the next interval.
+func (c *collector) watchArrivals(ctx context.Context, arrivals chan<- struct{}) {
+	const every = time.Second
+	var known []string
+	arrived := false
+	for tick := time.Tick(every); ctx.Err() == nil; <-tick {
+		if arrived {
+			select {
+			case arrivals <- struct{}{}:
+			default:
+			}
 		}
-	}
-	var report watch.Report
-	if err == nil {
-		report, err = s.watcher.Glance(ctx)
-	}
-	switch {
-	case err == nil:
-		container.State, container.Census = inventory.Running, report.Summary()
-	case errors.Is(err, watch.ErrStopped), procfs.Gone(err):
-		// A unit may have other processes, which the next reading finds.
-		s.stop()
-		container.State, container.Census = inventory.Stopped, nil
-	default:
-		container.Error = inventory.Overdue(err, c.timeout).Error()
-	}
-}
-
-// configure stops a watcher whose settings are no longer those in force. A
-// subject that is refused is still watched, for its metrics.
-func (s *subject) configure(set settings.Settings, refusal *rescue.Refusal) {
-	if refusal != nil {
-		set = settings.Default()
-		set.Collect, set.LeftAlone = settings.CollectOff, string(refusal.Reason)
-		if s.refusal == nil || s.refusal.Reason != refusal.Reason {
-			s.log.Warn("collecting nothing", "reason", refusal.Reason, "detail", refusal.Detail)
+		tasks := c.tasks.Load()
+		if tasks == nil {
+			continue
 		}
-	}
-	if set != s.settings {
-		s.stop()
-	}
-	s.settings, s.refusal = set, refusal
-}
-
-func (s *subject) stop() {
-	if s.watcher != nil {
-		s.watcher.Stop()
-		s.watcher = nil
-	}
-}
-
-func (s *subject) count(e model.Exit) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.totals.Add(e)
-	s.last = &inventory.Exit{
-		Time: e.Time.UTC(), By: string(e.By), PID: e.InnerPID, Evidence: e.Evidence,
-		Name: text.Clean(e.Name, model.MaxName), Parent: text.Clean(e.ParentName, model.MaxName),
-	}
-	s.last.Status, s.last.Signal = model.Decode(e.Status)
-}
-
-func (s *subject) write(message string, fields map[string]string) {
-	var attrs []slog.Attr
-	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		attrs = append(attrs, slog.String(key, fields[key]))
-	}
-	s.log.LogAttrs(context.Background(), slog.LevelInfo, message, attrs...)
-}
-
-// describe fills in what our shim would have told of the container.
-func (s *subject) describe(c *inventory.Container) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	totals := s.totals
-	totals.CollectedOn = maps.Clone(totals.CollectedOn)
-	if c.Totals != nil {
-		totals.ReapedByShim = c.Totals.ReapedByShim
-	}
-	c.Agent, c.Refusal, c.Totals, c.LastCollected = true, s.refusal, &totals, s.last
-	if s.refusal == nil {
-		c.Settings = inventory.SettingsOf(s.settings)
-	} else if s.refusal.Reason == rescue.BadNodeConfig {
-		c.ConfigError = s.refusal.Detail
+		dirs, _ := node.BundleDirs(*tasks, c.machine.Namespace) // a reading reports the error
+		slices.Sort(dirs)
+		arrived = slices.ContainsFunc(dirs, func(dir string) bool {
+			_, found := slices.BinarySearch(known, dir)
+			return !found
+		})
+		known = dirs
 	}
 }

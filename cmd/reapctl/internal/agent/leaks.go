@@ -6,9 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/diagnose"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/report"
 	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/text"
 )
@@ -34,8 +33,11 @@ type leaks struct {
 	// every is the least time between two warnings of one pod.
 	every time.Duration
 
-	containers map[string]history // by bundle
-	quietUntil map[bundle.Pod]time.Time
+	// started is when the agent did. An earlier one has told of what came before.
+	started time.Time
+
+	containers map[string]history // by keyOf; nil before the first reading
+	quietUntil map[record.Pod]time.Time
 }
 
 type history struct {
@@ -46,21 +48,23 @@ type history struct {
 }
 
 type warning struct {
-	container       inventory.Container
+	container       record.Target
 	reason, message string
 }
 
+func keyOf(c record.Target) string { return c.Namespace + "/" + c.ID }
+
 // due takes in a reading and returns the warnings to post. Report each to posted.
-func (l *leaks) due(containers []inventory.Container, now time.Time) []warning {
+func (l *leaks) due(containers []record.Target, now time.Time) []warning {
 	if l.quietUntil == nil {
-		l.quietUntil = map[bundle.Pod]time.Time{}
+		l.quietUntil = map[record.Pod]time.Time{}
 	}
-	maps.DeleteFunc(l.quietUntil, func(_ bundle.Pod, until time.Time) bool { return !now.Before(until) })
+	maps.DeleteFunc(l.quietUntil, func(_ record.Pod, until time.Time) bool { return !now.Before(until) })
 
 	var warnings []warning
 	histories := map[string]history{}
 	for _, c := range containers {
-		h := l.containers[c.Bundle.Dir]
+		h := l.containers[keyOf(c)]
 		switch {
 		case c.Census == nil: // not seen this time
 		case len(c.Parents) == 0 || c.Parents[0].Zombies < l.zombies:
@@ -71,11 +75,14 @@ func (l *leaks) due(containers []inventory.Container, now time.Time) []warning {
 		if c.Census != nil {
 			pids, _ := c.Tightest()
 			failed := c.Pids.FailedForks + c.PodPids.FailedForks
+			if l.containers == nil && pids.Used < pids.Limit {
+				h.failedForks = failed // they may be days old, and it can fork now
+			}
 			// Zombies are to blame if they fill a tenth of the limit.
 			h.cannotFork = (h.cannotFork || failed > h.failedForks) && pids.Limit > 0 && uint64(c.Zombies)*10 >= pids.Limit && len(c.Parents) > 0
 			h.failedForks = failed
 		}
-		histories[c.Bundle.Dir] = h
+		histories[keyOf(c)] = h
 
 		if _, quiet := l.quietUntil[c.Pod]; quiet || c.Pod.Name == "" || len(warnings) == maxWarnings {
 			continue
@@ -95,27 +102,26 @@ func (l *leaks) due(containers []inventory.Container, now time.Time) []warning {
 	return warnings
 }
 
-func (l *leaks) judge(c inventory.Container, h history, now time.Time) (diagnose.Finding, bool) {
+func (l *leaks) judge(c record.Target, h history, now time.Time) (record.Finding, bool) {
 	switch {
 	case c.Census != nil && (h.cannotFork || keepsFailures(c) || !h.pileSince.IsZero() && now.Sub(h.pileSince) >= l.after):
-		return diagnose.Parent(c, c.Parents[0]), true
-	case c.Totals != nil && c.Totals.Collected > h.warnedOf:
-		return diagnose.Collected(c), true
+		return report.PileFinding(c, c.Parents[0], report.OnNode), true
+	case c.Collected() > h.warnedOf && c.LastCollected != nil && !c.LastCollected.Time.Before(l.started):
+		return report.CollectedFinding(c), true
 	}
-	return diagnose.Finding{}, false
+	return record.Finding{}, false
 }
 
 // keepsFailures reports whether a pod meets its limit until somebody changes a setting.
-func keepsFailures(c inventory.Container) bool {
+func keepsFailures(c record.Target) bool {
 	return len(c.Parents) > 0 && c.Parents[0].Reason == string(policy.KeepsFailures)
 }
 
 func (l *leaks) posted(w warning, now time.Time) {
 	c := w.container
 	l.quietUntil[c.Pod] = now.Add(l.every)
-	h := l.containers[c.Bundle.Dir]
-	if h.cannotFork = false; c.Totals != nil {
-		h.warnedOf = c.Totals.Collected
-	}
-	l.containers[c.Bundle.Dir] = h
+	h := l.containers[keyOf(c)]
+	h.cannotFork = false
+	h.warnedOf = c.Collected()
+	l.containers[keyOf(c)] = h
 }

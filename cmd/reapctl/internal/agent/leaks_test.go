@@ -7,17 +7,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
 	"github.com/reapshim/reapshim/internal/model"
 )
 
-func podContainer(pod, name string, zombies int, collected uint64) inventory.Container {
-	b := bundle.Bundle{ID: pod + name, Dir: pod + name, Pod: bundle.Pod{Namespace: "shop", Name: pod}, Name: name, Ours: true}
-	c := inventory.Container{
-		Identity: inventory.Identify(b), Bundle: b, State: inventory.Running, Shim: inventory.Ours,
+func podContainer(pod, name string, zombies int, collected uint64) record.Target {
+	c := record.Target{
+		Identity: record.Identity{ID: pod + name, Pod: record.Pod{Namespace: "shop", Name: pod}, Name: name}, State: record.Running, Shim: record.OurShim,
 		Census: &model.Census{Zombies: zombies}, Totals: &model.Totals{Collected: collected},
-		LastCollected: &inventory.Exit{Parent: "guilty", Name: "wc"},
+		LastCollected: &model.Exit{ParentName: "guilty", Name: "wc"},
 	}
 	if zombies > 0 {
 		c.Parents = []model.Pile{{Name: "guilty", Zombies: zombies}}
@@ -30,32 +28,32 @@ func defaultLeaks() *leaks {
 }
 
 func TestWhenAPodIsWarned(t *testing.T) {
-	one := func(zombies int, collected uint64) []inventory.Container {
-		return []inventory.Container{podContainer("web", "app", zombies, collected)}
+	one := func(zombies int, collected uint64) []record.Target {
+		return []record.Target{podContainer("web", "app", zombies, collected)}
 	}
 	for name, test := range map[string]struct {
-		at        func(minute int) []inventory.Container
+		at        func(minute int) []record.Target
 		downUntil int // the API server
 		want      []int
 	}{
-		"a few zombies for ever":    {func(int) []inventory.Container { return one(19, 0) }, 0, nil},
-		"batches that end":          {func(m int) []inventory.Container { return one(m%5*100, 0) }, 0, nil},
-		"a pile that lasts":         {func(int) []inventory.Container { return one(20, 0) }, 0, []int{5, 35, 65}},
-		"one collection":            {func(m int) []inventory.Container { return one(0, uint64(min(m/10, 1))) }, 0, []int{10}},
-		"constant collections":      {func(m int) []inventory.Container { return one(0, uint64(m)) }, 0, []int{1, 31, 61}},
-		"the API server comes back": {func(int) []inventory.Container { return one(0, 7) }, 12, []int{12}},
-		"two leakers in one pod": {func(int) []inventory.Container {
+		"a few zombies for ever":    {func(int) []record.Target { return one(19, 0) }, 0, nil},
+		"batches that end":          {func(m int) []record.Target { return one(m%5*100, 0) }, 0, nil},
+		"a pile that lasts":         {func(int) []record.Target { return one(20, 0) }, 0, []int{5, 35, 65}},
+		"one collection":            {func(m int) []record.Target { return one(0, uint64(min(m/10, 1))) }, 0, []int{10}},
+		"constant collections":      {func(m int) []record.Target { return one(0, uint64(m)) }, 0, []int{1, 31, 61}},
+		"the API server comes back": {func(int) []record.Target { return one(0, 7) }, 12, []int{12}},
+		"two leakers in one pod": {func(int) []record.Target {
 			return append(one(50, 0), podContainer("web", "proxy", 50, 0))
 		}, 0, []int{5, 35, 65}},
-		"a container that keeps restarting": {func(m int) []inventory.Container {
-			return []inventory.Container{podContainer("web", strconv.Itoa(m), 0, 1)}
+		"a container that keeps restarting": {func(m int) []record.Target {
+			return []record.Target{podContainer("web", strconv.Itoa(m), 0, 1)}
 		}, 0, []int{0, 30, 60}},
-		"a pod that cannot fork": {func(m int) []inventory.Container {
+		"a pod that cannot fork": {func(m int) []record.Target {
 			c := one(90, 0)
 			c[0].Pids = model.Pids{Used: 100, Limit: 100, FailedForks: uint64(min(m, 1))}
 			return c
 		}, 0, []int{1, 31, 61}},
-		"no pod": {func(int) []inventory.Container { return []inventory.Container{podContainer("", "app", 50, 1)} }, 0, nil},
+		"no pod": {func(int) []record.Target { return []record.Target{podContainer("", "app", 50, 1)} }, 0, nil},
 	} {
 		l := defaultLeaks()
 		var got []int
@@ -81,7 +79,7 @@ func TestWhenAPodIsWarned(t *testing.T) {
 }
 
 func TestManyLeakingPodsTakeTurns(t *testing.T) {
-	var containers []inventory.Container
+	var containers []record.Target
 	for i := range 110 {
 		containers = append(containers, podContainer(strconv.Itoa(i), "app", 0, 1))
 	}
@@ -101,5 +99,23 @@ func TestManyLeakingPodsTakeTurns(t *testing.T) {
 		if warned[c.Pod.Name] != 1 {
 			t.Errorf("pod %s was warned %d times", c.Pod.Name, warned[c.Pod.Name])
 		}
+	}
+}
+
+func TestARestartedAgentDoesNotRepeatOldNews(t *testing.T) {
+	l := defaultLeaks()
+	l.started = time.Now()
+	c := podContainer("web", "app", 15, 7)
+	c.LastCollected.Time = l.started.Add(-time.Hour)
+	c.Pids = model.Pids{Used: 30, Limit: 100, FailedForks: 4}
+	for range 2 {
+		if warnings := l.due([]record.Target{c}, l.started); len(warnings) > 0 {
+			t.Fatalf("it warns of %q", warnings[0].message)
+		}
+	}
+	c.Totals.Collected++
+	c.LastCollected.Time = l.started.Add(time.Minute)
+	if warnings := l.due([]record.Target{c}, c.LastCollected.Time); len(warnings) != 1 {
+		t.Errorf("%d warnings of a new collection", len(warnings))
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/internal/version"
 	"github.com/reapshim/reapshim/runtime/text"
@@ -60,7 +60,7 @@ type metrics struct {
 	podEvents   *prometheus.CounterVec
 
 	mu         sync.Mutex
-	containers map[labels]inventory.Container
+	containers map[labels]record.Target
 }
 
 type labels struct{ namespace, pod, container string }
@@ -92,7 +92,7 @@ func newMetrics() *metrics {
 	return m
 }
 
-func labelsOf(c inventory.Container) labels {
+func labelsOf(c record.Target) labels {
 	const maxLabel = 253 // the longest name of a pod
 	l := labels{c.Pod.Namespace, c.Pod.Name, c.Name}
 	if c.Pod.Name == "" || c.Name == "" && !c.Sandbox {
@@ -101,12 +101,12 @@ func labelsOf(c inventory.Container) labels {
 	return labels{text.Clean(l.namespace, maxLabel), text.Clean(l.pod, maxLabel), text.Clean(l.container, maxLabel)}
 }
 
-func (m *metrics) set(containers []inventory.Container) {
-	byLabels := map[labels]inventory.Container{}
+func (m *metrics) set(containers []record.Target) {
+	byLabels := map[labels]record.Target{}
 	for _, c := range containers {
 		// During a restart two containers have the same names. A sum of their
 		// counters would fall when the old one goes, and read as a reset.
-		if other, ok := byLabels[labelsOf(c)]; !ok || other.State != inventory.Running {
+		if other, ok := byLabels[labelsOf(c)]; !ok || other.State != record.Running {
 			byLabels[labelsOf(c)] = c
 		}
 	}
@@ -117,7 +117,7 @@ func (m *metrics) set(containers []inventory.Container) {
 
 // update takes in a reading of the node. After one that failed, no series is better than a
 // stale one.
-func (m *metrics) update(containers []inventory.Container, err error, now time.Time) {
+func (m *metrics) update(containers []record.Target, err error, now time.Time) {
 	m.set(containers)
 	if err != nil {
 		m.readErrors.Inc()
@@ -156,7 +156,7 @@ func (s series) write(desc *prometheus.Desc, kind prometheus.ValueType, value ui
 	s.out <- prometheus.MustNewConstMetric(desc, kind, float64(value), append([]string{s.namespace, s.pod, s.labels.container}, more...)...)
 }
 
-func (s series) container(c inventory.Container) {
+func (s series) container(c record.Target) {
 	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
 	const maxCode = 64
 	totals := c.Totals

@@ -11,7 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/inventory"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
 	"github.com/reapshim/reapshim/internal/model"
 )
 
@@ -24,7 +24,7 @@ func served(t *testing.T) map[string]map[string]bool {
 	c.Refusal = &model.Skip{Reason: "bad-annotation"}
 	c.Totals.Add(model.Exit{By: model.ByCollector})
 	m := newMetrics()
-	m.update([]inventory.Container{c}, nil, time.Now())
+	m.update([]record.Target{c}, nil, time.Now())
 	if problems, err := testutil.GatherAndLint(m.registry); err != nil || len(problems) > 0 {
 		t.Fatalf("%v %v", err, problems)
 	}
@@ -99,8 +99,8 @@ func TestManualListsWhatIsServed(t *testing.T) {
 
 func TestRestartingContainerHasOneSeries(t *testing.T) {
 	old, current := podContainer("web", "app", 0, 500), podContainer("web", "app", 0, 2)
-	old.State, old.Census = inventory.Stopped, nil
-	for _, containers := range [][]inventory.Container{{old, current}, {current, old}} {
+	old.State, old.Census = record.Stopped, nil
+	for _, containers := range [][]record.Target{{old, current}, {current, old}} {
 		m := newMetrics()
 		m.update(containers, nil, time.Now())
 		if got := m.containers[labelsOf(current)].Totals.Collected; got != 2 || testutil.CollectAndCount(m, "reapshim_container_info") != 1 {

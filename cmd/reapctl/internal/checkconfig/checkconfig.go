@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/typos"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/node"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/settings"
 	"github.com/reapshim/reapshim/runtime/text"
@@ -70,12 +70,12 @@ func check(out io.Writer, data []byte, namespace, container string, annotations 
 		return fmt.Errorf("with this file reapshim would act as the stock shim: %w", err)
 	}
 	fmt.Fprintln(out, "The file is valid.")
-	for _, warning := range append(settings.Warnings(data), typos.Find(annotations, []string{container})...) {
+	for _, warning := range append(settings.Warnings(data), node.FindTypos(annotations, []string{container})...) {
 		fmt.Fprintln(out, "Warning:", warning)
 	}
 	annotations[settings.NamespaceAnnotation], annotations[settings.ContainerAnnotation] = namespace, container
 	if s := config.Resolve(annotations); s.BadAnnotation != "" {
-		return errors.New(typos.Consequence(s))
+		return errors.New(node.BadAnnotationEffect(s))
 	}
 	fmt.Fprintln(out)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)

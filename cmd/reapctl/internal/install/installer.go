@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/daemon"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/node"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/cri"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
@@ -35,7 +35,7 @@ func newInstaller(o options) (*installer, error) {
 	if err != nil {
 		return nil, err
 	}
-	d, err := daemon.Find(cmp.Or(o.address, r.Address))
+	d, err := node.FindDaemon(cmp.Or(o.address, r.Address))
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/pods"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/node"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/settings"
 	"github.com/reapshim/reapshim/runtime/text"
@@ -29,7 +29,7 @@ func checkRules() (findings []finding) {
 func checkAnnotations(ctx context.Context, address string) (findings []finding) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	mistyped, _ := pods.Mistyped(ctx, address) // the other checks report a CRI that does not answer
+	mistyped, _ := node.FindMistyped(ctx, address) // the other checks report a CRI that does not answer
 	for pod, found := range mistyped {
 		detail := text.Clean(pod.String()+": "+strings.Join(found, " "), model.MaxSentence)
 		findings = append(findings, warning("annotations", detail, "Correct it in the pod's manifest, and recreate the pod."))

@@ -30,6 +30,8 @@ type Client struct {
 	config   *rest.Config
 	core     *rest.RESTClient
 	metadata metadata.Interface
+	// parameters encodes the options of a request.
+	parameters runtime.ParameterCodec
 }
 
 // Connect uses the named kubeconfig file, or with an empty name the service
@@ -81,7 +83,7 @@ func newClient(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{config: config}
+	c := &Client{config: config, parameters: runtime.NewParameterCodec(scheme)}
 	c.core, err = rest.RESTClientForConfigAndClient(config, transport)
 	if err != nil {
 		return nil, err

@@ -17,8 +17,6 @@ type PodEvent struct {
 	// Node is named as the event's source.
 	Node            string
 	Reason, Message string
-	// Normal makes it an event of the type Normal, and not a Warning.
-	Normal bool
 }
 
 // PostEvent creates a new event each time, so that the agent needs no right to
@@ -35,9 +33,6 @@ func (c *Client) PostEvent(ctx context.Context, e PodEvent) error {
 		FirstTimestamp: now,
 		LastTimestamp:  now,
 		Count:          1,
-	}
-	if e.Normal {
-		event.Type = corev1.EventTypeNormal
 	}
 	return c.core.Post().Namespace(e.Namespace).Resource("events").Body(event).Do(ctx).Error()
 }

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/node"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
 	"github.com/reapshim/reapshim/internal/shimname"
 )
@@ -30,7 +30,7 @@ func runningShims() (shims []shim) {
 			continue
 		}
 		dir, _ := os.Readlink(filepath.Join(filepath.Dir(exe), "cwd"))
-		if b, ok := bundle.Read(dir); ok {
+		if b, ok := node.ReadBundle(dir); ok {
 			shims = append(shims, shim{exe, b.Label()})
 		}
 	}

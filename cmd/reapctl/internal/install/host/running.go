@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/bundle"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/node"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/runtime/text"
 )
@@ -19,7 +19,7 @@ type RunningShim struct {
 
 // RunningShims returns our shims that run below containerd's state directory.
 func RunningShims(state string) ([]RunningShim, error) {
-	bundles, err := bundle.List(filepath.Join(state, "io.containerd.runtime.v2.task"), "")
+	bundles, err := node.ListBundles(filepath.Join(state, "io.containerd.runtime.v2.task"), "")
 	if err != nil {
 		return nil, fmt.Errorf("listing the running containers: %w", err)
 	}
