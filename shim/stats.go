@@ -25,6 +25,10 @@ func (s *service) Stats(ctx context.Context, r *taskapi.StatsRequest) (*taskapi.
 			if err := c.stats.Learn(response.Stats); err != nil {
 				c.log(ctx).WithError(err).Debug("reapshim: containerd's code goes on reading the cgroup")
 			}
+			// Upstream's reply would show a loan as part of the pids limit.
+			if ours, _ := c.stats.Read(); ours != nil {
+				response.Stats = ours
+			}
 		})
 	}
 	return response, err

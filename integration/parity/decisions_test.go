@@ -1,7 +1,6 @@
 package parity_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 

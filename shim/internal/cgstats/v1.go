@@ -13,9 +13,8 @@ import (
 	v1 "github.com/containerd/cgroups/v3/cgroup1/stats"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/reapshim/reapshim/runtime/procfs"
-
 	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 // groupV1 is a container's place in the hierarchies of cgroup v1.
