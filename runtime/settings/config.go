@@ -1,20 +1,13 @@
 package settings
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
-
-	"github.com/pelletier/go-toml/v2"
 )
-
-// formatVersion is the only value that the optional key "version" may have.
-const formatVersion = 1
 
 // Config is a node's config file, checked in full: nothing in it can make
 // Resolve fail. The zero Config is that of a node without a file.
@@ -40,162 +33,151 @@ type rule struct {
 	layer
 }
 
-// table is a TOML table as the library decodes it. Decoding into a struct
-// would ignore case, and its errors would name Go types instead of our values.
-type table = map[string]any
+// anyValue is a key's value, or nil if the file lacks the key. Its type is open
+// because a file may write 256 or "256", true or "true", and "ci" or ["ci"].
+type anyValue = any
+
+// configFile is the node config as it is written.
+type configFile struct {
+	Version             anyValue    `toml:"version"`
+	PodOverrides        anyValue    `toml:"pod-overrides"`
+	ProtectControlPlane anyValue    `toml:"protect-control-plane"`
+	LendPids            anyValue    `toml:"lend-pids"`
+	Rules               []ruleTable `toml:"rule"`
+	layerKeys
+}
+
+type ruleTable struct {
+	Namespace anyValue `toml:"namespace"`
+	Container anyValue `toml:"container"`
+	layerKeys
+}
+
+// layerKeys may stand at the top of the node config and in a rule.
+type layerKeys struct {
+	Init       anyValue `toml:"init"`
+	Signals    anyValue `toml:"signals"`
+	Disabled   anyValue `toml:"disabled"`
+	ReportOnly anyValue `toml:"report-only"`
+	collectKeys
+}
+
+// collectKeys may also stand in a [[unit]].
+type collectKeys struct {
+	Collect    anyValue `toml:"collect"`
+	Grace      anyValue `toml:"grace"`
+	MaxZombies anyValue `toml:"max-zombies"`
+}
+
+const layerKeyNames = "init, signals, collect, grace, max-zombies, disabled, report-only"
+
+var configFormat = format{
+	table:     "rule",
+	topKeys:   layerKeyNames + ", lend-pids, pod-overrides, protect-control-plane, version, [[rule]]",
+	tableKeys: layerKeyNames + ", namespace, container (the node's own keys go above the first rule)",
+}
 
 // Parse reads the text of a config file.
 func Parse(data []byte) (*Config, error) {
-	top, err := decode(data)
+	c, _, err := parseConfig(data)
+	return c, err
+}
+
+func parseConfig(data []byte) (*Config, *document, error) {
+	var file configFile
+	d, err := configFormat.decode(data, &file, &file.Version)
+	if err != nil {
+		return nil, nil, err
+	}
+	top := &checker{document: d}
+	c := &Config{
+		node:              top.layer(file.layerKeys),
+		locked:            check(top, "pod-overrides", file.PodOverrides, lockedKeys),
+		noLoans:           isOff(check(top, "lend-pids", file.LendPids, boolean)),
+		touchControlPlane: isOff(check(top, "protect-control-plane", file.ProtectControlPlane, boolean)),
+	}
+	if top.err != nil {
+		return nil, nil, top.err
+	}
+	for i, t := range file.Rules {
+		table := &checker{document: d, number: i + 1}
+		c.rules = append(c.rules, rule{
+			namespaces: check(table, "namespace", t.Namespace, patterns),
+			containers: check(table, "container", t.Container, patterns),
+			layer:      table.layer(t.layerKeys),
+		})
+		if t.Namespace == nil && t.Container == nil {
+			table.fail("", errors.New("needs a namespace, a container or both"))
+		}
+		if table.err != nil {
+			return nil, nil, table.err
+		}
+	}
+	return c, d, nil
+}
+
+// A checker checks the values of one table, and keeps the first error.
+type checker struct {
+	document *document
+	number   int // of the table, or 0 for the top of the file
+	err      error
+}
+
+func (c *checker) fail(name string, err error) {
+	c.err = cmp.Or(c.err, c.document.errorAt(c.number, name, err))
+}
+
+// check returns a key's parsed value, or the zero value if the key is not set.
+func check[T any](c *checker, name string, value anyValue, parse func(anyValue) (T, error)) (parsed T) {
+	if value == nil {
+		return parsed
+	}
+	parsed, err := parse(value)
+	if err != nil {
+		c.fail(name, err)
+	}
+	return parsed
+}
+
+func (c *checker) layer(t layerKeys) layer {
+	l := layer{
+		values:     map[string]string{},
+		disabled:   check(c, "disabled", t.Disabled, boolean),
+		reportOnly: check(c, "report-only", t.ReportOnly, boolean),
+	}
+	values := map[string]anyValue{"init": t.Init, "signals": t.Signals, "collect": t.Collect, "grace": t.Grace, "max-zombies": t.MaxZombies}
+	for _, k := range keys {
+		if values[k.name] == nil {
+			continue
+		}
+		l.values[k.name] = scalar(values[k.name])
+		if err := k.apply(&Settings{}, l.values[k.name]); err != nil {
+			c.fail(k.name, err)
+		}
+	}
+	return l
+}
+
+// lockedKeys returns the keys that the value of pod-overrides leaves out.
+func lockedKeys(value anyValue) ([]string, error) {
+	open, err := stringList(value)
 	if err != nil {
 		return nil, err
 	}
-	c := &Config{}
-	if err := eachKey(top, c.set); err != nil {
-		return nil, withLine(data, err)
-	}
-	return c, nil
-}
-
-// decode returns a file's keys, but for its version.
-func decode(data []byte) (table, error) {
-	if len(data) > MaxSize {
-		return nil, fmt.Errorf("larger than the limit of %d KiB", MaxSize>>10)
-	}
-	if bytes.IndexByte(data, 0) >= 0 {
-		return nil, errors.New("holds NUL bytes: save it as UTF-8, not UTF-16")
-	}
-	var top table
-	if err := toml.Unmarshal(withoutBOM(data), &top); err != nil {
-		return nil, explainSyntax(data, err)
-	}
-	// First, so that a newer format is not reported as a list of typos.
-	if v, ok := top["version"]; ok && scalar(v) != strconv.Itoa(formatVersion) {
-		return nil, fmt.Errorf("version: %s is not allowed: this release reads version %d", quote(scalar(v)), formatVersion)
-	}
-	delete(top, "version")
-	return top, nil
-}
-
-// eachKey goes in sorted order, so that a file always gives the same error.
-func eachKey(t table, set func(name string, value any) error) error {
-	for _, name := range slices.Sorted(maps.Keys(t)) {
-		if err := set(name, t[name]); err != nil {
-			at := place{key: name}
-			if inner, ok := errors.AsType[placedError](err); ok {
-				at = inner.place
-			}
-			return placedError{at, fmt.Errorf("key %s: %w", quote(name), err)}
-		}
-	}
-	return nil
-}
-
-func (c *Config) set(name string, value any) error {
-	switch name {
-	case "rule":
-		return c.setRules(value)
-	case "pod-overrides":
-		return c.setOverrides(value)
-	case "protect-control-plane":
-		protect, err := boolean(value)
-		c.touchControlPlane = err == nil && !*protect
-		return err
-	case "lend-pids":
-		lend, err := boolean(value)
-		c.noLoans = err == nil && !*lend
-		return err
-	}
-	return c.node.set(name, value, "lend-pids, pod-overrides, protect-control-plane, version, [[rule]]")
-}
-
-func (c *Config) setOverrides(value any) error {
-	open, err := stringList(value)
-	if err != nil {
-		return err
-	}
 	for _, name := range open {
 		if _, ok := findKey(name); !ok {
-			return fmt.Errorf("%s is not allowed: use any of %s", quote(name), strings.Join(keyNames(), ", "))
+			return nil, fmt.Errorf("%s is not allowed: use any of %s", quote(name), strings.Join(keyNames(), ", "))
 		}
 	}
-	c.locked = slices.DeleteFunc(keyNames(), func(name string) bool { return slices.Contains(open, name) })
-	return nil
-}
-
-func (c *Config) setRules(value any) error {
-	return eachTable("rule", value, func(t table) error {
-		var r rule
-		if err := eachKey(t, r.set); err != nil {
-			return err
-		}
-		if r.namespaces == nil && r.containers == nil {
-			return errors.New("needs a namespace, a container or both")
-		}
-		c.rules = append(c.rules, r)
-		return nil
-	})
-}
-
-// eachTable goes through the value of a key that was written as [[name]].
-func eachTable(name string, value any, add func(table) error) error {
-	errShape := fmt.Errorf("begin each %s with [[%[1]s]], in double brackets", name)
-	list, ok := value.([]any)
-	if !ok {
-		return errShape
-	}
-	for i, item := range list {
-		t, ok := item.(table)
-		if !ok {
-			return errShape
-		}
-		if err := add(t); err != nil {
-			inner, _ := errors.AsType[placedError](err) // none for the table as a whole
-			return placedError{place{i + 1, inner.key}, fmt.Errorf("number %d: %w", i+1, err)}
-		}
-	}
-	return nil
-}
-
-func (r *rule) set(name string, value any) (err error) {
-	switch name {
-	case "namespace":
-		r.namespaces, err = patterns(value)
-	case "container":
-		r.containers, err = patterns(value)
-	default:
-		err = r.layer.set(name, value, "namespace, container (the node's own keys go above the first rule)")
-	}
-	return err
-}
-
-// set takes, as others, the further keys to name when this one is unknown.
-func (l *layer) set(name string, value any, others string) (err error) {
-	switch name {
-	case "disabled":
-		l.disabled, err = boolean(value)
-		return err
-	case "report-only":
-		l.reportOnly, err = boolean(value)
-		return err
-	}
-	k, ok := findKey(name)
-	if !ok {
-		return fmt.Errorf("unknown: use %s, disabled, report-only, %s", strings.Join(keyNames(), ", "), others)
-	}
-	if l.values == nil {
-		l.values = map[string]string{}
-	}
-	l.values[name] = scalar(value)
-	return k.apply(&Settings{}, l.values[name])
+	return slices.DeleteFunc(keyNames(), func(name string) bool { return slices.Contains(open, name) }), nil
 }
 
 // scalar spells a value as an annotation would, so that 256 and "256" agree.
-func scalar(value any) string {
+func scalar(value anyValue) string {
 	return fmt.Sprint(value)
 }
 
-func boolean(value any) (*bool, error) {
+func boolean(value anyValue) (*bool, error) {
 	switch s := scalar(value); s {
 	case "true", "false":
 		return new(s == "true"), nil
@@ -205,21 +187,22 @@ func boolean(value any) (*bool, error) {
 }
 
 // stringList takes one string as a list of one.
-func stringList(value any) ([]string, error) {
+func stringList(value anyValue) ([]string, error) {
 	items, ok := value.([]any)
 	if !ok {
 		items = []any{value}
 	}
 	list := make([]string, len(items))
 	for i, item := range items {
-		if list[i], ok = item.(string); !ok {
+		list[i], ok = item.(string)
+		if !ok {
 			return nil, fmt.Errorf("%s is not allowed: use a string in quotes, or a list of them", quote(scalar(item)))
 		}
 	}
 	return list, nil
 }
 
-func patterns(value any) ([]string, error) {
+func patterns(value anyValue) ([]string, error) {
 	list, err := stringList(value)
 	if err != nil {
 		return nil, err

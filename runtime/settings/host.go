@@ -43,52 +43,60 @@ type unit struct {
 // LoadUnits reads the file at path, as Load reads the node config.
 func LoadUnits(path string) (Units, error) { return load(path, ParseUnits) }
 
+// unitsFile is the file at UnitsPath as it is written.
+type unitsFile struct {
+	Version anyValue    `toml:"version"`
+	Units   []unitTable `toml:"unit"`
+}
+
+type unitTable struct {
+	Name anyValue `toml:"name"`
+	collectKeys
+}
+
+var unitsFormat = format{
+	table:     "unit",
+	topKeys:   "version and [[unit]]",
+	tableKeys: "name, collect, grace, max-zombies",
+}
+
 // ParseUnits reads the text of a file of units.
 func ParseUnits(data []byte) (units Units, err error) {
-	top, err := decode(data)
+	var file unitsFile
+	d, err := unitsFormat.decode(data, &file, &file.Version)
 	if err != nil {
 		return nil, err
 	}
-	err = eachKey(top, func(name string, value any) error {
-		if name != "unit" {
-			return errors.New("unknown: use version and [[unit]]")
-		}
-		return eachTable("unit", value, func(t table) error {
-			var u unit
-			if err := eachKey(t, u.set); err != nil {
-				return err
-			}
-			if u.names == nil {
-				return errors.New("needs a name")
-			}
-			units = append(units, u)
-			return nil
+	for i, t := range file.Units {
+		table := &checker{document: d, number: i + 1}
+		units = append(units, unit{
+			names: check(table, "name", t.Name, unitNames),
+			layer: table.layer(layerKeys{collectKeys: t.collectKeys}),
 		})
-	})
-	if err != nil {
-		return nil, withLine(data, err)
+		if t.Name == nil {
+			table.fail("", errors.New("needs a name"))
+		}
+		if table.err != nil {
+			return nil, table.err
+		}
 	}
 	return units, nil
 }
 
-func (u *unit) set(key string, value any) (err error) {
-	switch key {
-	case "collect", "grace", "max-zombies":
-		return u.layer.set(key, value, "")
-	case "name":
-		u.names, err = patterns(value)
-	default:
-		return errors.New("unknown: use name, collect, grace, max-zombies")
+func unitNames(value anyValue) ([]string, error) {
+	names, err := patterns(value)
+	if err != nil {
+		return nil, err
 	}
-	for i, name := range u.names {
+	for i, name := range names {
 		switch kind := path.Ext(name); {
 		case strings.Contains(name, "/"), slices.Contains([]string{".slice", ".target", ".socket", ".timer", ".mount", ".path"}, kind):
-			return fmt.Errorf(`%s is not allowed: name a service or a scope, such as "api.service"`, quote(name))
+			return nil, fmt.Errorf(`%s is not allowed: name a service or a scope, such as "api.service"`, quote(name))
 		case kind != ".service" && kind != ".scope":
-			u.names[i] += ".service" // as systemctl does
+			names[i] += ".service" // as systemctl does
 		}
 	}
-	return err
+	return names, nil
 }
 
 // ForUnit returns the settings of a systemd unit, and whether units names it.
@@ -96,7 +104,8 @@ func (c *Config) ForUnit(units Units, name string) (s Settings, named bool) {
 	s = c.ForProcess("")
 	for _, u := range units {
 		if matchesAny(u.names, name) {
-			if named = true; s.LeftAlone == "" {
+			named = true
+			if s.LeftAlone == "" {
 				u.apply(&s)
 			}
 		}

@@ -93,7 +93,9 @@ func (c *Config) forContainer(namespace, container string) Settings {
 	return s
 }
 
-func isOn(b *bool) bool { return b != nil && *b }
+// isOn and isOff are both false for a key that is not set.
+func isOn(b *bool) bool  { return b != nil && *b }
+func isOff(b *bool) bool { return b != nil && !*b }
 
 func (l layer) apply(s *Settings) {
 	for _, k := range keys {

@@ -141,7 +141,7 @@ func TestBadConfigs(t *testing.T) {
 		"version = 2\nnew-key = 1":                 "reads version 1",
 		"pod-overrides = ['disabled']":             "use any of init",
 		"[rule]\nnamespace = 'a'":                  "double brackets",
-		"[[rule]]\ninit = 'never'":                 "number 1: needs a namespace",
+		"[[rule]]\ninit = 'never'":                 "rule 1: needs a namespace",
 		"[[rule]]\nnamespace = []":                 "list is empty",
 		"[[rule]]\nnamespace = 'a, b'":             "or a list",
 		"[[rule]]\ncontainer = '['":                "pattern",
