@@ -41,4 +41,19 @@ func TestCheckConfig(t *testing.T) {
 	contains(t, expect(t, 3, d, "check-config", file, "--annotation", "reapshim/init=no"), "it is left alone")
 	node.WriteFile(t, file, "\ncollect = off\n")
 	contains(t, expect(t, 3, d, "check-config", file), `line 2: put the value in quotes: collect = "off"`)
+
+	const unit = "[[unit]]\nname = ['api', 'job.scope']\n"
+	node.WriteFile(t, file, unit)
+	contains(t, expect(t, 3, d, "check-config", file), "stock shim", `line 1: key "unit": unknown`)
+	for _, name := range []string{"/units.toml", "/new.toml"} {
+		units := t.TempDir() + name
+		node.WriteFile(t, units, unit)
+		contains(t, expect(t, 0, d, "check-config", units), "valid as /etc/reapshim/units.toml", "api.service", "job.scope")
+		contains(t, expect(t, 2, d, "check-config", units, "--for", "shop/app"), "a file of units")
+		node.WriteFile(t, units, unit+"grace = 5\n")
+		contains(t, expect(t, 3, d, "check-config", units), "collect from no unit", `line 3: unit 1: key "grace"`)
+	}
+	units := t.TempDir() + "/units.toml"
+	node.WriteFile(t, units, "grace = '2m'\n")
+	contains(t, expect(t, 3, d, "check-config", units), "use version and [[unit]]")
 }

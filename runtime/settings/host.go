@@ -83,6 +83,24 @@ func ParseUnits(data []byte) (units Units, err error) {
 	return units, nil
 }
 
+// HasUnits reports whether a text has a [[unit]], ahead of any syntax error.
+func HasUnits(data []byte) bool {
+	d := &document{format: unitsFormat, data: withoutBOM(data)}
+	_ = d.findKeys() // a malformed [unit] counts too, and ParseUnits explains it
+	_, found := d.find(0, unitsFormat.table)
+	return found
+}
+
+// Names returns each name or pattern once, with any ".service" that was left out.
+func (units Units) Names() []string {
+	var names []string
+	for _, u := range units {
+		names = append(names, u.names...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 func unitNames(value anyValue) ([]string, error) {
 	names, err := patterns(value)
 	if err != nil {

@@ -1,5 +1,5 @@
-// Package checkconfig is `reapctl check-config`, which checks a node config before
-// it is put in place.
+// Package checkconfig is `reapctl check-config`, which checks a node config or a
+// file of units before it is put in place.
 package checkconfig
 
 import (
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"text/tabwriter"
 
@@ -25,22 +26,34 @@ func Command() *cobra.Command {
 	var annotations map[string]string
 	cmd := &cobra.Command{
 		Use:   "check-config [FILE]",
-		Short: "Check a node config, and show what it means for a pod",
+		Short: "Check a node config or units.toml, and show what it means",
 		Long: "Check a node config, and show what it means for a pod's container. FILE is\n" + settings.DefaultPath +
-			" if not given, and - is standard input. It changes nothing,\nand exits with 3 if the file or an annotation is bad.",
-		Example: "  reapctl check-config new.toml\n  reapctl check-config new.toml --for shop/app --annotation reapshim/grace=1m",
+			" if not given, and - is standard input. It changes nothing,\nand exits with 3 if the file or an annotation is bad.\n\n" +
+			"FILE is checked as " + settings.UnitsPath + " if it is named units.toml, or if it\nhas a [[unit]] and is not named config.toml.",
+		Example: "  reapctl check-config new.toml\n  reapctl check-config new.toml --for shop/app --annotation reapshim/grace=1m\n  reapctl check-config units.toml",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			namespace, container, ok := strings.Cut(target, "/")
 			if target != "" && (!ok || namespace == "" || container == "" || strings.Contains(container, "/")) {
 				return exitcode.With(exitcode.Usage, errors.New("--for wants NAMESPACE/CONTAINER: rules do not look at a pod's name"))
 			}
-			path := append(args, settings.DefaultPath)[0]
+			path := settings.DefaultPath
+			if len(args) > 0 {
+				path = args[0]
+			}
 			data, err := read(path, cmd.InOrStdin())
 			if err != nil {
-				return fmt.Errorf("read the node config: %w", err)
+				return fmt.Errorf("read the file to check: %w", err)
 			}
-			if err := check(cmd.OutOrStdout(), data, namespace, container, annotations); err != nil {
+			switch {
+			case !isUnitsFile(path, data):
+				err = checkNodeConfig(cmd.OutOrStdout(), data, namespace, container, annotations)
+			case target != "" || len(annotations) > 0:
+				return exitcode.With(exitcode.Usage, errors.New("--for and --annotation are about pods, and this is a file of units"))
+			default:
+				err = checkUnits(cmd.OutOrStdout(), data)
+			}
+			if err != nil {
 				return exitcode.With(exitcode.Found, errors.New(text.Clean(err.Error(), model.MaxSentence)))
 			}
 			return nil
@@ -64,7 +77,36 @@ func read(path string, input io.Reader) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(input, settings.MaxSize+1))
 }
 
-func check(out io.Writer, data []byte, namespace, container string, annotations map[string]string) error {
+// isUnitsFile goes by the name where it can: a [[unit]] in config.toml is a
+// mistake that turns reapshim off, and must not pass as a valid file of units.
+func isUnitsFile(path string, data []byte) bool {
+	switch filepath.Base(path) {
+	case filepath.Base(settings.UnitsPath):
+		return true
+	case filepath.Base(settings.DefaultPath):
+		return false
+	}
+	return settings.HasUnits(data)
+}
+
+func checkUnits(out io.Writer, data []byte) error {
+	units, err := settings.ParseUnits(data)
+	if err != nil {
+		return fmt.Errorf("with this file the agent would collect from no unit: %w", err)
+	}
+	fmt.Fprintf(out, "The file is valid as %s.\n\n", settings.UnitsPath)
+	if len(units) == 0 {
+		fmt.Fprintln(out, "It names no unit.")
+		return nil
+	}
+	fmt.Fprintln(out, "It names these units:")
+	for _, name := range units.Names() {
+		fmt.Fprintln(out, " ", text.Clean(name, model.MaxSentence))
+	}
+	return nil
+}
+
+func checkNodeConfig(out io.Writer, data []byte, namespace, container string, annotations map[string]string) error {
 	config, err := settings.Parse(data)
 	if err != nil {
 		return fmt.Errorf("with this file reapshim would act as the stock shim: %w", err)
@@ -73,7 +115,8 @@ func check(out io.Writer, data []byte, namespace, container string, annotations 
 	for _, warning := range append(settings.Warnings(data), typos.Find(annotations, []string{container})...) {
 		fmt.Fprintln(out, "Warning:", warning)
 	}
-	annotations[settings.NamespaceAnnotation], annotations[settings.ContainerAnnotation] = namespace, container
+	annotations[settings.NamespaceAnnotation] = namespace
+	annotations[settings.ContainerAnnotation] = container
 	if s := config.Resolve(annotations); s.BadAnnotation != "" {
 		return errors.New(typos.Consequence(s))
 	}
