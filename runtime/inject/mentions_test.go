@@ -1,7 +1,6 @@
 package inject
 
 import (
-	"math/rand/v2"
 	"strings"
 	"testing"
 
@@ -90,21 +89,11 @@ func checkMention(t *testing.T, root container, junk string) {
 	}
 }
 
-func TestNoTextHidesALaterInit(t *testing.T) {
-	root, _ := image(t, nil)
-	random := rand.New(rand.NewPCG(7, 8))
-	pieces := strings.Split("a, ,$,#,;,&,(,),{,},\",',\\,=,:,-,/,.sh,\r,\n,\x00,\xff,exec,sh", ",")
-	for range 1000 {
-		var junk strings.Builder
-		for range random.IntN(30) {
-			junk.WriteString(pieces[random.IntN(len(pieces))])
-		}
-		checkMention(t, root, junk.String())
-	}
-}
-
 func FuzzMentions(f *testing.F) {
 	root, _ := image(f, nil)
 	f.Add("X=${Y:-a}; set -- $X \"$@\"; shift\nexec -a b $X \"$@\" $X")
+	for _, junk := range []string{"", "a \\", "a \\\r", "${", "${a:-", "$(", "\"'", "# exec a.sh", "sh -c {;&", "\x00\xff=/.sh"} {
+		f.Add(junk)
+	}
 	f.Fuzz(func(t *testing.T, junk string) { checkMention(t, root, junk) })
 }

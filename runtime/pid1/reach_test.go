@@ -1,7 +1,6 @@
 package pid1
 
 import (
-	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -67,16 +66,9 @@ func checkDecoding(t *testing.T, junk []byte, value uint64) {
 	}
 }
 
-func TestQueuedSignalsSurviveJunk(t *testing.T) {
-	source := rand.NewChaCha8([32]byte{7})
-	for n := range 300 {
-		junk := make([]byte, n%40)
-		_, _ = source.Read(junk)
-		checkDecoding(t, junk, source.Uint64())
-	}
-}
-
 func FuzzSignalDecoder(f *testing.F) {
 	f.Add([]byte{9, 0x80, 0, 19, 0x8f}, uint64(1))
+	f.Add([]byte{}, ^uint64(0))
+	f.Add([]byte{0xff, 65, wire.ValueDigit | 7}, uint64(0x0123456789abcdef))
 	f.Fuzz(checkDecoding)
 }

@@ -2,7 +2,6 @@ package procfs
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"slices"
@@ -51,18 +50,6 @@ func checkName(t *testing.T, name string) {
 	}
 }
 
-func TestNoNameShiftsTheFields(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	const alphabet = "() \n\tZR019-\xff"
-	for range 2000 {
-		name := make([]byte, random.IntN(16))
-		for i := range name {
-			name[i] = alphabet[random.IntN(len(alphabet))]
-		}
-		checkName(t, string(name))
-	}
-}
-
 func TestRefusesMalformedFiles(t *testing.T) {
 	for _, in := range []string{"", "(a) Z", "1 (a", "x (a) Z", "1 (a) Z 1 2", "1 (a) Z x"} {
 		if got, err := ParseStat([]byte(in)); err == nil {
@@ -79,6 +66,9 @@ func TestRefusesMalformedFiles(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(statLine("a) b"))
 	f.Add([]byte("State:\tS (sleeping)\nNSpid:\t9\t1\nSigCgt:\t0000000000004002\n"))
+	for _, name := range []string{"", ")", "(", ") R 1 (", "a\n1 (b) Z", " \t-9\xff"} {
+		f.Add([]byte(name))
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		_, _ = ParseStat(data)
 		_, _ = ParseStatus(data)

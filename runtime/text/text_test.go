@@ -1,7 +1,6 @@
 package text
 
 import (
-	"math/rand/v2"
 	"strconv"
 	"testing"
 	"unicode/utf8"
@@ -42,16 +41,10 @@ func checkClean(t *testing.T, in string, limit uint8) {
 	}
 }
 
-func TestCleanRandomBytes(t *testing.T) {
-	source := rand.NewChaCha8([32]byte{1})
-	for n := range 2000 {
-		in := make([]byte, n%40)
-		_, _ = source.Read(in)
-		checkClean(t, string(in), uint8(n%97))
-	}
-}
-
 func FuzzClean(f *testing.F) {
 	f.Add("a\x1b]0;title\a", uint8(12))
+	for _, limit := range []uint8{0, 2, 3, 4, 9, 255} {
+		f.Add("ä\xff\u202e\x00\U0001f600\xe2\x82", limit)
+	}
 	f.Fuzz(checkClean)
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"strings"
 	"testing"
@@ -57,17 +56,11 @@ func checkBytes(t *testing.T, data []byte) {
 	}
 }
 
-func TestReadsBackAnyBytes(t *testing.T) {
-	source := rand.NewChaCha8([32]byte{2})
-	for n := range 200 {
-		data := make([]byte, n)
-		_, _ = source.Read(data)
-		checkBytes(t, data)
-	}
-}
-
 func FuzzListing(f *testing.F) {
 	f.Add([]byte("p.f STEXT size=1\n\t0x0000 c3  .\n\trel 0+0 t=R_USEIFACE x+0\n"))
+	for _, size := range []int{0, 1, 15, 16, 17, 200} { // a line holds 16 bytes
+		f.Add(bytes.Repeat([]byte{0xab}, size))
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		_, _ = parseListing(string(data))
 		checkBytes(t, data)

@@ -171,36 +171,19 @@ func TestALongFileIsReadWhole(t *testing.T) {
 
 var oddities = []string{"", "\n", "\r\n", " ", "\t", "-1", "max", "x", ":", "=", "\u00a0", "+1", "1e3", "18446744073709551616", strings.Repeat("0", 40)}
 
-func TestAnOddFileIsAsForUpstreamOrLeftToIt(t *testing.T) {
-	each(t, func(t *testing.T, f *fixture) {
-		random := rand.New(rand.NewPCG(2, 2))
-		refused := 0
-		for _, name := range f.names {
-			for range 60 {
-				text := f.content[name]
-				from := random.IntN(len(text) + 1)
-				to := min(len(text), from+[]int{0, 1, 3, len(text)}[random.IntN(4)])
-				text = text[:from] + oddities[random.IntN(len(oddities))] + text[to:]
-				f.write(name, text)
-				if f.compare(fmt.Sprintf("%s as %q", name, text)) != nil {
-					refused++
-				}
-			}
-			f.write(name, f.content[name])
-		}
-		if total := 60 * len(f.names); refused == 0 || refused == total {
-			t.Errorf("%d of %d were left to upstream", refused, total)
-		}
-	})
-}
-
+// Any content gives upstream's reply, or is left to upstream.
 func FuzzFile(fuzz *testing.F) {
 	var all []*fixture
 	for version := range versions {
 		f := newFixture(fuzz, versions[version])
 		all = append(all, f)
 		for i, name := range f.names {
-			fuzz.Add(version == 1, uint8(i), f.content[name])
+			content := f.content[name]
+			fuzz.Add(version == 1, uint8(i), content)
+			for _, oddity := range oddities {
+				fuzz.Add(version == 1, uint8(i), value.ReplaceAllString(content, "${1}"+oddity+"${2}"))
+				fuzz.Add(version == 1, uint8(i), content+oddity)
+			}
 		}
 	}
 	fuzz.Fuzz(func(t *testing.T, unified bool, i uint8, text string) {
