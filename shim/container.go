@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/containerd/log"
-
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/inject"
 	"github.com/reapshim/reapshim/runtime/pid1"
@@ -69,18 +67,14 @@ func (c *container) update(change func(*containerState)) {
 	change(&c.state)
 }
 
-func (c *container) log(ctx context.Context) *log.Entry {
-	return log.G(ctx).WithField("container", c.id)
-}
-
 // announce logs the decision and records it in the bundle.
 func (c *container) announce(ctx context.Context) {
 	decision := c.snapshot().decision
-	entry := c.log(ctx).WithField("injected", decision.Injected).WithField("reason", decision.Reason)
+	fields := logFields{"injected": decision.Injected, "reason": decision.Reason}
 	if slices.Contains([]inject.Reason{inject.BadNodeConfig, inject.Failed, inject.CannotFork}, decision.Reason) {
-		entry.Warn("reapshim: " + decision.Detail)
+		c.logWarning(ctx, decision.Detail, fields)
 	} else {
-		entry.Info("reapshim: " + decision.Detail)
+		c.logInfo(ctx, decision.Detail, fields)
 	}
 
 	name := filepath.Join(c.dir, model.BundleRecordName)
@@ -92,7 +86,8 @@ func (c *container) announce(ctx context.Context) {
 		err = os.Rename(name+".next", name)
 	}
 	if err != nil {
-		entry.WithError(err).Warn("reapshim: cannot record the decision")
+		fields["error"] = err
+		c.logWarning(ctx, "cannot record the decision", fields)
 	}
 }
 

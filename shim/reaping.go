@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/containerd/log"
-
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/guard"
@@ -35,7 +33,7 @@ func (s *service) followInit(c *container, state *containerState) {
 	})
 	warn := func(err error) {
 		if err != nil && !procfs.Gone(err) && ctx.Err() == nil {
-			c.log(s.ctx).WithError(err).Warn("reapshim: cannot follow the init")
+			c.logWarning(s.ctx, "cannot follow the init", logFields{"error": err})
 		}
 	}
 
@@ -79,11 +77,11 @@ func (s *service) startWatcher(c *container, state *containerState) {
 		Spawn:     s.children.spawn,
 		Collected: s.hub.Add,
 		Log: func(message string, fields map[string]string) {
-			all := make(log.Fields, len(fields))
+			all := make(logFields, len(fields))
 			for key, value := range fields {
 				all[key] = value
 			}
-			c.log(s.ctx).WithFields(all).Info("reapshim: " + message)
+			c.logInfo(s.ctx, message, all)
 		},
 	})
 	if err != nil {

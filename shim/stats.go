@@ -13,7 +13,7 @@ func (s *service) Stats(ctx context.Context, r *taskapi.StatsRequest) (*taskapi.
 	s.with("stats", r.ID, func(c *container) {
 		var err error
 		if stats, err = c.stats.Read(); err != nil {
-			c.log(ctx).WithError(err).Debug("reapshim: containerd's code reads the cgroup this time")
+			c.logDebug(ctx, "containerd's code reads the cgroup this time", logFields{"error": err})
 		}
 	})
 	if stats != nil {
@@ -23,7 +23,7 @@ func (s *service) Stats(ctx context.Context, r *taskapi.StatsRequest) (*taskapi.
 	if err == nil {
 		s.with("stats-learn", r.ID, func(c *container) {
 			if err := c.stats.Learn(response.Stats); err != nil {
-				c.log(ctx).WithError(err).Debug("reapshim: containerd's code goes on reading the cgroup")
+				c.logDebug(ctx, "containerd's code goes on reading the cgroup", logFields{"error": err})
 			}
 		})
 	}
