@@ -26,20 +26,22 @@ func (s *service) Checkpoint(ctx context.Context, r *taskapi.CheckpointTaskReque
 // the init holds no descriptor that CRIU refuses. done lets the collector go on,
 // which skips a frozen container by itself.
 func (s *service) quiesce(id string) (done func(staysFrozen bool)) {
-	resume, release := func() {}, func() {}
+	resume := func() {}
+	release := func() {}
 	s.with("hold", id, func(c *container) {
 		state := c.snapshot()
 		if state.isWatched() {
 			resume = state.watcher.Hold()
 		}
-		// A frozen init has had its order from Pause, and takes no other.
+		// A frozen init cannot act on an order, and Pause has already opened its streams.
 		if state.hasInit() && state.phase != frozen && state.process.OpenStdio() {
 			release = state.process.ReleaseStdio
 		}
 	})
 	return func(staysFrozen bool) {
 		_ = guard.Do("hold", func() {
-			if resume(); !staysFrozen {
+			resume()
+			if !staysFrozen {
 				release()
 			}
 		})

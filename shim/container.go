@@ -29,8 +29,8 @@ type container struct {
 	configError string       // why the node config was not used, if it was not
 	init        *inject.Init // nil unless the init is mounted
 
-	retired sync.Once
-	stats   cgstats.Reader
+	unregistered sync.Once
+	stats        cgstats.Reader
 
 	mu    sync.Mutex // never held across a call to runc or a read of /proc
 	state containerState
@@ -67,8 +67,8 @@ func (c *container) update(change func(*containerState)) {
 	change(&c.state)
 }
 
-// announce logs the decision and records it in the bundle.
-func (c *container) announce(ctx context.Context) {
+// recordDecision logs the decision and writes it to the bundle.
+func (c *container) recordDecision(ctx context.Context) {
 	decision := c.snapshot().decision
 	fields := logFields{"injected": decision.Injected, "reason": decision.Reason}
 	if slices.Contains([]inject.Reason{inject.BadNodeConfig, inject.Failed, inject.CannotFork}, decision.Reason) {

@@ -23,14 +23,15 @@ import (
 )
 
 // Create creates the container with our init if it can, and otherwise as the
-// stock shim does. So every error but a bad annotation or checkpoint is runc's
+// stock shim does. So every error but one about a checkpoint is runc's
 // own, about the container's own spec.
 func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*taskapi.CreateTaskResponse, error) {
 	c := &container{id: r.ID, dir: r.Bundle, settings: settings.Default()}
 	c.settings.Disabled = true // until the real settings are known
 	var err error
 	if fault := guard.Do("prepare", func() { err = c.prepare(r) }); fault != nil {
-		c.state.decision, c.init = inject.Leave(inject.Failed, fault.Error()), nil
+		c.state.decision = inject.Leave(inject.Failed, fault.Error())
+		c.init = nil
 		if err = inject.Revert(c.dir); err != nil {
 			err = fmt.Errorf("reapshim: put back the spec of %s: %w", r.ID, err)
 		}
@@ -48,7 +49,7 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*ta
 	if err != nil {
 		return nil, err
 	}
-	s.admit(c, int(response.Pid))
+	s.register(c, int(response.Pid))
 	return response, nil
 }
 
@@ -66,7 +67,7 @@ func (s *service) create(ctx context.Context, r *taskapi.CreateTaskRequest) (res
 }
 
 func (s *service) createWithInit(ctx context.Context, c *container, r *taskapi.CreateTaskRequest) (*taskapi.CreateTaskResponse, error) {
-	// Nobody may hear of a container that we are about to take back.
+	// Hold back the events: containerd must see none from an attempt that we delete.
 	settle := s.events.hold(r.ID)
 	defer settle(0)
 
@@ -76,7 +77,7 @@ func (s *service) createWithInit(ctx context.Context, c *container, r *taskapi.C
 	revertErr := inject.Revert(c.dir)
 	if err != nil {
 		settle(0)
-		if revertErr != nil || ctx.Err() != nil || !mayBeOurDoing(err) {
+		if revertErr != nil || ctx.Err() != nil || !mayBeCausedByInit(err) {
 			return nil, err
 		}
 		why := inject.Leave(inject.Failed, "the runtime refused the container with our init: "+err.Error())
@@ -92,16 +93,16 @@ func (s *service) createWithInit(ctx context.Context, c *container, r *taskapi.C
 		return response, nil
 	}
 	settle(response.Pid)
-	defer holdOpen(r)()
-	if err := s.takeBack(ctx, r.ID); err != nil {
+	defer keepFIFOsOpen(r)()
+	if err := s.deleteUnstarted(ctx, r.ID); err != nil {
 		return nil, err
 	}
 	return s.createWithoutInit(ctx, c, r, verdict.Decision, verdict.ConfirmedBy)
 }
 
-// mayBeOurDoing reports whether Create might have worked without the init, or
-// without the room that its spec took.
-func mayBeOurDoing(err error) bool {
+// mayBeCausedByInit reports whether Create might have worked without the init,
+// or with the disk space that the init and the second spec took.
+func mayBeCausedByInit(err error) bool {
 	return strings.Contains(err.Error(), "OCI runtime create failed") || strings.Contains(err.Error(), unix.ENOSPC.Error())
 }
 
@@ -109,11 +110,12 @@ func mayBeOurDoing(err error) bool {
 // too. They set up GPUs and networks, so they run again only if the container
 // may yet work: not if a trial without them fails with an expected error.
 func (s *service) createWithoutInit(ctx context.Context, c *container, r *taskapi.CreateTaskRequest, why inject.Decision, expected func(error) bool) (*taskapi.CreateTaskResponse, error) {
-	c.init, c.state.decision = nil, why
+	c.init = nil
+	c.state.decision = why
 	if bundle := withHooks(c.dir); bundle != nil {
 		trial := proto.CloneOf(r)
 		trial.Stdin = "" // upstream would go on reading it
-		defer holdOpen(trial)()
+		defer keepFIFOsOpen(trial)()
 		refusal, err := s.tryWithoutHooks(ctx, bundle, trial)
 		if err != nil {
 			return nil, err
@@ -149,7 +151,7 @@ func (s *service) tryWithoutHooks(ctx context.Context, bundle *inject.Bundle, r 
 	response, refusal := s.create(ctx, r)
 	if refusal == nil {
 		settle(response.Pid)
-		err = s.takeBack(ctx, r.ID)
+		err = s.deleteUnstarted(ctx, r.ID)
 	}
 	if revertErr := inject.Revert(bundle.Dir); revertErr != nil {
 		return nil, fmt.Errorf("reapshim: put the hooks back into the spec of %s: %w", r.ID, revertErr)
@@ -157,9 +159,10 @@ func (s *service) tryWithoutHooks(ctx context.Context, bundle *inject.Bundle, r 
 	return refusal, err
 }
 
-// takeBack removes a container that was created and never started. It goes on
-// when the caller gives up, who would not know that there is anything to remove.
-func (s *service) takeBack(ctx context.Context, id string) error {
+// deleteUnstarted removes a container that was created and never started. It
+// ignores the cancellation of ctx, because containerd does not know of this
+// container and would never remove it.
+func (s *service) deleteUnstarted(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
 	awaitOOMWatch := noteOOMWatches()
@@ -194,9 +197,9 @@ func noteOOMWatches() (awaitEnd func(context.Context)) {
 	}
 }
 
-// holdOpen keeps the client from seeing the end of its FIFOs between two
+// keepFIFOsOpen keeps the client from seeing the end of its FIFOs between two
 // attempts.
-func holdOpen(r *taskapi.CreateTaskRequest) (release func()) {
+func keepFIFOsOpen(r *taskapi.CreateTaskRequest) (release func()) {
 	var held []*os.File
 	for name, mode := range map[string]int{r.Stdin: os.O_RDONLY, r.Stdout: os.O_WRONLY, r.Stderr: os.O_WRONLY} {
 		name = strings.TrimPrefix(name, "fifo://")

@@ -21,5 +21,6 @@ func noteName(path string) {
 	_ = os.Setenv(defaultEnv, strconv.FormatBool(filepath.Base(path) == shimname.Default))
 }
 
-// isNodeDefault reports whether the pod came to us without naming us.
+// isNodeDefault reports whether the pod runs under reapshim only because that is
+// the node's default runtime.
 func isNodeDefault() bool { return os.Getenv(defaultEnv) == "true" }

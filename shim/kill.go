@@ -76,7 +76,7 @@ func (s *service) signalOthers(ctx context.Context, id string, sig unix.Signal, 
 				defer senders.Done()
 				senderSlots <- struct{}{}
 				defer func() { <-senderSlots }()
-				// A process that is younger than the list is a stranger.
+				// If the process started after the list was made, the pid was reused.
 				if process, err := procfs.Identify(pid); err == nil && process.StartTime <= listed {
 					_ = procfs.Signal(process, sig, nil)
 				}

@@ -59,23 +59,23 @@ func (s containerState) hasInit() bool {
 // isWatched reports whether the watcher is at work.
 func (s containerState) isWatched() bool { return s.watchBegan && s.phase != exited }
 
-// admit enters a container that upstream has created.
-func (s *service) admit(c *container, pid int) {
+// register adds a container that upstream has created to the table.
+func (s *service) register(c *container, pid int) {
 	_ = guard.Do("created", func() {
 		if pid != 0 {
 			c.setFirstProcess(pid)
 		}
-		c.announce(s.ctx)
+		c.recordDecision(s.ctx)
 	})
 	if earlier := s.containers.get(c.id); earlier != nil {
-		s.retire(earlier) // its Delete has yet to return
+		s.unregister(earlier) // its Delete has yet to return
 	}
 	s.containers.add(c)
 }
 
 // setFirstProcess reads /proc before it takes the lock, because that can hang.
 func (c *container) setFirstProcess(pid int) {
-	first, _ := procfs.Identify(pid) // an error: it is gone already
+	first, _ := procfs.Identify(pid) // this fails only if it has exited
 	theirs, _ := os.Readlink(procfs.Path(pid, "ns/pid"))
 	ours, err := os.Readlink("/proc/self/ns/pid")
 	if !c.settings.Disabled {
@@ -90,7 +90,9 @@ func (c *container) setFirstProcess(pid int) {
 		if !state.move(onCreate) {
 			return
 		}
-		state.pid, state.startTime, state.process = pid, first.StartTime, process
+		state.pid = pid
+		state.startTime = first.StartTime
+		state.process = process
 		state.hostPID = err == nil && theirs == ours
 		// A hostPID pod's containers join the sandbox's namespace by its path.
 		if state.hostPID && state.decision.Reason == inject.SharedPID {
@@ -100,13 +102,15 @@ func (c *container) setFirstProcess(pid int) {
 }
 
 // Start starts the container or an exec. Like every request here, it finds the
-// container before it asks upstream: by the answer, the id may be another's.
+// container before it asks upstream. By the time upstream answers, the container
+// may have been deleted and its id reused.
 func (s *service) Start(ctx context.Context, r *taskapi.StartRequest) (response *taskapi.StartResponse, err error) {
 	c := s.containers.get(r.ID)
 	isFirst := c != nil && r.ExecID == ""
 	isNew := !isFirst || c.snapshot().phase == preparing
 	s.children.starting(func() int {
-		if response, err = s.TTRPCTaskService.Start(ctx, r); !isNew {
+		response, err = s.TTRPCTaskService.Start(ctx, r)
+		if !isNew {
 			return 0 // it has been known as our child since Create
 		}
 		return int(response.GetPid())
@@ -135,7 +139,8 @@ func (s *service) Pause(ctx context.Context, r *taskapi.PauseRequest) (*emptypb.
 	c := s.containers.get(r.ID)
 	done := s.quiesce(r.ID)
 	response, err := s.TTRPCTaskService.Pause(ctx, r)
-	if done(err == nil); err == nil && c != nil {
+	done(err == nil)
+	if err == nil && c != nil {
 		c.update(func(state *containerState) { state.move(onPause) })
 	}
 	return response, err
@@ -169,14 +174,14 @@ func (s *service) Delete(ctx context.Context, r *taskapi.DeleteRequest) (*taskap
 	c := s.containers.get(r.ID)
 	response, err := s.TTRPCTaskService.Delete(ctx, r)
 	if err == nil && c != nil && r.ExecID == "" {
-		s.retire(c)
+		s.unregister(c)
 	}
 	return response, err
 }
 
-// retire ends what Start began, and forgets a container that upstream has deleted.
-func (s *service) retire(c *container) {
-	c.retired.Do(func() {
+// unregister ends what Start began, and forgets a container that upstream has deleted.
+func (s *service) unregister(c *container) {
+	c.unregistered.Do(func() {
 		c.update(func(state *containerState) { state.move(onExit) }) // its event may still be on the way
 		guard.Go("stats-close", c.stats.Close)                       // it waits for a read, which may hang
 		_ = guard.Do("deleted", func() {

@@ -39,7 +39,7 @@ func (c *container) prepare(r *taskapi.CreateTaskRequest) error {
 
 	switch {
 	case r.Checkpoint != "":
-		// Whatever the settings are now, the processes need what they had.
+		// Ignore the settings: CRIU needs the init that the checkpoint was taken with.
 		if c.init, c.state.decision, err = inject.Restore(bundle, r.Checkpoint); err != nil {
 			return fmt.Errorf("reapshim: restore the init of %s: %w", r.ID, err)
 		}
@@ -50,14 +50,16 @@ func (c *container) prepare(r *taskapi.CreateTaskRequest) error {
 }
 
 func (c *container) inject(bundle *inject.Bundle, r *taskapi.CreateTaskRequest, asked bool) {
-	if c.state.decision = inject.Decide(bundle, c.settings); !c.state.decision.Injected {
+	c.state.decision = inject.Decide(bundle, c.settings)
+	if !c.state.decision.Injected {
 		return
 	}
 	if binary := runtimeBinary(r); isSandboxRuntime(binary) {
 		c.state.decision = inject.Leave(inject.Unsupported, "the runtime "+binary+" hides the container's processes from the host")
 		return
 	}
-	// This comes last, because asking would not help against the reasons above.
+	// This check comes last, because its message advises asking for the init. That
+	// would not help a container that one of the checks above has ruled out.
 	if !asked {
 		c.state.decision = inject.Leave(inject.NotAsked, "reapshim runs it as the node's default, and it did not ask for the init: the RuntimeClass reap or the annotation reapshim/init would")
 		return

@@ -49,7 +49,7 @@ func (s *service) followInit(c *container, state *containerState) {
 			c.update(func(state *containerState) {
 				state.decision = inject.Leave(inject.CannotFork, "the init could not fork, so the workload took its place")
 			})
-			c.announce(s.ctx)
+			c.recordDecision(s.ctx)
 			return
 		}
 		if err == nil {
@@ -88,5 +88,7 @@ func (s *service) startWatcher(c *container, state *containerState) {
 		state.watchError = err.Error()
 		return
 	}
-	state.watcher, state.watchBegan, state.stops = watcher, true, append(state.stops, watcher.Stop)
+	state.watcher = watcher
+	state.watchBegan = true
+	state.stops = append(state.stops, watcher.Stop)
 }

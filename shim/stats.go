@@ -7,7 +7,8 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 )
 
-// Stats gives upstream's reply, but mostly without upstream's cost.
+// Stats gives the same reply as upstream. After the first request it reads cgroup
+// files that it keeps open, which costs less than upstream's opening each again.
 func (s *service) Stats(ctx context.Context, r *taskapi.StatsRequest) (*taskapi.StatsResponse, error) {
 	var stats *anypb.Any
 	s.with("stats", r.ID, func(c *container) {

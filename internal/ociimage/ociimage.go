@@ -56,9 +56,11 @@ func (f File) write(w *tar.Writer, modified time.Time) (err error) {
 	header := &tar.Header{Name: strings.TrimPrefix(f.Path, "/"), Mode: cmp.Or(f.Mode, 0o755), ModTime: modified, PAXRecords: map[string]string{}}
 	switch {
 	case f.Link != "":
-		header.Typeflag, header.Linkname = tar.TypeSymlink, f.Link
+		header.Typeflag = tar.TypeSymlink
+		header.Linkname = f.Link
 	case f.HardLink != "":
-		header.Typeflag, header.Linkname = tar.TypeLink, f.HardLink
+		header.Typeflag = tar.TypeLink
+		header.Linkname = f.HardLink
 	case f.From != "":
 		if data, err = os.ReadFile(f.From); err != nil {
 			return err

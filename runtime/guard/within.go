@@ -65,7 +65,8 @@ func countHung(key string, change int) {
 	hung.Lock()
 	defer hung.Unlock()
 	hung.total += change
-	if hung.byTarget[key] += change; hung.byTarget[key] == 0 {
+	hung.byTarget[key] += change
+	if hung.byTarget[key] == 0 {
 		delete(hung.byTarget, key)
 	}
 }

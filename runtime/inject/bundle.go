@@ -62,13 +62,15 @@ func ReadBundle(dir string) (*Bundle, error) {
 // mountPoint returns where the init goes in the container, or "". The runtime
 // creates an empty file there, which must go away with the container.
 func (b *Bundle) mountPoint() string {
-	freshDev, ownRoot := false, b.OwnRootfs
+	freshDev := false
+	ownRoot := b.OwnRootfs
 	for _, m := range b.Spec.Mounts {
 		switch path.Join("/", m.Destination) {
 		case "/dev":
 			freshDev = m.Type == "tmpfs"
 		case "/":
-			freshDev, ownRoot = false, false
+			freshDev = false
+			ownRoot = false
 		}
 	}
 	switch {

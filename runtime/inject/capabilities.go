@@ -23,15 +23,19 @@ func lend(process *specs.Process, plan *wire.Plan) *specs.LinuxCapabilities {
 	if own == nil || process.User.UID == 0 {
 		return nil
 	}
-	plan.Effective, plan.Permitted, plan.Inheritable = bits(own.Effective), bits(own.Permitted), bits(own.Inheritable)
+	plan.Effective = bits(own.Effective)
+	plan.Permitted = bits(own.Permitted)
+	plan.Inheritable = bits(own.Inheritable)
 	plan.Ambient = bits(own.Ambient) & plan.Permitted & plan.Inheritable
 
 	lent := *own
-	lent.Inheritable, lent.Ambient = slices.Clone(own.Inheritable), slices.Clone(own.Ambient)
+	lent.Inheritable = slices.Clone(own.Inheritable)
+	lent.Ambient = slices.Clone(own.Ambient)
 	for _, name := range own.Permitted {
 		if slices.Contains(own.Bounding, name) && bits([]string{name})&^plan.Ambient != 0 {
 			plan.Lent = true
-			lent.Inheritable, lent.Ambient = appendNew(lent.Inheritable, name), appendNew(lent.Ambient, name)
+			lent.Inheritable = appendNew(lent.Inheritable, name)
+			lent.Ambient = appendNew(lent.Ambient, name)
 		}
 	}
 	if !plan.Lent {

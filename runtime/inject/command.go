@@ -61,8 +61,8 @@ func unreadable(err error) bool {
 	return ok
 }
 
-// checkFormat returns an error if the kernel will refuse to run f. Runtimes word
-// and number these failures differently, so we let them happen without us.
+// checkFormat returns an error if the kernel will refuse to run f. Each runtime has
+// its own message and exit status for that, so such a container gets no init.
 func (c container) checkFormat(f *file) error {
 	interpreter, known := interpreterOf(f.head)
 	if !known && !hasExtraFormats() {
@@ -81,6 +81,7 @@ func (c container) checkFormat(f *file) error {
 // hasExtraFormats reports whether the node may run foreign files, as with qemu.
 func hasExtraFormats() bool {
 	entries, _ := os.ReadDir("/proc/sys/fs/binfmt_misc")
+	// Each format has a file here, beside the two control files.
 	return len(entries) > len([]string{"register", "status"})
 }
 
@@ -116,7 +117,8 @@ func interpreterOf(head []byte) (interpreter string, known bool) {
 		return "", false
 	}
 	from := func(offset uint64) []byte { return head[min(offset, uint64(len(head))):] }
-	for table, n := from(header.Phoff), 0; n < int(header.Phnum); n++ {
+	table := from(header.Phoff)
+	for range header.Phnum {
 		var segment elf.Prog64
 		size, err := binary.Decode(table, binary.LittleEndian, &segment)
 		if err != nil {

@@ -73,7 +73,7 @@ func (i *Init) examine(pid int, s settings.Settings, before Decision) Verdict {
 		return Verdict{Decision: Leave(Unsure, "its first process cannot be examined: "+err.Error())}
 	}
 	defer unix.Close(root.fd)
-	if !root.holds(i.Path, i.source) {
+	if !root.isSameFile(i.Path, i.source) {
 		// Runtimes such as runsc show us a sandbox, not the container.
 		return Verdict{Decision: Leave(Unsupported, "the runtime hides the container's files from the host")}
 	}
@@ -129,8 +129,8 @@ func openRootfs(pid int, cwd string) (*rootfs, error) {
 	}}, nil
 }
 
-// holds reports whether name is the host's file source.
-func (r *rootfs) holds(name, source string) bool {
+// isSameFile reports whether name is the host's file source.
+func (r *rootfs) isSameFile(name, source string) bool {
 	handle, _, err := r.resolve(name)
 	if err != nil {
 		return false

@@ -10,9 +10,9 @@ import (
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
-// Some programs break behind another init. No list of them is whole, and a
-// container without our init still has the collector. So this search does not
-// work out what a script runs: a mention is enough to leave the container alone.
+// Some programs break behind another init. Wrongly leaving our init out costs
+// little, because the collector still works. So this search does not work out
+// what a script runs: a mention of such a program is enough to leave the init out.
 
 // pid1Program is a kind of program that is better off as PID 1.
 type pid1Program struct {
@@ -42,7 +42,7 @@ var (
 	commandPrefixes = []string{"exec", "then", "else", "do", "which", "command", "busybox", "env", "nice", "nohup", "setpriv", "unshare"}
 )
 
-// The container writes all that the search reads, so the search is bounded.
+// The search reads files that the image controls, so its work is bounded.
 const (
 	maxScript   = 64 << 10
 	maxScripts  = 12
@@ -101,8 +101,8 @@ type mentionSearch struct {
 }
 
 // inText searches a script, or with isArgv a command line. It looks into every
-// file that a command line names. Of a script's it takes those that the script
-// may become: what follows exec, and other shell scripts.
+// file that a command line names. From a script it follows only the files that
+// may end up as PID 1: what follows exec, and other shell scripts.
 func (s *mentionSearch) inText(text string, isArgv bool) *mention {
 	for line := range strings.Lines(strings.NewReplacer("\\\r\n", " ", "\\\n", " ").Replace(text[:min(len(text), maxScript)])) {
 		if strings.HasPrefix(strings.TrimSpace(line), "#") {
@@ -118,7 +118,8 @@ func (s *mentionSearch) inText(text string, isArgv bool) *mention {
 }
 
 func (s *mentionSearch) inCommand(words []string, follow bool) *mention {
-	isCommand, afterShell := true, false
+	isCommand := true
+	afterShell := false
 	for _, word := range words {
 		word = strings.Join(strings.FieldsFunc(word, oneOf(`"'\`)), "")
 		for part := range strings.FieldsFuncSeq(word, oneOf("=:,[]<>")) {
@@ -138,7 +139,8 @@ func (s *mentionSearch) inCommand(words []string, follow bool) *mention {
 		}
 		isShell := slices.Contains(shells, path.Base(word))
 		isCommand = isShell || slices.Contains(commandPrefixes, path.Base(word))
-		afterShell, follow = afterShell || isShell, follow || word == "exec"
+		afterShell = afterShell || isShell
+		follow = follow || word == "exec"
 	}
 	return nil
 }
@@ -161,7 +163,9 @@ func (s *mentionSearch) inFile(name string, isScript bool) *mention {
 	if m := mentionIn(s.programs, f.names[min(1, len(f.names)):]...); m != nil {
 		return m
 	}
-	if isScript = shebang(f.head) != nil || isScript && !slices.Contains(f.head, 0); !isScript || s.scripts >= maxScripts {
+	isBinary := slices.Contains(f.head, 0)
+	isScript = shebang(f.head) != nil || isScript && !isBinary
+	if !isScript || s.scripts >= maxScripts {
 		return nil
 	}
 	s.scripts++
@@ -177,7 +181,8 @@ func (s *mentionSearch) inFile(name string, isScript bool) *mention {
 // isInstalled reports whether PATH has a program of that name. busybox is in
 // many images, and has an init whether or not they use it.
 func (s *mentionSearch) isInstalled(name string) bool {
-	if s.lookups++; s.lookups > maxLookups {
+	s.lookups++
+	if s.lookups > maxLookups {
 		return false
 	}
 	_, f, err := s.lookPath(name)
@@ -186,9 +191,11 @@ func (s *mentionSearch) isInstalled(name string) bool {
 
 // variable expands NAME, and NAME:-default to both the value and the default.
 func (s *mentionSearch) variable(reference string) string {
-	name, fallback := reference, ""
+	name := reference
+	fallback := ""
 	if end := strings.IndexAny(reference, ":-=+"); end >= 0 {
-		name, fallback = reference[:end], " "+strings.TrimLeft(reference[end:], ":-=+")
+		name = reference[:end]
+		fallback = " " + strings.TrimLeft(reference[end:], ":-=+")
 	}
 	value := s.getenv(name)
 	return value[:min(len(value), maxVariable)] + fallback

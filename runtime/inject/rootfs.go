@@ -33,8 +33,8 @@ type user struct {
 	dacOverride bool
 }
 
-// mayExecute looks at the mode alone. Where an ACL says otherwise the runtime
-// has the last word.
+// mayExecute looks at the mode alone. It can be wrong about a file with an ACL,
+// but the runtime checks again.
 func (u user) mayExecute(stat *unix.Stat_t) bool {
 	bits := uint32(0o001)
 	switch {
@@ -69,14 +69,15 @@ func (r *rootfs) read(name string, limit int64) (*file, error) {
 		return nil, err
 	}
 	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return nil, unix.EACCES // what exec says
+		return nil, unix.EACCES // execve returns this too
 	}
 	if err := unix.Fstatfs(handle, &mount); err != nil {
 		return nil, err
 	}
 	f := &file{names: names, executable: r.user.mayExecute(&stat) && mount.Flags&unix.ST_NOEXEC == 0}
-	// Going by the size also keeps us from reading the files of /proc.
-	if limit = min(limit, stat.Size); limit == 0 {
+	// Files in /proc have size 0, so this also skips them. Reading one may block.
+	limit = min(limit, stat.Size)
+	if limit == 0 {
 		return f, nil
 	}
 	content, err := os.OpenFile("/proc/self/fd/"+strconv.Itoa(handle), os.O_RDONLY|unix.O_NONBLOCK, 0)
@@ -91,7 +92,8 @@ func (r *rootfs) read(name string, limit int64) (*file, error) {
 	return f, nil
 }
 
-// unreadableError is for a file that may well be there, and run.
+// unreadableError means that we cannot examine a file. It may still exist, and
+// the workload may be able to run it.
 type unreadableError struct{ error }
 
 // resolve returns an O_PATH descriptor. It walks one name at a time and follows
@@ -100,17 +102,21 @@ func (r *rootfs) resolve(name string) (handle int, names []string, err error) {
 	if !path.IsAbs(name) {
 		name = r.cwd + "/" + name
 	}
-	opened, paths := []int{r.fd}, []string{""}
-	leave := func(keep int) {
+	opened := []int{r.fd}
+	paths := []string{""}
+	// truncate closes all but the first keep entries of the path walked so far.
+	truncate := func(keep int) {
 		for _, fd := range opened[keep:] {
 			unix.Close(fd)
 		}
-		opened, paths = opened[:keep], paths[:keep]
+		opened = opened[:keep]
+		paths = paths[:keep]
 	}
-	defer func() { leave(1) }()
+	defer func() { truncate(1) }()
 
 	rest := strings.Split(name, "/")
-	for steps, links := 0, 0; len(rest) > 0; steps++ {
+	links := 0
+	for steps := 0; len(rest) > 0; steps++ {
 		step := rest[0]
 		rest = rest[1:]
 		switch {
@@ -119,7 +125,7 @@ func (r *rootfs) resolve(name string) (handle int, names []string, err error) {
 		case step == "" || step == ".":
 			continue
 		case step == "..":
-			leave(max(len(opened)-1, 1))
+			truncate(max(len(opened)-1, 1))
 			continue
 		}
 		if len(rest) == 0 {
@@ -133,7 +139,8 @@ func (r *rootfs) resolve(name string) (handle int, names []string, err error) {
 		if err != nil {
 			return -1, nil, err
 		}
-		opened, paths = append(opened, fd), append(paths, here)
+		opened = append(opened, fd)
+		paths = append(paths, here)
 		var stat unix.Stat_t
 		if err := unix.Fstat(fd, &stat); err != nil {
 			return -1, nil, err
@@ -146,9 +153,9 @@ func (r *rootfs) resolve(name string) (handle int, names []string, err error) {
 				return -1, nil, err
 			}
 			target := string(buffer[:n])
-			leave(len(opened) - 1)
+			truncate(len(opened) - 1)
 			if path.IsAbs(target) {
-				leave(1)
+				truncate(1)
 			}
 			rest = append(strings.Split(target, "/"), rest...)
 			links++

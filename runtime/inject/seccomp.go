@@ -20,7 +20,8 @@ func surelyAllows(filter *specs.LinuxSeccomp, call pid1.Syscall) bool {
 		if !slices.Contains(rule.Names, call.Name) {
 			continue
 		}
-		holds, fails := 0, 0
+		holds := 0
+		fails := 0
 		for _, condition := range rule.Args {
 			switch result, known := evaluate(condition, call.Args); {
 			case known && result:

@@ -36,7 +36,7 @@ func (p *Process) openPipe(fd int) (int, error) {
 }
 
 // follow calls drain whenever the pipe may have data, until the init exits or ctx
-// ends. drain returns the result of one read, and how long to rest after it:
+// ends. drain returns the result of one read, and how long to pause after it:
 // reading spends root's CPU outside the pod's quota.
 func (p *Process) follow(ctx context.Context, fd int, drain func(fd int) (n int, rest time.Duration)) error {
 	pipe, err := p.openPipe(fd)
@@ -60,9 +60,9 @@ func (p *Process) follow(ctx context.Context, fd int, drain func(fd int) (n int,
 	}
 }
 
-// awaitReadable holds no buffer and no thread. The runtime's poller knows the
-// pipe only for this while, because each write to a pipe that it knows wakes it:
-// in a storm, once for every orphan.
+// awaitReadable holds no buffer and no thread. It registers the pipe with Go's
+// poller only while it waits. Every write to a registered pipe wakes the poller,
+// which would be once for each orphan.
 func awaitReadable(ctx context.Context, pipe int) error {
 	fd, err := unix.FcntlInt(uintptr(pipe), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {

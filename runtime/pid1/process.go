@@ -101,7 +101,7 @@ func (p *Process) identifyWorkload() (model.Process, error) {
 	if err != nil {
 		return model.Process{}, err
 	}
-	// If the pid is still the workload's afterwards, we read no stranger.
+	// Check the pid again, in case it was reused while we read.
 	workload, err := procfs.Identify(pid)
 	if again, _ := p.workload(); again != pid || procfs.Gone(err) {
 		return model.Process{}, ErrNoWorkload

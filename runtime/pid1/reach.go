@@ -96,7 +96,8 @@ type sampleHistory struct {
 func (h *sampleHistory) add(now sample, held time.Duration) verdict {
 	slept := h.last == nil || now.sleeps != h.last.sleeps
 	ran := h.last != nil && (slept || now.ticks != h.last.ticks || now.preemptions != h.last.preemptions)
-	h.last, h.everBlocked = &now, h.everBlocked || now.blocks
+	h.last = &now
+	h.everBlocked = h.everBlocked || now.blocks
 	h.everUnreadable = h.everUnreadable || now.unreadable
 	if ran {
 		h.progress++

@@ -13,7 +13,7 @@ import (
 	"github.com/reapshim/reapshim/runtime/pid1/wire"
 )
 
-// Orphan is a process that the init reaped. All of it is the container's word.
+// Orphan is a process that the init reaped. The container can forge any field.
 type Orphan struct {
 	PID        int    // in the container's namespace; 0 if there is only Unlisted
 	Name       string // raw: pass it through text.Clean before showing it
@@ -27,7 +27,7 @@ const (
 	reportSize = int(unsafe.Sizeof(wire.Report{}))
 	// reportBatch is all that a pipe holds with the largest pages.
 	reportBatch = 1 << 20
-	reportRest  = 50 * time.Millisecond
+	reportPause = 50 * time.Millisecond
 
 	maxPID = 1 << 22
 	// maxUnlisted is more than a container can fork between two reads, so a
@@ -48,7 +48,7 @@ func (p *Process) FollowReports(ctx context.Context, reaped func(Orphan)) error 
 		if n <= 0 {
 			return n, 0
 		}
-		return n, reportRest
+		return n, reportPause
 	})
 }
 
@@ -56,7 +56,8 @@ func (p *Process) FollowReports(ctx context.Context, reaped func(Orphan)) error 
 // returns the new total. It skips, byte by byte, what cannot be a report, so
 // junk that the workload writes into the pipe does not shift the real ones.
 func parseReports(data []byte, total uint64, reaped func(Orphan)) uint64 {
-	order, told := binary.LittleEndian, total
+	order := binary.LittleEndian
+	reported := total
 	for len(data) >= reportSize {
 		r := wire.Report{
 			Total:      order.Uint64(data),
@@ -69,14 +70,16 @@ func parseReports(data []byte, total uint64, reaped func(Orphan)) uint64 {
 			data = data[1:]
 			continue
 		}
-		if total, data = r.Total, data[reportSize:]; r.PID != 0 {
+		total = r.Total
+		data = data[reportSize:]
+		if r.PID != 0 {
 			name, _, _ := bytes.Cut(r.Name[:], []byte{0})
-			reaped(Orphan{PID: int(r.PID), Name: string(name), WaitStatus: int(r.WaitStatus), Unlisted: total - told - 1})
-			told = total
+			reaped(Orphan{PID: int(r.PID), Name: string(name), WaitStatus: int(r.WaitStatus), Unlisted: total - reported - 1})
+			reported = total
 		}
 	}
-	if total > told {
-		reaped(Orphan{Unlisted: total - told})
+	if total > reported {
+		reaped(Orphan{Unlisted: total - reported})
 	}
 	return total
 }

@@ -37,8 +37,8 @@ type sample struct {
 }
 
 func sampleThread(pid, tid int, sig unix.Signal) sample {
-	// The kernel prints the counts of switches after the masks. So the counts
-	// that vouch for a mask must come from the reads before and after it.
+	// The kernel prints the counts of switches after the masks. So only the
+	// reads before and after this one can show that the thread slept throughout.
 	before, err := procfs.ReadStatus(tid)
 	if err != nil || signalSet(before.Caught).has(sig) {
 		return sample{takes: true}
@@ -111,18 +111,18 @@ func signalfdSignals(pid int) (set signalSet) {
 	return set
 }
 
-// whereabouts is what the kernel says that a thread is doing.
-type whereabouts int
+// threadState is what the kernel says that a thread is doing.
+type threadState int
 
 const (
-	onCPU    whereabouts = iota // or waiting for one
+	onCPU    threadState = iota // or waiting for one
 	sleeping                    // in a call that the kernel has named
 	hidden                      // it may be either
 )
 
 // awaitedSignals returns the set that a thread waits for in sigtimedwait, or
 // every signal if that set cannot be read.
-func awaitedSignals(pid, tid int) (signalSet, whereabouts) {
+func awaitedSignals(pid, tid int) (signalSet, threadState) {
 	call, err := procfs.ReadSyscall(pid, tid)
 	if err != nil {
 		// Where tracing is forbidden, the kernel still names the function.

@@ -20,7 +20,7 @@ const (
 	// Together these bound the signals that a container can make us look at to
 	// about a thousand a second.
 	signalBatch = 64
-	signalRest  = time.Millisecond
+	signalPause = time.Millisecond
 
 	// Under the stock shim a new workload has as long to install its handlers as
 	// "runc kill" takes to start, which is about runcDelay. A signal that would be
@@ -44,8 +44,8 @@ type request struct {
 // workload that changed its user. Unless always is set, it drops a signal that
 // the kernel would have dropped had the workload been PID 1.
 //
-// The kernel lets nobody identify a process that is stuck in exec, on a mount
-// of its own for one. Signal then returns, and sends sig when the exec ends,
+// The kernel lets nobody identify a process that is stuck in exec, for example on
+// a FUSE mount. Signal then returns, and sends sig when the exec ends,
 // which is the first moment at which the workload could act on it.
 func (p *Process) Signal(sig unix.Signal, always bool) error {
 	return p.SignalSince(time.Time{}, sig, always)
@@ -75,13 +75,13 @@ func (p *Process) deliver(r request) error {
 	if err != nil {
 		return err
 	}
-	reaches := true // also after a panic
+	reaches := true // if the check below panics, send the signal
 	if !r.always {
 		ctx, cancel := context.WithDeadline(context.Background(), r.started.Add(headStart))
 		defer cancel()
 		_ = guard.Do("signal-set", func() {
 			takes := func() bool { return reachesPID1(workload.PID, r.sig) }
-			// The last look comes after the head start, however late we were woken.
+			// Check once more after the deadline: we may have slept through most of it.
 			reaches = ctx.Err() == nil && clock.Until(ctx, sampleEvery, takes) || takes()
 		})
 	}
@@ -93,7 +93,10 @@ func (p *Process) deliver(r request) error {
 
 // queuedInfo returns what sigqueue sends along with a signal.
 func queuedInfo(sig unix.Signal, value uint64) *unix.Siginfo {
-	const siQueue, valueOffset = -1, 24
+	const (
+		siQueue     = -1 // SI_QUEUE
+		valueOffset = 24 // of si_value in siginfo_t
+	)
 	info := &unix.Siginfo{Signo: int32(sig), Code: siQueue}
 	binary.NativeEndian.PutUint64((*[unsafe.Sizeof(*info)]byte)(unsafe.Pointer(info))[valueOffset:], value)
 	return info
@@ -132,7 +135,7 @@ func (p *Process) FollowSignals(ctx context.Context, always bool) error {
 				_ = p.deliver(request{sig: sig, info: info, always: always})
 			}
 		}
-		return n, time.Duration(max(n, 0)) * signalRest
+		return n, time.Duration(max(n, 0)) * signalPause
 	})
 }
 
@@ -145,10 +148,12 @@ type signalDecoder struct {
 // next takes one byte, and returns the signal that it completes, or 0.
 func (d *signalDecoder) next(b byte) (sig unix.Signal, info *unix.Siginfo) {
 	if b&0xf0 == wire.ValueDigit {
-		d.value, d.digits = d.value<<4|uint64(b&0x0f), min(d.digits+1, wire.ValueDigits)
+		d.value = d.value<<4 | uint64(b&0x0f)
+		d.digits = min(d.digits+1, wire.ValueDigits)
 		return 0, nil
 	}
-	if sig = unix.Signal(b); d.digits == wire.ValueDigits {
+	sig = unix.Signal(b)
+	if d.digits == wire.ValueDigits {
 		info = queuedInfo(sig, d.value)
 	}
 	*d = signalDecoder{}

@@ -54,7 +54,8 @@ func readStat(path string) (Stat, error) {
 //
 // The name may hold anything, so it ends at the last parenthesis.
 func ParseStat(data []byte) (Stat, error) {
-	open, end := bytes.IndexByte(data, '('), bytes.LastIndexByte(data, ')')
+	open := bytes.IndexByte(data, '(')
+	end := bytes.LastIndexByte(data, ')')
 	if open < 1 || end < open {
 		return Stat{}, errors.New("stat: no name in parentheses")
 	}

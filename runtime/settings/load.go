@@ -20,8 +20,8 @@ const MaxSize = 64 << 10
 func Load(path string) (*Config, error) { return load(path, Parse) }
 
 func load[T any](path string, parse func([]byte) (T, error)) (none T, _ error) {
-	// A link that leads nowhere is not "missing": the file that it stood for
-	// may have said to leave containers alone.
+	// Lstat makes a dangling symlink an error. Its target may have said to leave
+	// containers alone, so the defaults are not safe.
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		return parse(nil)
 	}

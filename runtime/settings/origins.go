@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -18,7 +19,8 @@ type Origin struct {
 // annotations.
 func (c *Config) Origins(annotations map[string]string) []Origin {
 	s := c.Resolve(annotations)
-	from, container := map[string]string{}, annotations[ContainerAnnotation]
+	from := map[string]string{}
+	container := annotations[ContainerAnnotation]
 	for key := range c.node.values {
 		from[key] = "the node config"
 	}
@@ -30,7 +32,8 @@ func (c *Config) Origins(annotations map[string]string) []Origin {
 		}
 	}
 	if s.LeftAlone != "" {
-		from["init"], from["collect"] = s.LeftAlone, s.LeftAlone
+		from["init"] = s.LeftAlone
+		from["collect"] = s.LeftAlone
 	} else if s.BadAnnotation != "" {
 		for _, key := range []string{"init", "collect"} {
 			if !slices.Contains(c.locked, key) {
@@ -48,9 +51,7 @@ func (c *Config) Origins(annotations map[string]string) []Origin {
 		{Key: "grace", Value: s.Grace.String()}, {Key: "max-zombies", Value: strconv.Itoa(s.MaxZombies)},
 	}
 	for i, o := range origins {
-		if origins[i].From = from[o.Key]; origins[i].From == "" {
-			origins[i].From = "the default"
-		}
+		origins[i].From = cmp.Or(from[o.Key], "the default")
 	}
 	if !s.MaxZombiesSet && s.Collect != CollectBounded {
 		origins[len(origins)-1].From = "the default, which only collect=bounded uses"

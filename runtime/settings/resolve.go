@@ -27,8 +27,9 @@ var controlPlane = rule{
 }
 
 // Resolve returns the settings of the container whose OCI spec has these
-// annotations. A bad annotation leaves the container alone: to fail it would take
-// down what ran before, and to ignore it might do what its owner ruled out.
+// annotations. A bad annotation leaves the container alone. Failing the container
+// would stop a workload that ran before reapshim was installed. Ignoring the
+// annotation could collect from a pod whose owner meant to write collect=off.
 func (c *Config) Resolve(annotations map[string]string) Settings {
 	container := annotations[ContainerAnnotation]
 	node := c.forContainer(annotations[NamespaceAnnotation], container)
@@ -44,17 +45,19 @@ func (c *Config) Resolve(annotations map[string]string) Settings {
 	return s
 }
 
-// withBadAnnotation turns off what the pod could have turned off itself. Any more
-// would make a bad annotation the way around pod-overrides.
+// withBadAnnotation turns off init and collect, unless pod-overrides locks them.
+// Otherwise a pod could escape a locked key by adding a bad annotation.
 func (c *Config) withBadAnnotation(s Settings, why string) Settings {
-	initLocked, collectLocked := slices.Contains(c.locked, "init"), slices.Contains(c.locked, "collect")
+	initLocked := slices.Contains(c.locked, "init")
+	collectLocked := slices.Contains(c.locked, "collect")
 	if !initLocked {
 		s.Init = InitNever
 	}
 	if !collectLocked {
 		s.Collect = CollectOff
 	}
-	if s.BadAnnotation = why; !initLocked && !collectLocked {
+	s.BadAnnotation = why
+	if !initLocked && !collectLocked {
 		s.LeftAlone = why
 	}
 	return s
@@ -70,26 +73,30 @@ func (c *Config) forContainer(namespace, container string) Settings {
 	s := Default()
 	s.LendPids = !c.noLoans
 	c.node.apply(&s)
-	disabled, reportOnly := c.node.disabled, c.node.reportOnly
+	disabled := c.node.disabled
+	reportOnly := c.node.reportOnly
 	for _, r := range c.rules {
 		if r.matches(namespace, container) {
 			r.apply(&s)
-			disabled, reportOnly = cmp.Or(r.disabled, disabled), cmp.Or(r.reportOnly, reportOnly)
+			disabled = cmp.Or(r.disabled, disabled)
+			reportOnly = cmp.Or(r.reportOnly, reportOnly)
 		}
 	}
 	switch {
 	case c.Disabled() || isOn(disabled):
-		// The off switch is for emergencies: no rule may outvote it.
-		s.Disabled, s.LeftAlone = true, "the node config says disabled"
+		// disabled at the top of the file is for emergencies, so no rule overrides it.
+		s.Disabled = true
+		s.LeftAlone = "the node config says disabled"
 	case isOn(reportOnly):
 		s.LeftAlone = "the node config says report-only"
 	case !c.touchControlPlane && controlPlane.matches(namespace, container):
-		// After the rules, so that one meant for kube-proxy cannot reach etcd.
+		// This overrides the rules, so that a rule for all of kube-system spares etcd.
 		s.LeftAlone = "etcd and the API server are left alone unless protect-control-plane is false"
 	default:
 		return s
 	}
-	s.Init, s.Collect = InitNever, CollectOff
+	s.Init = InitNever
+	s.Collect = CollectOff
 	return s
 }
 
@@ -136,10 +143,13 @@ func (c *Config) annotate(s *Settings, annotation, value string) error {
 	if err := k.apply(&changed, value); err != nil {
 		return err
 	}
-	// Asking for what the node gives anyway is no override.
 	if !slices.Contains(c.locked, name) {
 		*s = changed
-	} else if changed.MaxZombiesSet = s.MaxZombiesSet; changed != *s {
+		return nil
+	}
+	// A pod may repeat the node's value of a locked key, and that has no effect.
+	changed.MaxZombiesSet = s.MaxZombiesSet
+	if changed != *s {
 		return fmt.Errorf("this node does not let pods change %s (see pod-overrides in %s)", name, DefaultPath)
 	}
 	return nil

@@ -83,7 +83,7 @@ func Default() Settings {
 
 const (
 	minGrace = time.Second
-	// A year is "never" for any container, and leaves room for arithmetic.
+	// A year outlasts any container, and adding it to a time cannot overflow.
 	maxGrace = 365 * 24 * time.Hour
 	// The kernel's PID_MAX_LIMIT: no parent can hold more.
 	maxZombies = 1 << 22

@@ -42,7 +42,8 @@ func parseListing(listing string) (map[string]*symbol, error) {
 	for line := range strings.SplitSeq(listing, "\n") {
 		if m := headerLine.FindStringSubmatch(line); m != nil {
 			current = &symbol{name: m[1], kind: m[2], size: number(m[3])}
-			replaced, symbols[current.name] = symbols[current.name], current
+			replaced = symbols[current.name]
+			symbols[current.name] = current
 		} else if m := bytesLine.FindStringSubmatch(line); m != nil {
 			data, _ := hex.DecodeString(strings.ReplaceAll(m[1], " ", ""))
 			current.data = append(current.data, data...)

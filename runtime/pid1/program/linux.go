@@ -130,7 +130,8 @@ func setCapabilities(effective, permitted, inheritable, ambient uint64) {
 	// Only ever drop: the runtime may have lent us less than we asked for.
 	call(syscall.SYS_CAPGET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&halves)), 0, 0, 0)
 	for i := range halves {
-		half, shift := &halves[i], 32*uint(i)
+		half := &halves[i]
+		shift := 32 * uint(i)
 		half.permitted &= uint32(permitted >> shift)
 		half.effective = half.permitted & uint32(effective>>shift)
 		half.inheritable &= uint32(inheritable >> shift)

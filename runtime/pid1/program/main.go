@@ -23,7 +23,11 @@ const planAddress = wire.LoadAddress + wire.PlanOffset
 func entry()
 
 // Only the linker and the assembly refer to these.
-var _, _, _ = entry, run, planAddress
+var (
+	_ = entry
+	_ = run
+	_ = planAddress
+)
 
 // run gets the stack as the kernel laid it out: argc, the arguments, nil, the
 // environment, nil. Our own name is followed by the workload's command line.
@@ -58,14 +62,14 @@ func start(workload *command, plan *wire.Plan, mask signalSet) int {
 		pid = forkAsWorkload()
 	}
 	if pid > 0 {
-		stepAside(workload, plan)
+		dropInherited(workload, plan)
 		closeFD(int(ready[0]))
 		closeFD(int(ready[1]))
 		return pid
 	}
 
 	if pid == 0 {
-		// Wait until PID 1 looks as it will from now on.
+		// Wait for the parent to finish dropInherited, which it signals by closing the pipe.
 		var nothing [1]byte
 		closeFD(int(ready[1]))
 		read(int(ready[0]), nothing[:])
@@ -99,8 +103,8 @@ func forkAsWorkload() int {
 	}
 }
 
-// stepAside gives up all that we held only to hand it to the workload.
-func stepAside(workload *command, plan *wire.Plan) {
+// dropInherited drops the capabilities, streams and arguments that only the workload needs.
+func dropInherited(workload *command, plan *wire.Plan) {
 	if plan.Lent {
 		// Keep what a plain exec would have left. With more, the workload
 		// would be refused /proc/1/fd.
@@ -141,7 +145,8 @@ func supervise(workload int, plan *wire.Plan) {
 // reap collects every dead child. If the workload is one, we exit as it did,
 // and the kernel ends the rest of the container.
 func reap(workload int, report *wire.Report) {
-	// A name costs more than the reaping, so in a storm we only count.
+	// Reading a name costs more than reaping. So once the shim has enough reports
+	// waiting, the remaining orphans are only counted.
 	for room := roomForNames(); room > 0; room-- {
 		// Look before collecting: afterwards the name is gone.
 		pid := peekDeadChild()
@@ -153,7 +158,8 @@ func reap(workload int, report *wire.Report) {
 		}
 		readName(pid, &report.Name)
 		_, status := collect(pid)
-		report.PID, report.WaitStatus = int32(pid), uint16(status)
+		report.PID = int32(pid)
+		report.WaitStatus = uint16(status)
 		report.Total++
 		send(report)
 	}

@@ -16,7 +16,10 @@ const (
 	longPath  = 4096 + 1
 )
 
-func (p *path) reset() { p.length, p.bytes[0] = 0, 0 }
+func (p *path) reset() {
+	p.length = 0
+	p.bytes[0] = 0
+}
 
 func (p *path) text() string { return unsafe.String(&p.bytes[0], p.length) }
 
@@ -49,7 +52,8 @@ func (v vector) from(i int) vector {
 }
 
 func (v vector) at(i int) string {
-	start, n := *v.from(i).first, 0
+	start := *v.from(i).first
+	n := 0
 	for *(*byte)(unsafe.Add(unsafe.Pointer(start), n)) != 0 {
 		n++
 	}

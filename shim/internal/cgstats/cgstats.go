@@ -43,7 +43,9 @@ func (r *Reader) Locate(pid int) {
 	if membership, err := procfs.ReadFile(procfs.Path(pid, "cgroup")); err == nil {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.pid, r.membership, r.attempts = pid, membership, maxFailures
+		r.pid = pid
+		r.membership = membership
+		r.attempts = maxFailures
 	}
 }
 
@@ -58,7 +60,8 @@ func (r *Reader) Read() (*anypb.Any, error) {
 	if metrics == nil {
 		return nil, nil
 	}
-	r.metrics = nil // also after a panic
+	// Clear it during the read, so that after an error or a panic upstream answers.
+	r.metrics = nil
 	value, err := proto.Marshal(metrics(&r.files))
 	if err = errors.Join(r.files.err, err); err != nil {
 		r.files.close()
@@ -113,6 +116,7 @@ func (r *Reader) Learn(reply *anypb.Any) error {
 func (r *Reader) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.metrics, r.attempts = nil, 0
+	r.metrics = nil
+	r.attempts = 0
 	r.files.close()
 }

@@ -59,7 +59,8 @@ func (f *files) read(dir, name string) (data []byte, found bool) {
 			return nil, false
 		}
 		if f.open == nil {
-			f.open, f.buf = map[file]int{}, make([]byte, 2048)
+			f.open = map[file]int{}
+			f.buf = make([]byte, 2048)
 		}
 		f.open[f.last] = fd
 	}
@@ -87,7 +88,8 @@ func lines(data []byte) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		for len(data) > 0 {
 			var line []byte
-			if line, data = cut(data, '\n'); !yield(line) {
+			line, data = cut(data, '\n')
+			if !yield(line) {
 				return
 			}
 		}
@@ -113,7 +115,8 @@ func (f *files) parse(digits []byte) uint64 {
 // number reads a file that holds one number, or the word "max" for unlimited.
 func (f *files) number(dir, name string, unlimited uint64) (value uint64, found bool) {
 	data, found := f.read(dir, name)
-	switch data = bytes.TrimSuffix(data, []byte("\n")); {
+	data = bytes.TrimSuffix(data, []byte("\n"))
+	switch {
 	case !found:
 		return 0, false
 	case string(data) == "max":

@@ -63,7 +63,8 @@ func (g groupV1) metrics(f *files) proto.Message {
 		f.cpuUsageV1(dir, m.CPU.Usage)
 	}
 	if dir, ok := g.dirs[cgroup1.Memory]; ok {
-		m.Memory, m.MemoryOomControl = f.memoryV1(dir), &v1.MemoryOomControl{}
+		m.Memory = f.memoryV1(dir)
+		m.MemoryOomControl = &v1.MemoryOomControl{}
 		o := m.MemoryOomControl
 		f.require(f.keyed(dir, "memory.oom_control", []field{{"oom_kill_disable", &o.OomKillDisable}, {"under_oom", &o.UnderOom}, {"oom_kill", &o.OomKill}}))
 	}
@@ -99,12 +100,15 @@ func (f *files) required(dir, name string) uint64 {
 
 func (f *files) cpuUsageV1(dir string, usage *v1.CPUUsage) {
 	const unset = math.MaxUint64
-	var user, system uint64 = unset, unset
+	user := uint64(unset)
+	system := uint64(unset)
 	f.keyed(dir, "cpuacct.stat", []field{{"user", &user}, {"system", &system}})
 	f.require(user != unset && system != unset)
-	// Upstream multiplies first, which overflows after six years of CPU time.
-	const second, ticks = uint64(time.Second), procfs.TicksPerSecond
-	usage.User, usage.Kernel = user*second/ticks, system*second/ticks
+	// Multiply first, as upstream does, so that the replies agree even when that
+	// overflows, after six years of CPU time.
+	const second = uint64(time.Second)
+	usage.User = user * second / procfs.TicksPerSecond
+	usage.Kernel = system * second / procfs.TicksPerSecond
 	usage.Total = f.required(dir, "cpuacct.usage")
 
 	perCPU, found := f.read(dir, "cpuacct.usage_percpu")
@@ -137,7 +141,8 @@ func (f *files) memoryV1(dir string) *v1.MemoryStat {
 	for i, e := range [...]*v1.MemoryEntry{m.Usage, m.Swap, m.Kernel, m.KernelTCP} {
 		for j, value := range [...]*uint64{&e.Usage, &e.Max, &e.Failcnt, &e.Limit} {
 			var found bool
-			if *value, found = f.number(dir, memoryCounters[i][j], 0); !found {
+			*value, found = f.number(dir, memoryCounters[i][j], 0)
+			if !found {
 				return m
 			}
 		}

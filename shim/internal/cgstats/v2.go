@@ -39,7 +39,9 @@ func (g groupV2) metrics(f *files) proto.Message {
 		value, _ := f.number(g.dir, name, math.MaxUint64)
 		return value
 	}
-	c, m, e := &v2.CPUStat{}, &v2.MemoryStat{}, &v2.MemoryEvents{}
+	c := &v2.CPUStat{}
+	m := &v2.MemoryStat{}
+	e := &v2.MemoryEvents{}
 	all := &v2.Metrics{
 		Pids: &v2.PidsStat{Current: number("pids.current"), Limit: census.OperatorLimit(g.dir, number("pids.max"))},
 		CPU:  c, Memory: m,
@@ -66,8 +68,12 @@ func (g groupV2) metrics(f *files) proto.Message {
 		{"pgscan", &m.Pgscan}, {"pgsteal", &m.Pgsteal}, {"pgactivate", &m.Pgactivate}, {"pgdeactivate", &m.Pgdeactivate},
 		{"pglazyfree", &m.Pglazyfree}, {"pglazyfreed", &m.Pglazyfreed},
 	}) {
-		m.Usage, m.UsageLimit, m.MaxUsage = number("memory.current"), number("memory.max"), number("memory.peak")
-		m.SwapUsage, m.SwapLimit, m.SwapMaxUsage = number("memory.swap.current"), number("memory.swap.max"), number("memory.swap.peak")
+		m.Usage = number("memory.current")
+		m.UsageLimit = number("memory.max")
+		m.MaxUsage = number("memory.peak")
+		m.SwapUsage = number("memory.swap.current")
+		m.SwapLimit = number("memory.swap.max")
+		m.SwapMaxUsage = number("memory.swap.peak")
 		m.PSI = f.pressure(g.dir, "memory.pressure")
 	}
 	const unset = math.MaxUint64
