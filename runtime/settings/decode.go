@@ -90,11 +90,12 @@ func (d *document) findKeys() error {
 			continue
 		}
 		isList := false
-		if node.Kind == unstable.ArrayTable {
+		switch node.Kind {
+		case unstable.ArrayTable:
 			table++
 			d.keys = append(d.keys, keyPosition{table: table, offset: k.offset})
 			isList = true
-		} else if node.Kind == unstable.KeyValue {
+		case unstable.KeyValue:
 			isList = d.findInlineKeys(node.Value())
 		}
 		if dotted || !isList {
