@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/containerd/log"
-
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/guard"
@@ -35,7 +33,7 @@ func (s *service) followInit(c *container, state *containerState) {
 	})
 	warn := func(err error) {
 		if err != nil && !procfs.Gone(err) && ctx.Err() == nil {
-			c.log(s.ctx).WithError(err).Warn("reapshim: cannot follow the init")
+			c.logWarning(s.ctx, "cannot follow the init", logFields{"error": err})
 		}
 	}
 
@@ -51,7 +49,7 @@ func (s *service) followInit(c *container, state *containerState) {
 			c.update(func(state *containerState) {
 				state.decision = inject.Leave(inject.CannotFork, "the init could not fork, so the workload took its place")
 			})
-			c.announce(s.ctx)
+			c.recordDecision(s.ctx)
 			return
 		}
 		if err == nil {
@@ -80,16 +78,18 @@ func (s *service) startWatcher(c *container, state *containerState) {
 		Spawn:     s.children.spawn,
 		Collected: s.hub.Add,
 		Log: func(message string, fields map[string]string) {
-			all := make(log.Fields, len(fields))
+			all := make(logFields, len(fields))
 			for key, value := range fields {
 				all[key] = value
 			}
-			c.log(s.ctx).WithFields(all).Info("reapshim: " + message)
+			c.logInfo(s.ctx, message, all)
 		},
 	})
 	if err != nil {
 		state.watchError = err.Error()
 		return
 	}
-	state.watcher, state.watchBegan, state.stops = watcher, true, append(state.stops, watcher.Stop)
+	state.watcher = watcher
+	state.watchBegan = true
+	state.stops = append(state.stops, watcher.Stop)
 }
