@@ -109,7 +109,10 @@ func (c Collector) permit(ctx context.Context, container Container, rules *Rules
 	switch {
 	case b.SandboxRuntime() != "":
 		return set, sandboxed(b.SandboxRuntime())
-	case container.unanswered != nil: // its rules may be to keep away
+	// The rules of a watcher that does not answer may be to keep away.
+	case container.unanswered != nil && container.Held() > 0:
+		return set, fmt.Errorf("%w. To collect all the same: reapctl collect --pid %d", container.unanswered, container.Parents[0].HostPID)
+	case container.unanswered != nil:
 		return set, container.unanswered
 	case container.Watched():
 		// A shim goes by the node config as it was when it created the container, and
