@@ -42,5 +42,6 @@ func TestExplainSaysWhereTheAgentsSettingsComeFrom(t *testing.T) {
 	a := startAgent(t, d, "--collect", fmt.Sprint("--read-port=", free.Addr().(*net.TCPAddr).Port))
 	a.await(t, `reapshim_zombies{container="app",namespace="shop",pod="off"} 2`)
 	a.url = "http://" + free.Addr().String()
-	contains(t, a.get(t, "/v1/explain?timeout=1m&target=shop/off"), "collect=off (the annotation reapshim/collect)", "only in a new pod")
+	contains(t, a.get(t, "/v2/explain?timeout=1m&target=shop/off"), `{"key":"collect","value":"off","from":"the annotation reapshim/collect"}`)
+	contains(t, expect(t, 0, d, "explain", "shop/off", patient), "collect=off (the annotation reapshim/collect)", "only in a new pod")
 }

@@ -157,7 +157,8 @@ func (s series) write(desc *prometheus.Desc, kind prometheus.ValueType, value ui
 }
 
 func (s series) container(c record.Target) {
-	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
+	const gauge = prometheus.GaugeValue
+	const counter = prometheus.CounterValue
 	const maxCode = 64
 	totals := c.Totals
 	// A sandbox is left out unless the pod's orphans are counted on it.

@@ -97,11 +97,14 @@ func ReadBundle(dir string) (Bundle, bool) {
 	if errors.Is(b.Err, fs.ErrNotExist) {
 		return b, false
 	}
-	b.CgroupsPath, b.Annotations = spec.Linux.CgroupsPath, spec.Annotations
+	b.CgroupsPath = spec.Linux.CgroupsPath
+	b.Annotations = spec.Annotations
 
 	cri := func(key string) string { return spec.Annotations["io.kubernetes.cri."+key] }
 	b.Pod = record.Pod{Namespace: cri("sandbox-namespace"), Name: cri("sandbox-name"), UID: cri("sandbox-uid")}
-	b.Name, b.SandboxID, b.Sandbox = cri("container-name"), cri("sandbox-id"), cri("container-type") == "sandbox"
+	b.Name = cri("container-name")
+	b.SandboxID = cri("sandbox-id")
+	b.Sandbox = cri("container-type") == "sandbox"
 
 	b.PID, _ = strconv.Atoi(readLine(dir, "init.pid"))
 	b.readShim()

@@ -26,7 +26,8 @@ func (c *BundleCache) List(tasks, namespace string) ([]Bundle, error) {
 	if err != nil {
 		return nil, err
 	}
-	bundles, read := make([]Bundle, 0, len(dirs)), make(map[string]cached, len(dirs))
+	bundles := make([]Bundle, 0, len(dirs))
+	read := make(map[string]cached, len(dirs))
 	for _, dir := range dirs {
 		info, err := os.Stat(dir)
 		if err != nil {
@@ -35,11 +36,13 @@ func (c *BundleCache) List(tasks, namespace string) ([]Bundle, error) {
 		entry := c.read[dir]
 		if !entry.settled || !entry.modified.Equal(info.ModTime()) {
 			// A file is created, which dates the directory, before it is written.
-			entry.modified, entry.settled = info.ModTime(), time.Since(info.ModTime()) > time.Second
+			entry.modified = info.ModTime()
+			entry.settled = time.Since(info.ModTime()) > time.Second
 			entry.Bundle, entry.found = ReadBundle(dir)
 			entry.settled = entry.settled && entry.Err == nil
 		}
-		if read[dir] = entry; entry.found {
+		read[dir] = entry
+		if entry.found {
 			bundles = append(bundles, entry.Bundle)
 		}
 	}

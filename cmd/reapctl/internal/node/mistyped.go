@@ -34,7 +34,8 @@ func FindMistyped(ctx context.Context, address string) (Mistyped, error) {
 		for _, pod := range list.GetItems() {
 			m := pod.GetMetadata()
 			found := unusable(config, m.GetNamespace(), pod.Annotations, names[pod.Id])
-			if found = append(found, FindTypos(pod.Annotations, names[pod.Id])...); found != nil {
+			found = append(found, FindTypos(pod.Annotations, names[pod.Id])...)
+			if found != nil {
 				all[record.Pod{Namespace: m.GetNamespace(), Name: m.GetName(), UID: m.GetUid()}] = found
 			}
 		}

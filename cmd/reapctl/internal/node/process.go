@@ -45,7 +45,8 @@ type Process struct {
 func (p Process) Scope() census.Container {
 	c := census.Container{PID: p.PID, StartTime: p.stat.StartTime, Scope: census.OneProcess, CgroupsPath: cgroupPath(p.Cgroups, "pids", "")}
 	if p.Bundle != nil {
-		c.ID, c.CgroupsPath = p.Bundle.ID, p.Bundle.CgroupsPath
+		c.ID = p.Bundle.ID
+		c.CgroupsPath = p.Bundle.CgroupsPath
 	}
 	return c
 }
@@ -115,7 +116,8 @@ func readProcess(ctx context.Context, pid int, bundles []Bundle, timeout time.Du
 	if err == nil {
 		p.Cgroups = string(cgroups)
 		path := cgroupPath(p.Cgroups, "name=systemd", "", "pids")
-		p.Cgroup, p.Unit = text.Clean(path, model.MaxSentence), text.Clean(unitOf(path), model.MaxSentence)
+		p.Cgroup = text.Clean(path, model.MaxSentence)
+		p.Unit = text.Clean(unitOf(path), model.MaxSentence)
 		// Reading stat waits for a process that is stuck in exec.
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()

@@ -17,7 +17,8 @@ const maxCommand = 256
 // programOf returns what can be read of a process in time.
 func programOf(ctx context.Context, pid int, timeout time.Duration) (p record.Program) {
 	if status, err := procfs.ReadStatus(pid); err == nil && len(status.UIDs) > 0 && status.UIDs[0] != 0 {
-		p.UID, p.MaxProcesses = status.UIDs[0], uint64(procfs.MaxProcesses(pid))
+		p.UID = status.UIDs[0]
+		p.MaxProcesses = uint64(procfs.MaxProcesses(pid))
 	}
 	// The command line is in the process's memory, and reading that can hang.
 	ctx, cancel := context.WithTimeout(ctx, timeout)

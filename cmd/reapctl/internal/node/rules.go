@@ -80,7 +80,8 @@ func (r *Rules) Container(ctx context.Context, b Bundle) (settings.Settings, *mo
 	if err != nil {
 		return s, refuse(AnnotationsUnknown, "the pod's annotations cannot be read, and may opt out: %v", err)
 	}
-	if s = r.config.Resolve(annotations); s.BadAnnotation != "" && s.Collect == settings.CollectOff {
+	s = r.config.Resolve(annotations)
+	if s.BadAnnotation != "" && s.Collect == settings.CollectOff {
 		return s, refuse(BadAnnotation, "%s", s.BadAnnotation)
 	}
 	return s, nil

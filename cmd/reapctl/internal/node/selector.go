@@ -55,7 +55,8 @@ func selectBundles(bundles []Bundle, arg string) ([]Bundle, error) {
 			}
 		}
 		slices.Sort(things)
-		switch things = slices.Compact(things); {
+		things = slices.Compact(things)
+		switch {
 		case len(things) > 1:
 			return nil, ambiguous(arg, things)
 		case len(found) == 1 && found[0].Sandbox:

@@ -38,7 +38,8 @@ func unusable(config *settings.Config, namespace string, annotations map[string]
 	spec := map[string]string{}
 	maps.Copy(spec, annotations)
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(containers))) {
-		spec[settings.NamespaceAnnotation], spec[settings.ContainerAnnotation] = namespace, name
+		spec[settings.NamespaceAnnotation] = namespace
+		spec[settings.ContainerAnnotation] = name
 		if s := config.Resolve(spec); s.BadAnnotation != "" && len(found) < maxFound {
 			found = append(found, text.Clean(fmt.Sprintf("Container %s: %s.", name, BadAnnotationEffect(s)), 2*maxName))
 		}
@@ -61,7 +62,8 @@ func meant(name string, containers []string) string {
 	}
 	prefix, rest, ok := strings.Cut(strings.ToLower(name), "/")
 	if !ok { // reapshim.collect, or reapshim-collect
-		prefix, rest = product, strings.TrimLeft(strings.TrimPrefix(prefix, product), ".-_")
+		rest = strings.TrimLeft(strings.TrimPrefix(prefix, product), ".-_")
+		prefix = product
 		if !strings.HasPrefix(strings.ToLower(name), product) {
 			return ""
 		}
@@ -72,7 +74,8 @@ func meant(name string, containers []string) string {
 	first, container, scoped := strings.Cut(rest, ".")
 	key := closest(first, keys)
 	if second := closest(container, keys); scoped && key == "" && second != "" { // reapshim/app.init
-		key, container = second, first
+		key = second
+		container = first
 	}
 	switch {
 	case key == "":
@@ -95,7 +98,8 @@ func closest(word string, names []string) (best string) {
 	least := min(2, (len(word)+1)/2) + 1
 	for _, name := range names {
 		if distance := levenshtein.ComputeDistance(word, name); distance < least && distance < len(name) {
-			best, least = name, distance
+			best = name
+			least = distance
 		}
 	}
 	return best

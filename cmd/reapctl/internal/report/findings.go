@@ -203,7 +203,8 @@ func fixOrphans(c record.Target) string {
 	case c.Init.Reason == "":
 		return "PID 1 must reap orphans. Give the image an init, such as tini, as its entrypoint."
 	}
-	switch left := fmt.Sprintf("PID 1 must reap orphans, and reapshim's init was left out (%s). ", c.Init.Reason); c.Init.Reason {
+	left := fmt.Sprintf("PID 1 must reap orphans, and reapshim's init was left out (%s). ", c.Init.Reason)
+	switch c.Init.Reason {
 	case "never":
 		return left + "The setting init=never turned it off. Remove that and recreate the pod, or give the image an init, such as tini."
 	case "not-asked":

@@ -42,7 +42,8 @@ func Count[N int | uint64](n N, noun string) string {
 
 // ShortID cuts a generated id as crictl does, and leaves a chosen name whole.
 func ShortID(id string) string {
-	const generated, short = 64, 13
+	const generated = 64
+	const short = 13
 	if len(id) == generated && strings.Trim(id, "0123456789abcdef") == "" {
 		return id[:short]
 	}

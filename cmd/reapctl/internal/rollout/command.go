@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"errors"
-	"log"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -71,6 +70,6 @@ func (r *rollout) connect(cmd *cobra.Command) error {
 		return err
 	}
 	r.api = client
-	r.log = log.New(cmd.ErrOrStderr(), "", 0)
+	r.log = cmd.ErrOrStderr()
 	return nil
 }

@@ -39,7 +39,8 @@ func (r reapctl) call(stdout io.Writer, flags ...string) error {
 	}
 	var stderr bytes.Buffer
 	cmd := exec.Command(r.node.program("reapctl"), slices.Concat(r.args, flags)...)
-	cmd.Stdout, cmd.Stderr = stdout, io.MultiWriter(&stderr, r.log)
+	cmd.Stdout = stdout
+	cmd.Stderr = io.MultiWriter(&stderr, r.log)
 	err := r.node.run(cmd)
 	if err == nil {
 		return nil

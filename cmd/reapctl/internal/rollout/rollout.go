@@ -10,8 +10,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"log"
 	"os"
 	"path/filepath"
 	"time"
@@ -63,7 +63,7 @@ type rollout struct {
 	state     string
 
 	api   api
-	log   *log.Logger
+	log   io.Writer
 	pause time.Duration // between the first tries of a request
 }
 
@@ -148,6 +148,6 @@ func (r *rollout) finish(ctx context.Context) error {
 	if err := r.passTurn(ctx); err != nil {
 		return err
 	}
-	r.log.Printf("Node %s is done.", r.node)
+	fmt.Fprintf(r.log, "Node %s is done.\n", r.node)
 	return nil
 }

@@ -1,11 +1,10 @@
 package rollout
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"log"
+	"io"
 	"math/rand/v2"
 	"strconv"
 	"strings"
@@ -116,7 +115,7 @@ func (c *fakeCluster) LabelNode(_ context.Context, node, _, value string) error 
 }
 
 func (c *fakeCluster) pod(t *testing.T, node string) *rollout {
-	return &rollout{node: node, state: t.TempDir(), api: c, log: log.New(new(bytes.Buffer), "", 0), pause: 100 * time.Microsecond}
+	return &rollout{node: node, state: t.TempDir(), api: c, log: io.Discard, pause: 100 * time.Microsecond}
 }
 
 type fakeInstaller struct {

@@ -48,7 +48,7 @@ func (r *rollout) takeTurn(ctx context.Context) error {
 		if err := r.api.SetHolder(ctx, lease, r.node); err != nil {
 			return "", err
 		}
-		r.log.Printf("Taking the turn: %s.", reason)
+		fmt.Fprintf(r.log, "Taking the turn: %s.\n", reason)
 		return "", nil
 	})
 }
@@ -82,7 +82,7 @@ func (r *rollout) poll(ctx context.Context, try func() (waitingFor string, err e
 			return true
 		}
 		if reason != last {
-			r.log.Printf("Waiting: %s", reason)
+			fmt.Fprintf(r.log, "Waiting: %s\n", reason)
 			last = reason
 		}
 		return false
