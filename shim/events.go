@@ -35,7 +35,8 @@ func (f *eventFilter) hold(id string) (settle func(takenBack uint32)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.undecided == nil {
-		f.undecided, f.takenBack = map[string]chan struct{}{}, map[life]int{}
+		f.undecided = map[string]chan struct{}{}
+		f.takenBack = map[life]int{}
 	}
 	decided := make(chan struct{})
 	f.undecided[id] = decided

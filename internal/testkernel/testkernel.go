@@ -90,12 +90,15 @@ func (k Kernel) install(filter []bpf.Instruction) error {
 
 func (k Kernel) program() (program []bpf.Instruction) {
 	// These are the low halves of fields of struct seccomp_data.
-	number, first, third := bpf.LoadAbsolute{Size: 4}, bpf.LoadAbsolute{Off: 16, Size: 4}, bpf.LoadAbsolute{Off: 32, Size: 4}
+	number := bpf.LoadAbsolute{Size: 4}
+	first := bpf.LoadAbsolute{Off: 16, Size: 4}
+	third := bpf.LoadAbsolute{Off: 32, Size: 4}
 	for _, r := range k.Rules {
 		last := bpf.JumpIf{Cond: bpf.JumpEqual, Val: r.Call, SkipFalse: 1}
 		program = append(program, number)
 		if r.First != nil {
-			program, last.Val = append(program, bpf.JumpIf{Val: r.Call, SkipFalse: 3}, first), *r.First
+			program = append(program, bpf.JumpIf{Val: r.Call, SkipFalse: 3}, first)
+			last.Val = *r.First
 		}
 		if r.AndAbove {
 			last.Cond = bpf.JumpGreaterOrEqual
@@ -116,7 +119,8 @@ func (k Kernel) answerOpens(listener int) {
 	defer unix.Close(listener)
 	for {
 		waiting := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
-		if _, _ = unix.Poll(waiting, -1); waiting[0].Revents&unix.POLLHUP != 0 {
+		_, _ = unix.Poll(waiting, -1)
+		if waiting[0].Revents&unix.POLLHUP != 0 {
 			return
 		}
 		var request struct { // struct seccomp_notif
@@ -137,7 +141,8 @@ func (k Kernel) answerOpens(listener int) {
 		var path [64]byte
 		_, _ = unix.ProcessVMReadv(int(request.tid), []unix.Iovec{{Base: &path[0], Len: uint64(len(path))}}, []unix.RemoteIovec{{Base: request.path, Len: len(path)}}, 0)
 		if k.Unreadable.MatchString(unix.ByteSliceToString(path[:])) {
-			response.errno, response.flags = -int32(unix.EACCES), 0
+			response.errno = -int32(unix.EACCES)
+			response.flags = 0
 		}
 		ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response))
 	}

@@ -153,7 +153,10 @@ func (c *Census) Scan(thorough bool) (model.Snapshot, error) {
 	if w.err != nil {
 		return model.Snapshot{}, fmt.Errorf("read the container's processes: %w", w.err)
 	}
-	c.piles, c.limit, c.podLimit, c.counted = w.piles, limit, podLimit, w.began
+	c.piles = w.piles
+	c.limit = limit
+	c.podLimit = podLimit
+	c.counted = w.began
 
 	snapshot := model.Snapshot{Now: Now(), Container: limit.Limit, Pod: podLimit.Limit, Truncated: w.truncated, Cost: w.cost}
 	snapshot.Parents = c.parents(snapshot.Now)

@@ -96,14 +96,17 @@ func (g gauge) next(l model.Limit, now time.Duration, lastIsFresh bool) gauge {
 	nearlyFull := (l.Peak == 0 || l.Peak >= l.Max) && 3*max(l.Used, g.Used) >= 2*l.Max
 	failed := g.Used > 0 && lastIsFresh && l.FailedForks > g.FailedForks && (justFull || nearlyFull)
 	overdrawn := known && g.Lent+l.Lent > 0 && (l.Used > max(l.Max, g.Used) || l.Peak > max(l.Max, g.Peak))
-	switch g.Limit = l; {
+	g.Limit = l
+	switch {
 	case l.Max == 0:
 		return gauge{Limit: l}
 	case failed || overdrawn:
 		if g.passed == 0 {
 			g.since = now
 		}
-		g.passed, g.deadThen, g.forkFailed = now, l.Dead, failed
+		g.passed = now
+		g.deadThen = l.Dead
+		g.forkFailed = failed
 	case !known, 100*g.fullest() < relieved*l.Max, l.Used <= l.Max && now-g.passed > passMemory:
 		return gauge{Limit: l}
 	}

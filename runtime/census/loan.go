@@ -89,7 +89,8 @@ func (g cgroup) lend(lender uint64, pids int) error {
 	if err != nil {
 		return err
 	}
-	now, last := Now(), g.readLoan(figure)
+	now := Now()
+	last := g.readLoan(figure)
 	raised := oddFigure(last.limit, pids)
 	switch {
 	case last.lender != lender && now < last.until && raised <= figure:

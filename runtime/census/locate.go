@@ -113,7 +113,8 @@ func systemdUnit(cgroupsPath string) (slice, unit string, ok bool) {
 	if len(parts) != 3 || strings.Contains(cgroupsPath, "/") {
 		return "", "", false
 	}
-	slice, unit = parts[0], parts[2]
+	slice = parts[0]
+	unit = parts[2]
 	if slice == "" {
 		slice = "system.slice"
 	}

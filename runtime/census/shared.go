@@ -52,13 +52,16 @@ type shared struct {
 
 // watchShared adds to a snapshot the tightest of those limits.
 func (c *Census) watchShared(s *model.Snapshot) {
-	last, zombies := &c.shared, s.Zombies()
+	last := &c.shared
+	zombies := s.Zombies()
 	if zombies > last.zombies && last.at > 0 {
 		// Over less than a second, a burst would pass for a rate.
-		last.growth, last.grew = float64(zombies-last.zombies)/max(s.Now-last.at, warning/4).Seconds(), s.Now
+		last.growth = float64(zombies-last.zombies) / max(s.Now-last.at, warning/4).Seconds()
+		last.grew = s.Now
 	}
 	if zombies != last.zombies || last.at == 0 {
-		last.at, last.zombies = s.Now, zombies
+		last.at = s.Now
+		last.zombies = zombies
 	}
 	if zombies == 0 || c.container.Scope == OneProcess && c.cgroup.dir == "" {
 		return
@@ -77,7 +80,8 @@ func (c *Census) watchShared(s *model.Snapshot) {
 	}
 	s.Room = max(tightest.room, 1)
 	if last.grew == s.Now && float64(tightest.room) <= last.growth*warning.Seconds()+float64(zombies/20+1) {
-		last.passed, last.goal = s.Now, zombies/2
+		last.passed = s.Now
+		last.goal = zombies / 2
 	}
 	if last.passed > 0 && s.Now-last.passed <= passMemory && 2*zombies > 3*last.goal {
 		s.Overruns = append(s.Overruns, model.Overrun{
@@ -132,10 +136,12 @@ func (c *Census) memoryCeilings() (list []ceiling) {
 	// The page cache gives way, and so does memory that an allocator has freed with
 	// MADV_FREE, which the kernel lists as cache. Neither counts. Cgroup v1 does not tell
 	// the kernel's caches from its other memory, of which zombies are the part that grows.
-	file, held := "memory.max", []string{"active_anon", "inactive_anon", "unevictable", "kernel_stack", "pagetables", "sock", "slab_unreclaimable"}
+	file := "memory.max"
+	held := []string{"active_anon", "inactive_anon", "unevictable", "kernel_stack", "pagetables", "sock", "slab_unreclaimable"}
 	reserve := memoryReserve
 	if c.memory.v1 {
-		file, held = "memory.limit_in_bytes", []string{"total_active_anon", "total_inactive_anon", "total_unevictable"}
+		file = "memory.limit_in_bytes"
+		held = []string{"total_active_anon", "total_inactive_anon", "total_unevictable"}
 		reserve += c.shared.zombies * zombieSize
 	}
 	for _, g := range c.memory.ancestors(file) {
@@ -182,17 +188,22 @@ func (g cgroup) swapRoom(memoryLimit int) int {
 // all the threads of that user on the node.
 func (c *Census) userCeiling(s *model.Snapshot) []ceiling {
 	const exempt = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_SYS_RESOURCE
-	pid, last := s.Parents[0].PID, &c.shared
+	pid := s.Parents[0].PID
+	last := &c.shared
 	limit := procfs.MaxProcesses(pid)
 	status, err := procfs.ReadStatus(pid)
 	if err != nil || limit == 0 || len(status.UIDs) == 0 || status.UIDs[0] == 0 || status.EffectiveCaps&exempt != 0 {
 		return nil
 	}
 	used := nodeThreads() // too many, but cheap, and enough to show that the limit is far away
-	if uid := status.UIDs[0]; limit < 2*used {
+	if limit < 2*used {
+		uid := status.UIDs[0]
 		if uid != last.uid || s.Now > last.userCounted+recount {
 			threads, cost := userThreads(uid)
-			last.uid, last.elsewhere, last.userCounted, s.Cost = uid, threads-last.zombies, s.Now, s.Cost+cost
+			last.uid = uid
+			last.elsewhere = threads - last.zombies
+			last.userCounted = s.Now
+			s.Cost += cost
 		}
 		used = last.elsewhere + last.zombies
 	}

@@ -33,7 +33,8 @@ func (c *Census) Tree() ([]Process, error) {
 	add := func(s procfs.Stat) {
 		p := Process{PID: s.PID, InnerPID: c.InnerPID(s.PID), PPID: s.PPID, Name: s.Name, State: s.State, Threads: s.Threads}
 		if s.Zombie() {
-			p.Zombie, p.Status = true, s.WaitStatus
+			p.Zombie = true
+			p.Status = s.WaitStatus
 			w.zombies++
 		}
 		tree = append(tree, p)

@@ -155,7 +155,8 @@ func (w *walk) visit(pid int, known *pile) {
 		if !w.ok(err) {
 			return
 		}
-		p.Cgroup, p.InnerPID = string(membership), w.census.InnerPID(pid)
+		p.Cgroup = string(membership)
+		p.InnerPID = w.census.InnerPID(pid)
 		if w.waiting(pid, f.threads) {
 			p.LastWait = w.began
 		}
@@ -223,7 +224,8 @@ func (w *walk) add(p *pile, children []int) {
 		}
 	}
 	// The clock is read after the files, so that no age is overstated.
-	fresh, now := p.Zombies[kept:], Now()
+	fresh := p.Zombies[kept:]
+	now := Now()
 	for i := range fresh {
 		fresh[i].Died = now
 	}

@@ -76,8 +76,12 @@ func (m moment) calling(pc uint64, number int, a, b, c, d uint64) call {
 // before returns the registers that make the thread run c next.
 func (m moment) before(c call) registers {
 	r := m.registers
-	r.Rip, r.Rax = c.pc-uint64(len(syscallInstruction)), uint64(c.number)
-	r.Rdi, r.Rsi, r.Rdx, r.R10 = c.args[0], c.args[1], c.args[2], c.args[3]
+	r.Rip = c.pc - uint64(len(syscallInstruction))
+	r.Rax = uint64(c.number)
+	r.Rdi = c.args[0]
+	r.Rsi = c.args[1]
+	r.Rdx = c.args[2]
+	r.R10 = c.args[3]
 	r.Orig_rax = ^uint64(0) // in no call, so that the kernel restarts none
 	return r
 }
@@ -87,7 +91,8 @@ func (m moment) before(c call) registers {
 func (m moment) resumed() registers {
 	r := m.registers
 	if m.inCall && restarts(r.result()) {
-		r.Rip, r.Rax = r.Rip-uint64(len(syscallInstruction)), r.Orig_rax
+		r.Rip -= uint64(len(syscallInstruction))
+		r.Rax = r.Orig_rax
 		if m.result() == restartBlock {
 			r.Rax = unix.SYS_RESTART_SYSCALL
 		}

@@ -13,7 +13,10 @@ const (
 	auditArch = unix.AUDIT_ARCH_AARCH64
 
 	// arm64 lacks these calls, and no thread shows these numbers.
-	sysPause, sysPoll, sysSelect, sysEpollWait = -10, -11, -12, -13
+	sysPause     = -10
+	sysPoll      = -11
+	sysSelect    = -12
+	sysEpollWait = -13
 
 	syscallInstruction = "\x01\x00\x00\xd4" // svc #0
 	instructionSize    = 4
@@ -62,7 +65,11 @@ func (r registers) result() int64 { return int64(r.Regs[0]) }
 // state of r. No register is free to jump through, so it ends in a direct
 // branch, which BTI does not check either.
 func stub(address uint64, r registers, mask uint64) []byte {
-	const movz, movk, branch = 0xd2800000, 0xf2800000, 0x14000000
+	const (
+		movz   = 0xd2800000
+		movk   = 0xf2800000
+		branch = 0x14000000
+	)
 	slot := append(le.AppendUint64(le.AppendUint64(nil, r.Sp), mask), stubStart...)
 	for _, x := range []uint32{0, 1, 2, 3, 8} {
 		slot = le.AppendUint32(slot, movz|uint32(uint16(r.Regs[x]))<<5|x)
@@ -93,7 +100,9 @@ func (m moment) calling(pc uint64, number int, a, b, c, d uint64) call {
 func (m moment) before(c call) registers {
 	const branchType = 3 << 10 // after an indirect branch, BTI would fault on the stub
 	r := m.registers
-	r.Pc, r.Regs[8], r.Pstate = c.pc-instructionSize, uint64(c.number), r.Pstate&^branchType
+	r.Pc = c.pc - instructionSize
+	r.Regs[8] = uint64(c.number)
+	r.Pstate &^= branchType
 	copy(r.Regs[:4], c.args[:])
 	return r
 }
@@ -109,7 +118,8 @@ func (m moment) restarting() bool { return m.inCall && restarts(m.result()) }
 func (m moment) resumed() registers {
 	r := m.registers
 	if m.restarting() {
-		r.Pc, r.Regs[0] = r.Pc-instructionSize, m.arg0
+		r.Pc -= instructionSize
+		r.Regs[0] = m.arg0
 		if m.result() == restartBlock {
 			r.Regs[8] = unix.SYS_RESTART_SYSCALL
 		}
@@ -128,13 +138,15 @@ func (l *borrowing) nextCall() (call, bool) {
 // mend takes back an EINTR that our stop has caused. The result has replaced
 // the first argument, so we can do it only for the call that we have just seen.
 func (l *borrowing) mend() error {
-	m, seen := &l.own, l.thread.call
+	m := &l.own
+	seen := l.thread.call
 	if m.result() != -int64(unix.EINTR) || m.Pc != seen.pc || m.Sp != seen.sp ||
 		m.Regs[8] != uint64(seen.number) || m.Regs[1] != seen.args[1] || !l.mendable(seen) {
 		return nil
 	}
 	l.mended = true
-	m.Pc, m.Regs[0] = m.Pc-instructionSize, seen.args[0]
+	m.Pc -= instructionSize
+	m.Regs[0] = seen.args[0]
 	return l.setRegisters(m.registers)
 }
 
@@ -157,7 +169,8 @@ func (l *borrowing) unmend() error {
 
 func (l *borrowing) failCall() error {
 	result := -int64(unix.EINTR)
-	l.own.Pc, l.own.Regs[0] = l.own.Pc+instructionSize, uint64(result)
+	l.own.Pc += instructionSize
+	l.own.Regs[0] = uint64(result)
 	return l.setRegisters(l.own.registers)
 }
 
@@ -179,7 +192,11 @@ func (l *borrowing) checkRestart() error {
 }
 
 func isFutexWait(operation uint64) bool {
-	const command, wait, waitBitset = 0x7f, 0, 9
+	const (
+		command    = 0x7f
+		wait       = 0
+		waitBitset = 9
+	)
 	return operation&command == wait || operation&command == waitBitset
 }
 
@@ -226,14 +243,20 @@ func (l *borrowing) settle() (err error) {
 		return nil
 	}
 	result := int64(restartNoHand)
-	l.own.Regs[0], l.mended = uint64(result), true
+	l.own.Regs[0] = uint64(result)
+	l.mended = true
 	return l.setRegisters(l.own.registers)
 }
 
 // checkVectors refuses a thread that has state which any system call discards:
 // SME's streaming mode, and of SVE all but the low 128 bits of each vector.
 func (l *borrowing) checkVectors() error {
-	const header, maxSize, sveFormat, vectors = 16, 9 << 10, 1, 32
+	const (
+		header    = 16
+		maxSize   = 9 << 10
+		sveFormat = 1
+		vectors   = 32
+	)
 	data := make([]byte, maxSize)
 	live := func(note uintptr) bool {
 		_, err := l.regset(unix.PTRACE_GETREGSET, note, unsafe.Pointer(&data[0]), maxSize)

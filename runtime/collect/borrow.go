@@ -69,8 +69,10 @@ func (l *borrowing) run() error {
 		err = l.collect()
 		l.keepDeadline(time.Since(stopped))
 	}
-	if s := (*skip)(nil); errors.As(err, &s) && s.Reason == Seccomp {
-		l.Memory.Barred, l.learned = s, &l.Memory
+	var s *skip
+	if errors.As(err, &s) && s.Reason == Seccomp {
+		l.Memory.Barred = s
+		l.learned = &l.Memory
 	}
 	return cmp.Or(l.giveBack(), err)
 }
@@ -110,7 +112,8 @@ func (l *borrowing) attach() error {
 		// stops it. There is then an EINTR to mend, so we wait for that stop.
 		status, _ := procfs.ReadStatus(l.thread.tid)
 		signalled := (status.Pending|status.SharedPending)&^status.Blocked != 0
-		if l.stop, err = l.wait(unix.WNOHANG); l.stop != 0 || err != nil {
+		l.stop, err = l.wait(unix.WNOHANG)
+		if l.stop != 0 || err != nil {
 			return err
 		}
 		inOtherCall := now.effect != unknown && now.call.number != procfs.NoSyscall
@@ -180,7 +183,8 @@ func (l *borrowing) collect() error {
 	}
 	resumed := l.own.resumed()
 	var ok bool
-	if l.slot, ok = l.findSlot(l.images, resumed); !ok {
+	l.slot, ok = l.findSlot(l.images, resumed)
+	if !ok {
 		if l.thread.effect == unknown { // it moves on, perhaps to within reach of a slot
 			return notNow(errNoRoom.Detail)
 		}

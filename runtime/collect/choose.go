@@ -86,7 +86,8 @@ func (c *chooser) choose() (thread, error) {
 		if err != nil {
 			return thread{}, err
 		}
-		patience, vigil := shortPatience, false
+		patience := shortPatience
+		vigil := false
 		for _, t := range threads {
 			ok, err := c.admit(t, waited)
 			if err != nil && !procfs.Gone(err) {
@@ -100,7 +101,8 @@ func (c *chooser) choose() (thread, error) {
 				patience = max(patience, longPatience)
 			}
 			if t.effect == postpones && !c.urgent && t.timeout > 0 && t.timeout <= longestVigil {
-				patience, vigil = RunLimit, true
+				patience = RunLimit
+				vigil = true
 			}
 		}
 		if waited > patience || waited > 2*lastResort && time.Now().After(c.until) {
@@ -113,7 +115,8 @@ func (c *chooser) choose() (thread, error) {
 
 // reject rules out a thread for what a stop has shown. Another may do.
 func (c *chooser) reject(tid int, why *skip) error {
-	c.watched[tid].unfit, c.rejection = true, why
+	c.watched[tid].unfit = true
+	c.rejection = why
 	return notNow(why.Detail)
 }
 

@@ -164,7 +164,8 @@ func (h *Helper) carryOut(ctx context.Context, o order, heard func(report)) (col
 	}
 	var exit error
 	if !undisturbed() || !last.Done || last.Skip != nil && last.Skip.Reason == Unresponsive {
-		exit, h.process = process.end(last.Done), nil
+		exit = process.end(last.Done)
+		h.process = nil
 	}
 	if len(unsure.Trying) > 0 {
 		awaitReturn(ctx, o.Parent.PID, unsure.Thread)

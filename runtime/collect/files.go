@@ -23,7 +23,11 @@ func (t tracee) reading(fd uint64) wait {
 			return wait{effect: resumes}
 		}
 	}
-	const ttyMajor, firstPtyMajor, lastPtyMajor = 5, 136, 143
+	const (
+		ttyMajor      = 5
+		firstPtyMajor = 136
+		lastPtyMajor  = 143
+	)
 	switch kind, major := t.fileType(fd); {
 	case kind == unix.S_IFIFO:
 		return wait{effect: resumes}

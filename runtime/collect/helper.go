@@ -94,7 +94,8 @@ func (j *job) run(progress func()) (err error) {
 	var batch []child
 	for misses := 0; ; {
 		progress()
-		if batch = j.fill(batch); len(batch) == 0 {
+		batch = j.fill(batch)
+		if len(batch) == 0 {
 			return j.leftover
 		}
 		if err := checkNotFrozen(j.Cgroup); err != nil {
@@ -114,7 +115,8 @@ func (j *job) run(progress func()) (err error) {
 		}
 		batch = l.batch
 		if err != nil {
-			if misses++; misses > maxMisses && j.chooser.rejection != nil {
+			misses++
+			if misses > maxMisses && j.chooser.rejection != nil {
 				return j.chooser.rejection
 			}
 			if misses > maxMisses || !worthAnotherTry(explain(err, j.Parent)) {

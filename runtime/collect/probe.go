@@ -103,7 +103,8 @@ func subjectMain() {
 }
 
 func awaitTracer() error {
-	own, input := unix.Sigset_t{Val: [16]uint64{subjectMask}}, unix.PollFd{Fd: 0, Events: unix.POLLIN}
+	own := unix.Sigset_t{Val: [16]uint64{subjectMask}}
+	input := unix.PollFd{Fd: 0, Events: unix.POLLIN}
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &own, nil); err != nil {
 		return err
 	}

@@ -86,7 +86,8 @@ func parseMaps(maps io.Reader) (images []image, top uint64) {
 		end, _ := strconv.ParseUint(to, 16, 64)
 		top = max(top, end)
 		if strings.Trim(f[2], "0") == "" && f[4] != "0" && (f[4] != headerInode || f[1] != "r-xp") {
-			header, headerInode = start, f[4]
+			header = start
+			headerInode = f[4]
 		}
 		switch {
 		case f[1] != "r-xp":
@@ -114,7 +115,8 @@ const (
 func (h elfHead) table(offset uint64, count uint16, size int) iter.Seq[[]byte] {
 	length := uint64(count) * uint64(size)
 	if offset > uint64(len(h)) || offset+length > uint64(len(h)) {
-		offset, length = 0, 0
+		offset = 0
+		length = 0
 	}
 	return slices.Chunk([]byte(h[offset:offset+length]), size)
 }
@@ -130,7 +132,10 @@ func (h elfHead) sectionHeadersEnd() uint64 {
 // slack returns the image's unused bytes. It returns none unless the file and
 // the mapping agree on where the code ends.
 func (m image) slack(h elfHead, pageSize uint64) (spans []span) {
-	const load, readAndExecute = 1, 5
+	const (
+		load           = 1
+		readAndExecute = 5
+	)
 	if string(h[:6]) != "\x7fELF\x02\x01" {
 		return nil
 	}
@@ -142,7 +147,8 @@ func (m image) slack(h elfHead, pageSize uint64) (spans []span) {
 			continue
 		}
 		if first {
-			bias, first = m.header-le.Uint64(p[16:])&^(pageSize-1), false
+			bias = m.header - le.Uint64(p[16:])&^(pageSize-1)
+			first = false
 		}
 		start := bias + le.Uint64(p[16:])
 		switch end := start + le.Uint64(p[40:]); {
@@ -154,7 +160,8 @@ func (m image) slack(h elfHead, pageSize uint64) (spans []span) {
 		}
 	}
 	add := func(start, end uint64) {
-		if start = (start + 7) &^ 7; start < end && start >= m.header {
+		start = (start + 7) &^ 7
+		if start < end && start >= m.header {
 			spans = append(spans, span{start, end})
 		}
 	}
@@ -175,7 +182,10 @@ func (m image) slack(h elfHead, pageSize uint64) (spans []span) {
 // section, where the table comes first. Go's linker leaves 2 kB there. That
 // matters on arm64, where a static program is out of the vDSO's reach.
 func (h elfHead) gapAfterHeaders() span {
-	const null, noBits = 0, 8
+	const (
+		null   = 0
+		noBits = 8
+	)
 	gap := span{start: max(h.programHeadersEnd(), h.sectionHeadersEnd())}
 	for s := range h.table(le.Uint64(h[40:]), le.Uint16(h[60:]), sectionHeaderSize) {
 		if kind := le.Uint32(s[4:]); kind != null && kind != noBits {
@@ -199,7 +209,8 @@ func chooseSlot(slack []byte, size int, sp uint64, inStub bool) (offset int, ok 
 		case taken && le.Uint64(slack[at:]) == sp && !inStub:
 			return at, true
 		case !taken && !ok:
-			offset, ok = at, true
+			offset = at
+			ok = true
 		}
 	}
 	return offset, ok
@@ -231,7 +242,8 @@ func (t tracee) findSlot(images []image, r registers) (address uint64, ok bool) 
 		if !reaches(m.header, pc) && !reaches(m.end, pc) {
 			continue
 		}
-		if tries++; tries > maxTries {
+		tries++
+		if tries > maxTries {
 			break
 		}
 		for _, s := range slackOf(m) {

@@ -113,7 +113,8 @@ func (c *chooser) admitTimed(t thread, w *watched, sleeps uint64, waited time.Du
 // again, so the stops of a large collection would add up.
 func (l *borrowing) keepDeadline(stop time.Duration) {
 	c := l.own.ownCall()
-	timeout, unit := c.args[4], time.Nanosecond
+	timeout := c.args[4]
+	unit := time.Nanosecond
 	switch c.number {
 	case sysSelect:
 		unit = time.Microsecond

@@ -73,7 +73,8 @@ func onDisposableThread(fn func() error) (err error) {
 // exec swaps the ids of two threads, and a wait for either would never end; a
 // new one fails at once. Go's runtime ignores SIGURG, and has the call restarted.
 func restartWaits(tid int) (stop func()) {
-	ticker, stopped := time.NewTicker(50*time.Millisecond), make(chan struct{})
+	ticker := time.NewTicker(50 * time.Millisecond)
+	stopped := make(chan struct{})
 	go func() {
 		for {
 			select {

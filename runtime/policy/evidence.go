@@ -63,9 +63,11 @@ func (d *Decision) addProven(proven []model.Zombie, now time.Duration) {
 	if visited {
 		return
 	}
-	counts, most := map[model.Evidence]int{}, proven[0].Evidence
+	counts := map[model.Evidence]int{}
+	most := proven[0].Evidence
 	for _, z := range proven {
-		if counts[z.Evidence]++; counts[z.Evidence] > counts[most] {
+		counts[z.Evidence]++
+		if counts[z.Evidence] > counts[most] {
 			most = z.Evidence
 		}
 	}

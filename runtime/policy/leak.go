@@ -31,10 +31,12 @@ func patience(p model.Parent, set settings.Settings) time.Duration {
 // if they are more than the mark, and p started one of them a whole grace after
 // others had died.
 func judgeLeak(p model.Parent, zombies []model.Zombie, now time.Duration, set settings.Settings) Decision {
-	held, mark := len(zombies), set.MaxZombies
+	held := len(zombies)
+	mark := set.MaxZombies
 	d := Decision{Parent: p}
 	if held <= mark {
-		d.Reason, d.Detail = Few, fmt.Sprintf("it holds no more than max-zombies (%d), and may yet wait for them", mark)
+		d.Reason = Few
+		d.Detail = fmt.Sprintf("it holds no more than max-zombies (%d), and may yet wait for them", mark)
 		return d
 	}
 	if happened(p.LastWait, now, max(set.Grace, recent)) && (held-1)/waitingAllowance < mark {
@@ -51,11 +53,13 @@ func judgeLeak(p model.Parent, zombies []model.Zombie, now time.Duration, set se
 	old := diedBy(zombies, lastStart(settled)-patience)
 	switch age := now - zombies[0].Died; {
 	case len(old) > 0:
-		d.Take, d.Reason = spareFailures(old, held-mark), Leaker
+		d.Take = spareFailures(old, held-mark)
+		d.Reason = Leaker
 		d.Detail = fmt.Sprintf("it holds %d zombies, more than max-zombies (%d), and was still adding to them %s after %d had died",
 			held, mark, patience.Round(time.Second), len(old))
 	case age < set.Grace:
-		d.Reason, d.Detail = Young, fmt.Sprintf("no child has been dead for the grace of %s yet", set.Grace)
+		d.Reason = Young
+		d.Detail = fmt.Sprintf("no child has been dead for the grace of %s yet", set.Grace)
 	case patience > set.Grace && age < patience:
 		d.Reason = LateWaiter
 		d.Detail = fmt.Sprintf("it has collected a child %s late before, so it gets %s", p.LongestDelay.Round(time.Second), patience.Round(time.Second))
@@ -63,7 +67,8 @@ func judgeLeak(p model.Parent, zombies []model.Zombie, now time.Duration, set se
 		d.Reason = Young
 		d.Detail = fmt.Sprintf("it has lately added to its zombies; if it goes on, it loses those that have been dead for %s", patience.Round(time.Second))
 	default:
-		d.Reason, d.Detail = NotGrowing, "it has stopped adding to its zombies, and may yet wait for them"
+		d.Reason = NotGrowing
+		d.Detail = "it has stopped adding to its zombies, and may yet wait for them"
 	}
 	return d
 }

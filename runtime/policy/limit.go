@@ -15,7 +15,9 @@ func relieve(in Input, decisions []Decision, over model.Overrun) {
 	if over.ForkFailed {
 		reason = ForkFailed
 	}
-	now, excess, margin := in.Snapshot.Now, over.Excess, over.Margin
+	now := in.Snapshot.Now
+	excess := over.Excess
+	margin := over.Margin
 	take := func(d *Decision, zombies []model.Zombie) {
 		zombies = d.notTaken(zombies)
 		settled := diedBy(zombies, now-Settle)
@@ -23,8 +25,11 @@ func relieve(in Input, decisions []Decision, over model.Overrun) {
 			d.remind(zombies[len(settled)].Died + Settle)
 		}
 		settled = successesFirst(settled)[:min(len(settled), max(excess, 0))]
-		if d.Take = append(d.Take, settled...); len(d.Take) > 0 {
-			d.Reason, d.Detail = reason, over.Detail // what was due anyway is now urgent
+		d.Take = append(d.Take, settled...)
+		if len(d.Take) > 0 {
+			// Zombies that were already due become urgent too.
+			d.Reason = reason
+			d.Detail = over.Detail
 		}
 		if !in.Stuck[d.Parent.PID] {
 			excess -= len(settled)
@@ -72,7 +77,8 @@ func noteFailuresKept(in Input, decisions []Decision, over model.Overrun) {
 	for i, p := range in.Snapshot.Parents {
 		kept := len(p.Zombies) - len(expendable(p, in.Settings))
 		if d := &decisions[i]; len(d.Take) == 0 && kept > 0 && (kept >= over.Least || i == 0 && in.Snapshot.Zombies() >= over.Least) {
-			d.Reason, d.Detail = KeepsFailures, over.Detail+", but "+whyKept(kept)
+			d.Reason = KeepsFailures
+			d.Detail = over.Detail + ", but " + whyKept(kept)
 		}
 	}
 }

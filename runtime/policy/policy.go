@@ -169,7 +169,8 @@ func olderThan(p model.Parent, now, age time.Duration, reason Reason, why string
 		d.Due = p.Zombies[len(old)].Died + age
 	}
 	if len(old) == 0 {
-		d.Reason, d.Detail = Young, fmt.Sprintf("%s, but no child has been dead for %s yet", why, age)
+		d.Reason = Young
+		d.Detail = fmt.Sprintf("%s, but no child has been dead for %s yet", why, age)
 	} else {
 		d.Detail = fmt.Sprintf("%s, and %d of %d zombies have been dead for %s", why, len(old), len(p.Zombies), age)
 	}

@@ -53,8 +53,10 @@ type helper interface {
 type rations struct{ helpers, visits, urgentVisits *rate.Limiter }
 
 const (
-	helperRate, helperBurst = 2, 32
-	visitRate, visitBurst   = 20, 128
+	helperRate  = 2
+	helperBurst = 32
+	visitRate   = 20
+	visitBurst  = 128
 )
 
 func newRations() rations {
@@ -64,7 +66,8 @@ func newRations() rations {
 // ration returns the visits that may be made now. Past a limit the ration is
 // twice the leak that we promise to keep up with, at one zombie a visit.
 func (w *Watcher) ration(due []Outcome, limit int) []Outcome {
-	r, wanted := w.rations, len(due)
+	r := w.rations
+	wanted := len(due)
 	r.urgentVisits.SetLimit(rate.Limit(max(visitRate, 2*limit*assumedLeak/100)))
 	r.urgentVisits.SetBurst(max(visitBurst, limit/2))
 	if !r.helpers.Allow() && !due[0].Urgent() {
@@ -125,7 +128,9 @@ func (w *Watcher) visiting(atMost time.Duration) {
 func (w *Watcher) collectFrom(ctx context.Context, h helper, o *Outcome, until time.Time) {
 	for take := range slices.Chunk(o.Take, maxRequest) {
 		collected, skip := w.visit(ctx, h, o.Decision, take, until)
-		if o.Collected, o.Skip = o.Collected+collected, skip; skip != nil || o.Reason != policy.Requested {
+		o.Collected += collected
+		o.Skip = skip
+		if skip != nil || o.Reason != policy.Requested {
 			return
 		}
 	}
@@ -173,7 +178,8 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	w.log.collected(d, exits, w.config.Collected)
 	_ = w.withCensus(w.ctx, func() error { // fails only once the watch has ended
 		history := w.histories.of(d.Parent)
-		history.tracing, w.stale = tracing, true
+		history.tracing = tracing
+		w.stale = true
 		if history.record(len(exits), d.Urgent(), skip, census.Now()) {
 			w.log.skipped(d, skip)
 		}

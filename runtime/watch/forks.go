@@ -42,7 +42,8 @@ func (f *forkRecord) adjust(c *census.Census, s model.Snapshot, wanted bool) err
 		return nil
 	}
 	var dir string
-	if dir, f.err = c.CgroupDir("perf_event"); f.err == nil {
+	dir, f.err = c.CgroupDir("perf_event")
+	if f.err == nil {
 		f.err = f.Open(dir)
 	}
 	f.tried = s.Now

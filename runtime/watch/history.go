@@ -51,7 +51,8 @@ func (t *histories) learn(s model.Snapshot) {
 	for _, p := range s.Parents {
 		holding[p.Process()] = true
 	}
-	sweep, full := len(t.byParent) > t.sweepAt, len(t.byParent) > maxHistories
+	sweep := len(t.byParent) > t.sweepAt
+	full := len(t.byParent) > maxHistories
 	maps.DeleteFunc(t.byParent, func(p model.Process, h *history) bool {
 		if holding[p] {
 			return false

@@ -44,7 +44,8 @@ type batch struct{ statuses, evidence map[string]int }
 
 func (b *batch) add(exits []model.Exit) {
 	if b.statuses == nil {
-		b.statuses, b.evidence = map[string]int{}, map[string]int{}
+		b.statuses = map[string]int{}
+		b.evidence = map[string]int{}
 	}
 	for _, e := range exits {
 		b.statuses[model.Describe(e.Status, e.Signal)]++
@@ -145,7 +146,8 @@ func about(d policy.Decision, reason, detail string) map[string]string {
 
 // summarise returns the total and a list such as "250 x exit 0, 3 x SIGKILL".
 func summarise(counts map[string]int) (count, list string) {
-	total, others := 0, 0
+	total := 0
+	others := 0
 	var parts []string
 	for i, name := range slices.SortedFunc(maps.Keys(counts), func(a, b string) int {
 		return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b))

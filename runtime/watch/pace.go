@@ -82,14 +82,20 @@ func (p *pace) polled(now time.Duration, container, pod model.Usage) {
 }
 
 func (p *pace) counted(now time.Duration, dead int, cost time.Duration) {
-	p.dead, p.count = dead, effort{at: now, cost: cost}
+	p.dead = dead
+	p.count = effort{at: now, cost: cost}
 }
 
 // judged notes a snapshot that the policy is about to see.
 func (p *pace) judged(s model.Snapshot) {
 	p.update = effort{at: s.Now, cost: s.Cost}
-	p.dead, p.deadJudged, p.peaked, p.overrun, p.due = s.Container.Dead, s.Container.Dead, false, len(s.Overruns) > 0, 0
-	if p.usage[2].Max = 0; s.Room > 0 {
+	p.dead = s.Container.Dead
+	p.deadJudged = s.Container.Dead
+	p.peaked = false
+	p.overrun = len(s.Overruns) > 0
+	p.due = 0
+	p.usage[2].Max = 0
+	if s.Room > 0 {
 		p.usage[2].Max = s.Container.Used + s.Room
 	}
 }

@@ -26,7 +26,8 @@ func (w *Watcher) poll() ([]Outcome, error) {
 		}
 		if dead > 0 {
 			peaked, more := w.census.Peaked()
-			w.pace.peaked, cost = peaked, cost+more
+			w.pace.peaked = peaked
+			cost += more
 		}
 		w.pace.counted(now, dead, cost)
 	}
@@ -94,7 +95,8 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 		}
 	}
 	snapshot.Cost += search.Cost
-	w.snapshot, w.stale = snapshot, false
+	w.snapshot = snapshot
+	w.stale = false
 	if len(snapshot.Parents) > 0 {
 		// A scan for an operator uses up the news, of a failed fork for
 		// instance, so the policy must be asked all the same.

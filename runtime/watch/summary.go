@@ -84,16 +84,19 @@ func pileOf(d Outcome, now time.Duration) model.Pile {
 		Due: len(d.Take), Reason: string(d.Reason), Detail: text.Clean(d.Detail, model.MaxSentence),
 		Evidence: map[model.Evidence]uint64{},
 	}
-	firstDeath, lastStart := now, time.Duration(0)
+	firstDeath := now
+	lastStart := time.Duration(0)
 	for _, z := range p.Zombies {
-		firstDeath, lastStart = min(firstDeath, z.Died), max(lastStart, z.Started())
+		firstDeath = min(firstDeath, z.Died)
+		lastStart = max(lastStart, z.Started())
 		if z.Evidence != "" {
 			out.Evidence[z.Evidence]++
 		} else if z.Failed() {
 			out.UnprovenFailures++
 		}
 	}
-	out.DeadForSeconds, out.FromStartup = (now - firstDeath).Truncate(time.Millisecond).Seconds(), lastStart-p.Started() < startup
+	out.DeadForSeconds = (now - firstDeath).Truncate(time.Millisecond).Seconds()
+	out.FromStartup = lastStart-p.Started() < startup
 	if skip := d.Skip; skip != nil {
 		out.Skip = &model.Skip{Reason: skip.Reason, Detail: text.Clean(skip.Detail, model.MaxSentence)}
 	}
@@ -122,10 +125,14 @@ func shape(p model.Parent) string {
 // perMinute returns how fast a pile grows, from when its zombies were started. It
 // is 0 for one that came in a burst, or that has stopped growing.
 func perMinute(zombies []model.Zombie, now time.Duration) float64 {
-	n, first, last := 0, now, time.Duration(0)
+	n := 0
+	first := now
+	last := time.Duration(0)
 	for _, z := range zombies {
 		if started := z.Started(); started > now-rateWindow {
-			n, first, last = n+1, min(first, started), max(last, started)
+			n++
+			first = min(first, started)
+			last = max(last, started)
 		}
 	}
 	if span := last - first; n > 2 && span > time.Second && now-last < span {
@@ -138,7 +145,8 @@ func children(zombies []model.Zombie) (groups []model.Children) {
 	index := map[string]int{}
 	for _, z := range zombies {
 		if _, known := index[z.Name]; !known {
-			index[z.Name], groups = len(groups), append(groups, model.Children{Name: z.Name})
+			index[z.Name] = len(groups)
+			groups = append(groups, model.Children{Name: z.Name})
 		}
 		group := &groups[index[z.Name]]
 		group.Count++

@@ -148,7 +148,10 @@ func (w *Watcher) wake() {
 		return
 	case procfs.Gone(err):
 		// The container has ended, but its pod may live on.
-		_ = w.withCensus(w.ctx, func() error { w.lend(0, 0); return nil })
+		_ = w.withCensus(w.ctx, func() error {
+			w.lend(0, 0)
+			return nil
+		})
 		return
 	case err != nil:
 		w.log.trouble("could not look for zombies", err)

@@ -152,10 +152,13 @@ func (f *Feed) Next(ctx context.Context) (Batch, error) {
 func (f *Feed) take(now time.Time) (batch Batch, wait time.Duration, closed bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	batch.Records, f.pending.Records = f.pending.Records, nil
+	batch.Records = f.pending.Records
+	f.pending.Records = nil
 	if len(f.pending.Summaries) > 0 {
-		if wait = f.nextSummary.Sub(now); wait <= 0 || f.closed {
-			batch.Summaries, f.pending.Summaries = f.pending.Summaries, nil
+		wait = f.nextSummary.Sub(now)
+		if wait <= 0 || f.closed {
+			batch.Summaries = f.pending.Summaries
+			f.pending.Summaries = nil
 			f.nextSummary = now.Add(summaryInterval)
 		}
 	}

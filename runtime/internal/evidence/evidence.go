@@ -76,7 +76,8 @@ func (s *Search) Mark(parent *model.Parent, program *Program) {
 			if names == nil {
 				names = s.threadNames(p)
 			}
-			if z.Evidence = sign; len(names) > 0 && !names[z.Name] {
+			z.Evidence = sign
+			if len(names) > 0 && !names[z.Name] {
 				z.Evidence = model.Daemonised
 			}
 		default:

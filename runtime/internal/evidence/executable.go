@@ -120,11 +120,13 @@ func parseELF(data []byte) (elfFile, error) {
 		if s.Flags&uint64(elf.SHF_ALLOC) == 0 || s.Type == uint32(elf.SHT_NOBITS) {
 			continue
 		}
-		content, name := from(data, s.Off), nameAt(names, uint64(s.Name), model.MaxName)
+		content := from(data, s.Off)
+		name := nameAt(names, uint64(s.Name), model.MaxName)
 		if s.Size > uint64(min(len(content), maxSection)) {
 			return elfFile{}, errors.New("a section is cut short, or too large")
 		}
-		if file.sections[name] = content[:s.Size]; name == ".text" {
+		file.sections[name] = content[:s.Size]
+		if name == ".text" {
 			file.textAddr = s.Addr
 		}
 	}

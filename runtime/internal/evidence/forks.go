@@ -94,7 +94,8 @@ func (r *ForkRecord) sweep() {
 		_, err := os.Lstat(procfs.Path(int(pid), "stat"))
 		return errors.Is(err, os.ErrNotExist)
 	})
-	if r.sweepAt = min(2*len(r.forks), maxForks-1); len(r.forks) == 0 {
+	r.sweepAt = min(2*len(r.forks), maxForks-1)
+	if len(r.forks) == 0 {
 		r.forks = nil // a map never gives memory back
 	}
 }

@@ -36,7 +36,8 @@ func heldPidfds(s *Search, pid int) (held map[int]bool, ok bool) {
 	}
 	defer dir.Close()
 	fds, err := dir.Readdirnames(maxDescriptors + 1)
-	if s.Cost += time.Duration(len(fds)) * fileCost / 3; err != nil || len(fds) > maxDescriptors {
+	s.Cost += time.Duration(len(fds)) * fileCost / 3
+	if err != nil || len(fds) > maxDescriptors {
 		return nil, false
 	}
 	held = map[int]bool{}

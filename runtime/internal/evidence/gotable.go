@@ -88,13 +88,15 @@ func (g *goProgram) findCode() bool {
 			known[name] = f
 		}
 	}
-	main, text := known["runtime.main"], g.sections[".text"]
+	main := known["runtime.main"]
+	text := g.sections[".text"]
 	if main.end == 0 || main.end-main.entry > maxMain {
 		return false
 	}
 	const alignment = 16
 	for start := 0; start < maxCPrefix && start+int(g.functions[len(g.functions)-1].end) <= len(text); start += alignment {
-		g.code, g.codeAddr = text[start:], g.textAddr+uint64(start)
+		g.code = text[start:]
+		g.codeAddr = g.textAddr + uint64(start)
 		var enables, parks bool
 		for _, target := range g.calls(main.entry, main.end) {
 			enables = enables || target == known["runtime.gcenable"].entry
@@ -114,7 +116,10 @@ func (g *goProgram) calls(start, end uint32) iter.Seq2[uint32, uint32] {
 	return func(yield func(at, target uint32) bool) {
 		if g.machine == elf.EM_AARCH64 {
 			for at := start; at+4 <= end; at += 4 {
-				const opcode, branch = 0x7c000000, 0x14000000 // B and BL
+				const (
+					opcode = 0x7c000000
+					branch = 0x14000000 // B and BL
+				)
 				word := binary.LittleEndian.Uint32(g.code[at:])
 				if word&opcode == branch && !yield(at, at+uint32(int32(word<<6)>>4)) {
 					return
@@ -123,7 +128,10 @@ func (g *goProgram) calls(start, end uint32) iter.Seq2[uint32, uint32] {
 			return
 		}
 		for at := start; at+5 <= end; at++ {
-			const call, jump = 0xe8, 0xe9
+			const (
+				call = 0xe8
+				jump = 0xe9
+			)
 			if b := g.code[at]; (b == call || b == jump) && !yield(at, at+5+binary.LittleEndian.Uint32(g.code[at+1:])) {
 				return
 			}

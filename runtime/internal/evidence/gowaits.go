@@ -69,7 +69,8 @@ func (g *goProgram) hidesC() bool {
 // waiters yields the name of each function that waits for a bare pid, or of the
 // wait itself where that is reached through a pointer.
 func (g *goProgram) waiters() iter.Seq2[string, reach] {
-	targets, rawCalls := map[uint32]reach{}, map[uint32]bool{}
+	targets := map[uint32]reach{}
+	rawCalls := map[uint32]bool{}
 	for _, f := range g.functions {
 		name := g.name(f)
 		if r := waits[name]; r != nothing {
@@ -111,7 +112,10 @@ func (g *goProgram) loadsWait(call uint32) bool {
 		return bytes.Contains(before, []byte{61, 0, 0, 0}) || bytes.Contains(before, []byte{247, 0, 0, 0})
 	}
 	for word := range slices.Chunk(before, 4) {
-		const movz, register = 0xd2800000, 31
+		const (
+			movz     = 0xd2800000
+			register = 31
+		)
 		if w := binary.LittleEndian.Uint32(word) &^ register; w == movz|260<<5 || w == movz|95<<5 {
 			return true
 		}

@@ -109,7 +109,8 @@ func (p *Program) refresh(s *Search, parent model.Parent) {
 	}
 	if p.reread > 0 && s.Now >= p.reread {
 		var err error
-		if p.kind, err = recognise(s, parent, p.file); err == nil && (p.kind != OtherRuntime || s.Now > p.firstSeen+startup) {
+		p.kind, err = recognise(s, parent, p.file)
+		if err == nil && (p.kind != OtherRuntime || s.Now > p.firstSeen+startup) {
 			p.reread = 0
 		} else {
 			p.reread = s.Now + recheck
@@ -125,13 +126,15 @@ func (p *Program) refresh(s *Search, parent model.Parent) {
 func (p *Program) ask(s *Search, pid int) {
 	p.checked = s.Now
 	exe, _ := os.Readlink(procfs.Path(pid, "exe"))
-	switch p.native = hasNativeCode(s, pid, p.kind, exe); {
+	p.native = hasNativeCode(s, pid, p.kind, exe)
+	switch {
 	case p.native:
 	case p.kind == jvm, p.kind == node && nodeHasCaughtUp(s, pid):
 		p.forgotten = s.Now - lasting
 	case p.kind == golang:
 		if held, ok := heldPidfds(s, pid); ok {
-			p.forgotten, p.pidfds = s.Now-lasting, held
+			p.forgotten = s.Now - lasting
+			p.pidfds = held
 		}
 	}
 }

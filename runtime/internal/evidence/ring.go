@@ -83,8 +83,10 @@ func closeRings(rings []ring) {
 // read passes on each new process, and reports whether a quarter of the ring had
 // filled. The kernel drops what finds no room, and never overwrites.
 func (r ring) read(forked func(child, forker int32, at time.Duration)) (crowded bool) {
-	control, data := (*unix.PerfEventMmapPage)(unsafe.Pointer(&r[0])), r[os.Getpagesize():]
-	head, tail := atomic.LoadUint64(&control.Data_head), control.Data_tail
+	control := (*unix.PerfEventMmapPage)(unsafe.Pointer(&r[0]))
+	data := r[os.Getpagesize():]
+	head := atomic.LoadUint64(&control.Data_head)
+	tail := control.Data_tail
 	parseRecords(data, tail, head, forked)
 	atomic.StoreUint64(&control.Data_tail, head)
 	return head-tail > uint64(len(data)/4)
@@ -104,7 +106,9 @@ func parseRecords(data []byte, tail, head uint64, forked func(child, forker int3
 		if size == 0 || size > head-tail {
 			return
 		}
-		pid, ppid, tid := order.Uint32(record[8:]), order.Uint32(record[12:]), order.Uint32(record[16:])
+		pid := order.Uint32(record[8:])
+		ppid := order.Uint32(record[12:])
+		tid := order.Uint32(record[16:])
 		if order.Uint32(record[:]) == unix.PERF_RECORD_FORK && size >= forkSize && pid == tid {
 			forked(int32(pid), int32(ppid), time.Duration(order.Uint64(record[24:])))
 		}

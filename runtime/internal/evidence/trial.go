@@ -28,7 +28,8 @@ func (t *trial) weigh(zombies []model.Zombie, now, grace time.Duration) {
 		if !z.Evidence.Orphan() {
 			continue
 		}
-		if t.orphans[z.PID] = true; ends == 0 {
+		t.orphans[z.PID] = true
+		if ends == 0 {
 			ends = z.Died + grace
 			t.neglects = t.neglects || now >= ends
 		}
