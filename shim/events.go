@@ -19,11 +19,11 @@ type eventFilter struct {
 
 	mu        sync.Mutex
 	undecided map[string]chan struct{}
-	takenBack map[life]int // how many events are still to be dropped
+	toDrop    map[attempt]int // how many events are still to be dropped
 }
 
-// life is one attempt to create a container.
-type life struct {
+// attempt is one attempt to create a container.
+type attempt struct {
 	id  string
 	pid uint32
 }
@@ -31,12 +31,12 @@ type life struct {
 // hold delays the container's create event, and so all events behind it, until
 // the first call of settle. That call names the pid of a container that is
 // taken back, or 0.
-func (f *eventFilter) hold(id string) (settle func(takenBack uint32)) {
+func (f *eventFilter) hold(id string) (settle func(deletedPID uint32)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.undecided == nil {
 		f.undecided = map[string]chan struct{}{}
-		f.takenBack = map[life]int{}
+		f.toDrop = map[attempt]int{}
 	}
 	decided := make(chan struct{})
 	f.undecided[id] = decided
@@ -47,7 +47,7 @@ func (f *eventFilter) hold(id string) (settle func(takenBack uint32)) {
 			f.mu.Lock()
 			defer f.mu.Unlock()
 			if pid != 0 {
-				f.takenBack[life{id, pid}] = 3 // create, exit and delete
+				f.toDrop[attempt{id, pid}] = 3 // create, exit and delete
 			}
 			delete(f.undecided, id)
 			close(decided)
@@ -62,7 +62,7 @@ func (f *eventFilter) Publish(ctx context.Context, topic string, event events.Ev
 		if exit, ok := event.(*eventtypes.TaskExit); ok {
 			f.exited(exit.ContainerID, exit.Pid)
 		}
-		dropped = f.isTakenBack(event)
+		dropped = f.shouldDrop(event)
 	})
 	if dropped {
 		return nil
@@ -70,12 +70,12 @@ func (f *eventFilter) Publish(ctx context.Context, topic string, event events.Ev
 	return f.Publisher.Publish(ctx, topic, event)
 }
 
-// isTakenBack waits, for a create event, until that is settled.
-func (f *eventFilter) isTakenBack(event events.Event) bool {
-	var of life
+// shouldDrop waits, for a create event, until that is settled.
+func (f *eventFilter) shouldDrop(event events.Event) bool {
+	var of attempt
 	switch e := event.(type) {
 	case *eventtypes.TaskCreate:
-		of = life{e.ContainerID, e.Pid}
+		of = attempt{e.ContainerID, e.Pid}
 		f.mu.Lock()
 		decided := f.undecided[of.id]
 		f.mu.Unlock()
@@ -83,17 +83,17 @@ func (f *eventFilter) isTakenBack(event events.Event) bool {
 			<-decided
 		}
 	case *eventtypes.TaskExit:
-		of = life{e.ContainerID, e.Pid}
+		of = attempt{e.ContainerID, e.Pid}
 	case *eventtypes.TaskDelete:
-		of = life{e.ContainerID, e.Pid}
+		of = attempt{e.ContainerID, e.Pid}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	left := f.takenBack[of]
+	left := f.toDrop[of]
 	if left > 1 {
-		f.takenBack[of]--
+		f.toDrop[of]--
 	} else {
-		delete(f.takenBack, of)
+		delete(f.toDrop, of)
 	}
 	return left > 0
 }

@@ -41,8 +41,8 @@ func TestFilterDropsOnlyTheLifeThatWasTakenBack(t *testing.T) {
 		if want := (topics{"another's exit", "second create", "oom"}); !slices.Equal(published, want) {
 			t.Errorf("published %q, want %q", published, want)
 		}
-		if len(filter.undecided)+len(filter.takenBack) > 0 {
-			t.Errorf("the filter still holds %v and %v", filter.undecided, filter.takenBack)
+		if len(filter.undecided)+len(filter.toDrop) > 0 {
+			t.Errorf("the filter still holds %v and %v", filter.undecided, filter.toDrop)
 		}
 	})
 }

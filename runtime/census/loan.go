@@ -91,7 +91,7 @@ func (g cgroup) lend(lender uint64, pids int) error {
 	}
 	now := Now()
 	last := g.readLoan(figure)
-	raised := oddFigure(last.limit, pids)
+	raised := raisedLimit(last.limit, pids)
 	switch {
 	case last.lender != lender && now < last.until && raised <= figure:
 		return nil
@@ -116,9 +116,9 @@ func (g cgroup) lend(lender uint64, pids int) error {
 	return g.setLimit(figure, raised)
 }
 
-// oddFigure returns a limit with at most pids added. It is not a round number, so
+// raisedLimit returns a limit with at most pids added. It is not a round number, so
 // that an operator who raises the limit meanwhile is not taken for a lender.
-func oddFigure(limit, pids int) int {
+func raisedLimit(limit, pids int) int {
 	const kernelMax = 1 << 22
 	raised := min(limit+min(pids, limit/2), kernelMax)
 	for raised > limit && (raised%2 == 0 || raised%5 == 0) {

@@ -39,7 +39,7 @@ type watched struct {
 	exposed bool // see cost
 	unfit   bool
 
-	sighting sighting
+	observation observation
 
 	usage     *usage // at the first look that found it running
 	transfers bool   // it has been seen in a transfer that a stop would cut short
@@ -76,7 +76,7 @@ func readThread(pid, tid int) (thread, error) {
 // choose waits for a good moment, and returns its thread.
 func (c *chooser) choose() (thread, error) {
 	for _, w := range c.watched {
-		w.sighting = sighting{} // our own stop is no waking up
+		w.observation = observation{} // our own stop is no waking up
 	}
 	for start := time.Now(); !cancelled(); {
 		c.progress()
@@ -87,7 +87,7 @@ func (c *chooser) choose() (thread, error) {
 			return thread{}, err
 		}
 		patience := shortPatience
-		vigil := false
+		awaitsTimeout := false
 		for _, t := range threads {
 			ok, err := c.admit(t, waited)
 			if err != nil && !procfs.Gone(err) {
@@ -100,13 +100,13 @@ func (c *chooser) choose() (thread, error) {
 			if t.effect == unknown || t.effect == postpones {
 				patience = max(patience, longPatience)
 			}
-			if t.effect == postpones && !c.urgent && t.timeout > 0 && t.timeout <= longestVigil {
+			if t.effect == postpones && !c.urgent && t.timeout > 0 && t.timeout <= maxAwaitedTimeout {
 				patience = RunLimit
-				vigil = true
+				awaitsTimeout = true
 			}
 		}
 		if waited > patience || waited > 2*lastResort && time.Now().After(c.until) {
-			return thread{}, c.giveUp(threads, vigil)
+			return thread{}, c.giveUp(threads, awaitsTimeout)
 		}
 		time.Sleep(max(time.Millisecond, min(5*time.Since(round), lastResort), min(waited/100, slowestLook)))
 	}
@@ -120,13 +120,13 @@ func (c *chooser) reject(tid int, why *skip) error {
 	return notNow(why.Detail)
 }
 
-func (c *chooser) giveUp(threads []thread, vigil bool) error {
+func (c *chooser) giveUp(threads []thread, awaitsTimeout bool) error {
 	switch {
 	case c.rejection != nil:
 		return c.rejection
 	case len(threads) == 0:
 		return os.ErrNotExist
-	case vigil:
+	case awaitsTimeout:
 		return skipf(TimedWait, "a stop would put off the parent's timeout, so the collector waits until the parent wakes up")
 	case c.spares(threads[0]):
 		return notNow("the only threads at rest are those that get the parent's signals, so the collector waits until another is, or a limit is passed")
@@ -168,8 +168,8 @@ func (c *chooser) candidates(waited time.Duration) ([]thread, error) {
 			c.watched[tid] = &watched{exposed: tid == c.pid || hasChildren(c.pid, tid)}
 		}
 		if w := c.watched[tid]; !w.unfit {
-			if t.onDescriptor() && w.sighting.options != nil {
-				t.timeout = w.sighting.options.timeout
+			if t.onDescriptor() && w.observation.options != nil {
+				t.timeout = w.observation.options.timeout
 			}
 			t.cost = cost(t.wait, w.exposed)
 			threads = append(threads, t)

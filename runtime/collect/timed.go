@@ -14,8 +14,8 @@ const (
 	// lateness, or half a percent of the timeout if that is more, is how late a
 	// wait may end. That is half of what the manual promises.
 	lateness = 50 * time.Millisecond
-	// longestVigil is the longest timeout whose end is worth watching for.
-	longestVigil = 2 * time.Minute
+	// maxAwaitedTimeout is the longest timeout whose end is worth watching for.
+	maxAwaitedTimeout = 2 * time.Minute
 	// longAsleep is how long a thread must have slept on a socket or terminal before
 	// its options are read.
 	longAsleep = 60 * time.Millisecond
@@ -24,8 +24,8 @@ const (
 	stackSample = 1024
 )
 
-// sighting is a look at a thread in a timed wait.
-type sighting struct {
+// observation is a look at a thread in a timed wait.
+type observation struct {
 	at     time.Time
 	sleeps uint64 // its voluntary context switches
 	call   call
@@ -41,7 +41,7 @@ type sighting struct {
 var stackSeed = maphash.MakeSeed()
 
 // next returns the look that follows this one.
-func (s sighting) next(t thread, sleeps uint64) sighting {
+func (s observation) next(t thread, sleeps uint64) observation {
 	var hash maphash.Hash
 	hash.SetSeed(stackSeed)
 	for _, address := range []uint64{t.call.sp - stackSample, t.call.sp} {
@@ -49,7 +49,7 @@ func (s sighting) next(t thread, sleeps uint64) sighting {
 		_ = tracee(t.tid).read(address, sample[:]) // what cannot be read does not change
 		_, _ = hash.Write(sample[:])
 	}
-	now := sighting{at: t.seen, sleeps: sleeps, call: t.call, stack: hash.Sum64(), woke: s.woke, asleep: s.asleep, options: s.options}
+	now := observation{at: t.seen, sleeps: sleeps, call: t.call, stack: hash.Sum64(), woke: s.woke, asleep: s.asleep, options: s.options}
 	if sleeps != s.sleeps || s.at.IsZero() {
 		now.woke = s.at
 		now.asleep = t.seen
@@ -70,7 +70,7 @@ func (t thread) onDescriptor() bool {
 // begunSince reports whether a new wait has begun since an earlier look. Waking is
 // not enough: another collector's stop wakes a thread too, and so does an event
 // that another process takes first.
-func (s sighting) begunSince(last sighting, timeout time.Duration) bool {
+func (s observation) begunSince(last observation, timeout time.Duration) bool {
 	if last.at.IsZero() || s.sleeps == last.sleeps {
 		return false
 	}
@@ -85,20 +85,20 @@ func (c *chooser) admitTimed(t thread, w *watched, sleeps uint64, waited time.Du
 	if t.tid == c.current.tid && t.timeout >= c.current.timeout && time.Now().Before(c.windowEnd) {
 		return true
 	}
-	last := w.sighting
+	last := w.observation
 	now := last.next(t, sleeps)
-	w.sighting = now
+	w.observation = now
 	if now.options != nil && now.options.effect != postpones {
 		c.windowEnd = time.Now().Add(lateness)
 		return now.options.effect == resumes
 	}
 	putOff := c.memory.PutOff[t.tid]
 	// Among hundreds of parents, waiting in vain for each would cost the race.
-	noBetter := waited > lastResort || c.threads == 1 && t.timeout > lastResort
+	giveUpWaiting := waited > lastResort || c.threads == 1 && t.timeout > lastResort
 	switch {
 	case c.urgent && sleeps <= putOff.Switches:
 		c.windowEnd = putOff.WindowEnd
-	case c.urgent && (noBetter || now.begunSince(last, t.timeout)):
+	case c.urgent && (giveUpWaiting || now.begunSince(last, t.timeout)):
 		c.windowEnd = time.Now().Add(max(t.timeout/4, time.Second))
 	case now.begunSince(last, t.timeout):
 		c.windowEnd = last.at.Add(max(lateness, t.timeout/200))

@@ -48,9 +48,9 @@ type helper interface {
 	Close()
 }
 
-// rations bound what a container can make us spend: a helper uses root's CPU,
+// limiters bound what a container can make us spend: a helper uses root's CPU,
 // outside the pod's quota.
-type rations struct{ helpers, visits, urgentVisits *rate.Limiter }
+type limiters struct{ helpers, visits, urgentVisits *rate.Limiter }
 
 const (
 	helperRate  = 2
@@ -59,14 +59,14 @@ const (
 	visitBurst  = 128
 )
 
-func newRations() rations {
-	return rations{rate.NewLimiter(helperRate, helperBurst), rate.NewLimiter(visitRate, visitBurst), rate.NewLimiter(visitRate, visitBurst)}
+func newLimiters() limiters {
+	return limiters{rate.NewLimiter(helperRate, helperBurst), rate.NewLimiter(visitRate, visitBurst), rate.NewLimiter(visitRate, visitBurst)}
 }
 
 // ration returns the visits that may be made now. Past a limit the ration is
 // twice the leak that we promise to keep up with, at one zombie a visit.
-func (w *Watcher) ration(due []Outcome, limit int) []Outcome {
-	r := w.rations
+func (w *Watcher) throttle(due []Outcome, limit int) []Outcome {
+	r := w.limiters
 	wanted := len(due)
 	r.urgentVisits.SetLimit(rate.Limit(max(visitRate, 2*limit*assumedLeak/100)))
 	r.urgentVisits.SetBurst(max(visitBurst, limit/2))
@@ -108,7 +108,7 @@ func (w *Watcher) collectAll(ctx context.Context, outcomes []Outcome, until time
 			continue
 		case <-time.After(time.Duration(min(started, 1)) * helperPatience):
 		}
-		if started == 0 || next.Load() < int64(len(outcomes)) && w.rations.helpers.Allow() {
+		if started == 0 || next.Load() < int64(len(outcomes)) && w.limiters.helpers.Allow() {
 			started++
 			helpers.Go(func() { w.log.trouble("could not collect zombies", guard.Do("watch-helper", work)) })
 		}

@@ -20,7 +20,7 @@ type history struct {
 
 	program evidence.Program
 	tracing model.Tracing
-	setback setback
+	backoff backoff
 }
 
 type histories struct {
@@ -57,7 +57,7 @@ func (t *histories) learn(s model.Snapshot) {
 		if holding[p] {
 			return false
 		}
-		h.setback = setback{}
+		h.backoff = backoff{}
 		return full || sweep && !procfs.Alive(p)
 	})
 	if sweep {
@@ -78,8 +78,8 @@ func (h *history) fillIn(p *model.Parent) {
 
 // record takes in a visit. It reports whether that fell short for a new reason.
 func (h *history) record(collected int, urgent bool, skip *model.Skip, now time.Duration) (news bool) {
-	last := h.setback
-	h.setback = setback{}
+	last := h.backoff
+	h.backoff = backoff{}
 	switch {
 	case skip == nil:
 		return false
@@ -89,7 +89,7 @@ func (h *history) record(collected int, urgent bool, skip *model.Skip, now time.
 	case collected > 0 || urgent != last.urgent:
 		last.attempts = 0
 	}
-	h.setback = setback{Skip: *skip, at: now, attempts: last.attempts + 1, urgent: urgent}
+	h.backoff = backoff{Skip: *skip, at: now, attempts: last.attempts + 1, urgent: urgent}
 	return last.Reason != skip.Reason
 }
 
@@ -104,30 +104,30 @@ const (
 	// stuckAfter is the number of urgent attempts after which the policy is told
 	// not to count on a parent.
 	stuckAfter = 3
-	// vigil is the number of attempts that follow each other without a pause,
+	// timedWaitRetries is the number of attempts that follow each other without a pause,
 	// while a helper watches for the end of a timed wait.
-	vigil = 30
+	timedWaitRetries = 30
 )
 
-// setback is a run of attempts on one parent that fell short.
-type setback struct {
+// backoff is a run of attempts on one parent that fell short.
+type backoff struct {
 	model.Skip
 	at       time.Duration
 	attempts int
 	urgent   bool
 }
 
-func (s setback) stuck() bool {
+func (s backoff) stuck() bool {
 	return s.attempts > 0 && !s.Retry || s.urgent && s.attempts >= stuckAfter
 }
 
-// retryAt returns when to try again; 0 if there has been no setback.
-func (s setback) retryAt(urgent bool) time.Duration {
+// retryAt returns when to try again; 0 if there has been no backoff.
+func (s backoff) retryAt(urgent bool) time.Duration {
 	pause := min(firstRetry<<min(max(s.attempts-1, 0), 16), lastRetry)
 	switch {
 	case s.attempts == 0, s.Retry && urgent && !s.urgent:
 		return 0
-	case s.Reason == collect.TimedWait && !urgent && s.attempts < vigil:
+	case s.Reason == collect.TimedWait && !urgent && s.attempts < timedWaitRetries:
 		pause = 0
 	case !s.Retry && urgent:
 		pause = refusedUrgent

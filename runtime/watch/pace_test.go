@@ -116,23 +116,23 @@ func TestRetriesBackOff(t *testing.T) {
 		{false, false, 1, refusedRetry},
 		{false, true, 1, refusedUrgent},
 	} {
-		if got := (setback{Skip: model.Skip{Retry: test.retry}, attempts: test.attempts, urgent: test.urgent}).retryAt(test.urgent); got != test.want {
+		if got := (backoff{Skip: model.Skip{Retry: test.retry}, attempts: test.attempts, urgent: test.urgent}).retryAt(test.urgent); got != test.want {
 			t.Errorf("%+v: got %v", test, got)
 		}
 	}
 }
 
-func TestVisitsAreRationedButKeepUpWithALimit(t *testing.T) {
+func TestVisitsAreThrottledButKeepUpWithALimit(t *testing.T) {
 	for _, test := range []struct {
 		reason          policy.Reason
 		limit, perRound int
 	}{{policy.Evidence, 10000, visitRate}, {policy.Pressure, 10000, 10000 * assumedLeak / 100}} {
 		synctest.Test(t, func(t *testing.T) {
 			logged, granted := 0, 0
-			w := &Watcher{rations: newRations(), log: newLogger(func(string, map[string]string) { logged++ })}
+			w := &Watcher{limiters: newLimiters(), log: newLogger(func(string, map[string]string) { logged++ })}
 			for range 100 {
 				time.Sleep(time.Second)
-				granted += len(w.ration(slices.Repeat([]Outcome{{Decision: policy.Decision{Reason: test.reason}}}, 4000), test.limit))
+				granted += len(w.throttle(slices.Repeat([]Outcome{{Decision: policy.Decision{Reason: test.reason}}}, 4000), test.limit))
 			}
 			if granted < 100*test.perRound || granted > 220*test.perRound || logged != 1 {
 				t.Errorf("%s: %d visits in 100 s, and %d lines in the log", test.reason, granted, logged)

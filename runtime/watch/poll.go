@@ -55,7 +55,7 @@ func (w *Watcher) poll() ([]Outcome, error) {
 			continue
 		}
 		// Whether it is collected, refused or put off, it needs another look.
-		retry := w.histories.of(d.Parent).setback.retryAt(d.Urgent())
+		retry := w.histories.of(d.Parent).backoff.retryAt(d.Urgent())
 		w.pace.remind(max(now, retry))
 		switch {
 		case retry > now:
@@ -111,7 +111,7 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 func (w *Watcher) input() policy.Input {
 	in := policy.Input{Snapshot: w.snapshot, Settings: w.config.Settings, Stuck: map[int]bool{}}
 	for _, p := range w.snapshot.Parents {
-		in.Stuck[p.PID] = w.histories.of(p).setback.stuck()
+		in.Stuck[p.PID] = w.histories.of(p).backoff.stuck()
 	}
 	return in
 }

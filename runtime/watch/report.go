@@ -54,7 +54,7 @@ func (w *Watcher) report(ctx context.Context, trustPolls bool) (Report, error) {
 			report = Report{Snapshot: w.snapshot, Collected: w.collected.Load(), ForkRecordError: w.forks.err, LoanError: w.loan.err}
 			for _, d := range policy.Decide(w.input()) {
 				outcome := Outcome{Decision: d}
-				if s := w.histories.of(d.Parent).setback; s.attempts > 0 {
+				if s := w.histories.of(d.Parent).backoff; s.attempts > 0 {
 					outcome.Skip = &s.Skip
 				}
 				report.Outcomes = append(report.Outcomes, outcome)

@@ -32,7 +32,7 @@ func (w *Watcher) readRuntime(p model.Parent, file evidence.File) (evidence.Runt
 	if runtime, known := e.runtimes[file]; known {
 		return runtime, nil
 	}
-	if time.Now().Before(e.paused) || !w.rations.helpers.Allow() {
+	if time.Now().Before(e.paused) || !w.limiters.helpers.Allow() {
 		return evidence.OtherRuntime, errNotNow
 	}
 	ctx, cancel := context.WithTimeout(w.ctx, readPatience)

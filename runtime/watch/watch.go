@@ -65,7 +65,7 @@ type Watcher struct {
 	// deciding is held from a decision until it has been carried out. It is taken
 	// before reading.
 	deciding *semaphore.Weighted
-	rations  rations
+	limiters limiters
 
 	// reading guards the rest. It is never held while a helper collects, so that
 	// Report need not wait for one.
@@ -90,7 +90,7 @@ func start(config Config, newHelper func() helper) (*Watcher, error) {
 	if config.Container.PID <= 0 {
 		return nil, fmt.Errorf("cannot watch a container whose first process is %d", config.Container.PID)
 	}
-	w := &Watcher{config: config, newHelper: newHelper, deciding: semaphore.NewWeighted(1), reading: semaphore.NewWeighted(1), log: newLogger(config.Log), rations: newRations()}
+	w := &Watcher{config: config, newHelper: newHelper, deciding: semaphore.NewWeighted(1), reading: semaphore.NewWeighted(1), log: newLogger(config.Log), limiters: newLimiters()}
 	w.pace.frugal = config.Frugal
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	// Armed only once w.timer is set, because a round reads it.
@@ -183,7 +183,7 @@ func (w *Watcher) round() (sleep time.Duration, err error) {
 	}
 	// Nothing polls meanwhile, so the visits end when the limits need a look.
 	began := time.Now()
-	w.collectAll(w.ctx, w.ration(due, limit), began.Add(patience))
+	w.collectAll(w.ctx, w.throttle(due, limit), began.Add(patience))
 	return max(sleep-time.Since(began), time.Millisecond), nil
 }
 
