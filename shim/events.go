@@ -11,26 +11,28 @@ import (
 	"github.com/reapshim/reapshim/runtime/guard"
 )
 
-// eventFilter passes the stock events on unchanged and in order, but for those of
-// a container that Create took back. Under runc that container never existed.
+// eventFilter forwards upstream's events unchanged and in order. It drops only the
+// events of a container that Create made and then deleted without starting it:
+// with plain runc, containerd would never have heard of that container.
 type eventFilter struct {
 	upstream.Publisher
-	exited func(id string, pid uint32) // hears of each exit before anybody else
+	exited func(id string, pid uint32) // called for each exit, before its event is forwarded
 
 	mu        sync.Mutex
 	undecided map[string]chan struct{}
 	toDrop    map[attempt]int // how many events are still to be dropped
 }
 
-// attempt is one attempt to create a container.
+// attempt identifies one try at creating a container. A retry has the same id but
+// a new pid.
 type attempt struct {
 	id  string
 	pid uint32
 }
 
-// hold delays the container's create event, and so all events behind it, until
-// the first call of settle. That call names the pid of a container that is
-// taken back, or 0.
+// hold delays the container's create event, and so all later events, until the
+// first call of settle. Pass settle the pid of a container that is being deleted
+// unstarted to drop its events, or 0 to forward them.
 func (f *eventFilter) hold(id string) (settle func(deletedPID uint32)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -70,7 +72,8 @@ func (f *eventFilter) Publish(ctx context.Context, topic string, event events.Ev
 	return f.Publisher.Publish(ctx, topic, event)
 }
 
-// shouldDrop waits, for a create event, until that is settled.
+// shouldDrop reports whether an event belongs to a container that was deleted
+// unstarted. For a create event that is on hold, it first waits for settle.
 func (f *eventFilter) shouldDrop(event events.Event) bool {
 	var of attempt
 	switch e := event.(type) {

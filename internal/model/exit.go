@@ -13,7 +13,7 @@ import (
 // By names who took a dead process's status.
 type By string
 
-// The three ways in which a process that nobody waits for is put to rest.
+// The three ways in which reapshim reaps a process that nobody waits for.
 const (
 	ByInit      By = "init"      // an orphan that our PID 1 adopted
 	ByShim      By = "shim"      // an orphan that the shim adopted as subreaper
@@ -93,6 +93,6 @@ func (t *Totals) AddUnlisted(by By, n uint64) {
 	}
 }
 
-// Sum saturates. A container can forge its init's counts, and a counter must
-// still never go down.
+// Sum returns a + b, or the largest uint64 on overflow. A container can forge its
+// init's counts, and must not be able to make a counter wrap around.
 func Sum(a, b uint64) uint64 { return a + min(b, math.MaxUint64-a) }

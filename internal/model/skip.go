@@ -17,12 +17,13 @@ type Skip struct {
 
 func (s *Skip) Error() string { return s.Detail }
 
-// Tracing is what one visit to a parent must tell the next, so that a
-// disturbance that can be borne once is not repeated.
+// Tracing is the state that one visit to a parent passes to the next. It keeps us
+// from repeating what is harmless only once, such as restarting a timeout.
 type Tracing struct {
 	// PutOff holds, by thread, the last wait whose timeout we have restarted.
 	PutOff map[int]Postponed
-	// Barred is set once a seccomp filter has refused us. Filters are for life.
+	// Barred is set once a seccomp filter has refused a call that we need. A filter
+	// cannot be removed, so there is no point in trying again.
 	Barred *Skip
 }
 

@@ -7,8 +7,8 @@ import "time"
 // pass them through text.Clean before showing them.
 type Snapshot struct {
 	Now time.Duration
-	// Container and Pod are the two pids limits that are the container's own
-	// business. Pod is zero outside a Kubernetes pod.
+	// Container and Pod are the pids limits of the container and of its pod. Pod is
+	// zero outside a Kubernetes pod.
 	Container, Pod Limit
 	// Overruns are the limits that have been passed, of any kind.
 	Overruns []Overrun
@@ -17,8 +17,8 @@ type Snapshot struct {
 	Room int
 	// Parents are the processes that hold zombies, the largest pile first.
 	Parents []Parent
-	// Departures are the zombies of the previous snapshot that a live parent
-	// has collected since. There are none if a collector may have had a hand in it.
+	// Departures are the zombies of the previous snapshot that their parent has
+	// reaped since. It is empty if a collector may have been at work meanwhile.
 	Departures []Departure
 	// Truncated says that the container has more zombies or sub-cgroups than
 	// a census follows.
@@ -60,7 +60,7 @@ type Limit struct {
 	Peak int
 }
 
-// Least is the smallest number of zombies that is the trouble with a limit.
+// Least is the smallest number of zombies worth collecting to relieve the limit.
 func (l Limit) Least() int { return max(l.Max/20, 1) }
 
 // Overrun is a limit that has been passed: without a collector a fork would have

@@ -6,7 +6,7 @@
 // zombie is its parent's, for nobody else can collect it. Everything is read
 // from the host's /proc and cgroup mounts, nothing from the container's.
 //
-// There are three ways to look, each dearer than the last: Usage reads four
+// There are three ways to look, each more expensive than the last: Usage reads four
 // small files, Count reads the cgroup's list of threads, and Scan reads /proc.
 package census
 
@@ -63,7 +63,7 @@ type Census struct {
 
 	piles           map[int]*pile // by the parent's pid
 	limit, podLimit gauge
-	counted         time.Duration // when their counts of failed forks last held
+	counted         time.Duration // when their counts of failed forks were last known to be current
 	scanned         time.Duration
 	shared          shared
 	memory          *cgroup // nil until it is needed
@@ -91,7 +91,8 @@ func Open(container Container) (*Census, error) {
 	if container.Scope == OneProcess {
 		err = nil // it may be in the root cgroup, which has no limit
 	}
-	// Those were read by pid. They are the container's only if it has the pid still.
+	// The namespace and the cgroup were read by pid. Check that the pid has not been
+	// reused since, or they could be another process's.
 	if _, gone := procfs.StatOf(first); gone != nil || err != nil {
 		return nil, fmt.Errorf("find the container's cgroup: %w", cmp.Or(gone, err))
 	}
@@ -117,9 +118,9 @@ func (c *Census) CgroupDir(controller string) (string, error) {
 // Scan finds the container's zombies. If the container's cgroup is no more, the
 // error satisfies procfs.Gone.
 //
-// Unless it is thorough, it stops early if the parents that are already known
-// hold as many zombies as the cgroup counts. It may so overlook a few for a
-// while, but one leaker among thousands of processes costs no more than alone.
+// Unless thorough is set, Scan stops early if the parents that it already knows
+// hold as many zombies as the cgroup counts. It may overlook a few zombies for a
+// while, but it need not read thousands of processes to follow one leaker.
 func (c *Census) Scan(thorough bool) (model.Snapshot, error) {
 	w, err := c.newWalk()
 	if err != nil {

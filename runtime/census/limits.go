@@ -15,8 +15,8 @@ const (
 	passMemory = 10 * time.Second
 	// relieved is the share of a limit, in percent, below which it is no longer passed.
 	relieved = 75
-	// podTurn is how long a container with less than half of its pod's zombies
-	// leaves it to the others to make room.
+	// podTurn is how long a container that holds less than half of its pod's zombies
+	// waits for the other containers to make room first.
 	podTurn = 1500 * time.Millisecond
 )
 
@@ -85,13 +85,14 @@ func (w *walk) readLimit(g cgroup, usage model.Usage, last gauge) (gauge, error)
 	return last.next(limit, w.began, w.began-w.census.counted <= failureMemory), nil
 }
 
-// next takes in a reading. A limit is passed when a fork has been refused, or
-// would have been without the loan. Being above a limit that somebody has just
-// lowered is not enough.
+// next returns the gauge after a new reading. A limit counts as passed when a fork
+// has failed, or would have without the loan. Usage above a limit that someone has
+// just lowered does not count.
 func (g gauge) next(l model.Limit, now time.Duration, lastIsFresh bool) gauge {
 	known := g.Used > 0 && g.Max == l.Max
-	// The count also rises for a limit above or below this one, so this one must have
-	// been full just now, or be close to it. Kernels before 6.1 keep no peak.
+	// The count of failed forks also rises when the limit of a parent or child
+	// cgroup refuses a fork. Blame this limit only if it has just been full, or is
+	// nearly full. Kernels before 6.1 keep no peak.
 	justFull := l.Peak >= l.Max && l.Peak > g.Peak
 	nearlyFull := (l.Peak == 0 || l.Peak >= l.Max) && 3*max(l.Used, g.Used) >= 2*l.Max
 	failed := g.Used > 0 && lastIsFresh && l.FailedForks > g.FailedForks && (justFull || nearlyFull)
@@ -113,8 +114,8 @@ func (g gauge) next(l model.Limit, now time.Duration, lastIsFresh bool) gauge {
 	return g
 }
 
-// fullest is what another peak like the one that passed the limit would use. Only
-// fewer zombies make room for that.
+// fullest estimates the usage if the burst that passed the limit came again: the
+// limit, less the zombies that have gone since. It is at least the current usage.
 func (g gauge) fullest() int { return max(g.Used, g.Max-max(0, g.deadThen-g.Dead)) }
 
 func (g gauge) overrun(owner string) model.Overrun {
@@ -133,7 +134,8 @@ func (c *Census) overruns(now time.Duration) (list []model.Overrun) {
 	if c.limit.passed > 0 {
 		list = append(list, c.limit.overrun("container"))
 	}
-	// A pile that has stopped growing is not why its pod has passed a limit.
+	// Blame this container for the pod's limit only if its zombies are still
+	// increasing.
 	growing := c.shared.grew > 0 && now-c.shared.grew <= passMemory
 	if pod := c.podLimit; pod.passed > 0 && growing && (2*c.limit.Dead >= pod.Dead || now-pod.since >= podTurn) {
 		list = append(list, pod.overrun("pod"))

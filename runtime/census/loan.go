@@ -13,22 +13,25 @@ import (
 	"github.com/reapshim/reapshim/internal/model"
 )
 
-// Collectors leave each other notes on the cgroup, where they go with it. Only a
-// process with CAP_SYS_ADMIN on the host can read or write these.
+// Collectors share state through these extended attributes of the cgroup's
+// directory, which disappear with the cgroup. Only a process with CAP_SYS_ADMIN on
+// the host can read or write them.
 const (
 	loanNote  = "trusted.reapshim.loan"
 	visitNote = "trusted.reapshim.visit"
 )
 
-// LoanTerm is how long a loan stays its lender's unless that renews it.
+// LoanTerm is how long a loan lasts without renewal. After that, any collector may
+// end it.
 const LoanTerm = 20 * time.Second
 
-// loan records that pids.max is not the operator's figure. It is written before
-// pids.max, so whenever its lender dies, any collector can put the figure back.
+// loan records that we have raised pids.max above the operator's limit. It is
+// written before pids.max, so any collector can restore the limit, no matter when
+// the lender dies.
 type loan struct {
 	limit int // the operator's
-	// raised and before are the lender's last two figures. Any other figure in
-	// pids.max is someone else's, and holds.
+	// raised and before are the last two values that the lender knew in pids.max.
+	// Any other value there was written by someone else, and is the new limit.
 	raised, before int
 	lender         uint64
 	until          time.Duration
@@ -36,8 +39,8 @@ type loan struct {
 
 const loanFormat = "%d %d %d %x %d"
 
-// readLoan returns the loan that a figure in pids.max stands for. Without one, its
-// limit is that figure.
+// readLoan returns the loan that explains figure, the current value of pids.max.
+// If there is none, it returns a loan with only limit set, to figure.
 func (g cgroup) readLoan(figure int) loan {
 	var l loan
 	if figure > 0 {
@@ -96,7 +99,8 @@ func (g cgroup) lend(lender uint64, pids int) error {
 	case last.lender != lender && now < last.until && raised <= figure:
 		return nil
 	case raised > figure && !locked:
-		// The container can hold that lock too, but can only forgo a loan by it.
+		// The container could hold this lock too. All that it achieves is to get no
+		// loan.
 		return errors.New("another process holds the cgroup's lock")
 	case raised == last.limit:
 		if err := g.setLimit(figure, raised); err != nil {
@@ -116,8 +120,9 @@ func (g cgroup) lend(lender uint64, pids int) error {
 	return g.setLimit(figure, raised)
 }
 
-// raisedLimit returns a limit with at most pids added. It is not a round number, so
-// that an operator who raises the limit meanwhile is not taken for a lender.
+// raisedLimit returns limit plus at most pids. It avoids multiples of 2 and 5,
+// which operators tend to choose: if one wrote the same value to pids.max, we
+// would mistake it for our loan and later undo it.
 func raisedLimit(limit, pids int) int {
 	const kernelMax = 1 << 22
 	raised := min(limit+min(pids, limit/2), kernelMax)
@@ -137,7 +142,8 @@ func tryLock(dir *os.File) bool {
 	return false
 }
 
-// setLimit replaces a figure, unless someone else just has.
+// setLimit changes pids.max from old to limit. It does nothing if someone else has
+// changed the value meanwhile.
 func (g cgroup) setLimit(old, limit int) error {
 	if figure, err := readNumber(g.dir + "/pids.max"); err != nil || figure != old || old == limit {
 		return err
@@ -159,8 +165,8 @@ func (g cgroup) usage() (model.Usage, error) {
 	return model.Usage{Used: used, Max: limit, Lent: figure - limit}, err
 }
 
-// Visiting says that zombies may be collected until a moment, so that no census
-// takes their going for the work of their parent.
+// Visiting announces that we may collect zombies until the given time. No census
+// then concludes from a zombie's disappearance that its parent reaped it.
 func (c *Census) Visiting(until time.Duration) {
 	c.visited = until
 	if c.cgroup.dir != "" && c.container.Scope != OneProcess {

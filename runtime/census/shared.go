@@ -14,16 +14,17 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// This file is about the limits that cannot be lent: memory, `ulimit -u`, and pids
-// that are shared with other pods or the node. They count as passed when zombies
-// are about to fill them.
+// This file handles the limits that a loan cannot raise: memory, `ulimit -u`, and
+// pids limits shared with other pods or the node. They count as passed when
+// zombies are about to fill them.
 
 const (
 	// zombieSize is the kernel memory that stays charged to a zombie's container.
 	zombieSize = 10 << 10
 	// memoryReserve is for what cannot be seen, and for the next child's own needs.
 	memoryReserve = 2 << 20
-	// enoughToMatter is a pile that is worth collecting however large the limit.
+	// enoughToMatter is a number of zombies that is worth collecting however large
+	// the limit is.
 	enoughToMatter = 64
 	// warning is how long before a limit is full the collector must know.
 	warning = time.Second
@@ -44,7 +45,7 @@ type shared struct {
 	growth  float64       // zombies a second
 	grew    time.Duration // when there were last more of them
 	passed  time.Duration
-	goal    int // the number of zombies at which that is made good
+	goal    int // the number of zombies to get down to after that
 
 	uid, elsewhere int // a user, and its threads other than these zombies
 	userCounted    time.Duration
@@ -55,7 +56,8 @@ func (c *Census) watchShared(s *model.Snapshot) {
 	last := &c.shared
 	zombies := s.Zombies()
 	if zombies > last.zombies && last.at > 0 {
-		// Over less than a second, a burst would pass for a rate.
+		// Measure over at least a quarter of a second, so that a short burst does not
+		// look like fast, steady growth.
 		last.growth = float64(zombies-last.zombies) / max(s.Now-last.at, warning/4).Seconds()
 		last.grew = s.Now
 	}
@@ -120,7 +122,7 @@ func (c *Census) pidCeilings() (list []ceiling) {
 	return list
 }
 
-// nodeThreads counts zombies too.
+// nodeThreads returns the number of threads on the node, zombies included.
 func nodeThreads() (n int) {
 	load, _ := procfs.ReadFile("/proc/loadavg")
 	_, total, _ := bytes.Cut(load, []byte("/"))
@@ -133,9 +135,10 @@ func (c *Census) memoryCeilings() (list []ceiling) {
 		g, _ := locate(c.container, "memory") // none without the controller
 		c.memory = &g
 	}
-	// The page cache gives way, and so does memory that an allocator has freed with
-	// MADV_FREE, which the kernel lists as cache. Neither counts. Cgroup v1 does not tell
-	// the kernel's caches from its other memory, of which zombies are the part that grows.
+	// Count only memory that the kernel cannot reclaim. That leaves out the page
+	// cache, and memory freed with MADV_FREE, which the kernel lists as cache.
+	// Cgroup v1 does not split kernel memory into reclaimable and not, so there we
+	// estimate the zombies' share of it.
 	file := "memory.max"
 	held := []string{"active_anon", "inactive_anon", "unevictable", "kernel_stack", "pagetables", "sock", "slab_unreclaimable"}
 	reserve := memoryReserve

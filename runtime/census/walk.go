@@ -13,11 +13,11 @@ import (
 )
 
 const (
-	// maxZombies bounds the census's memory. A pile that is found beyond it
-	// is followed only by its newest few, which show that it still grows.
+	// maxZombies bounds the census's memory. Beyond it the census tracks only the
+	// newestFew zombies of each parent, which is enough to see that it still leaks.
 	maxZombies = 32768
 	newestFew  = 16
-	// maxPiles bounds it where every process holds a zombie.
+	// maxPiles bounds the memory when very many processes each hold a zombie.
 	maxPiles = 4096
 	// initAllowance is how long our init may take to reap.
 	initAllowance = time.Second
@@ -68,7 +68,8 @@ func (c *Census) newWalk() (*walk, error) {
 	return w, nil
 }
 
-// ok books one file read, and reports whether it worked.
+// ok adds the cost of one file read, and reports whether the read succeeded. It
+// keeps the first error that is not a process exiting.
 func (w *walk) ok(err error) bool {
 	w.cost += fileCost
 	if err != nil && !procfs.Gone(err) && w.err == nil {
@@ -174,10 +175,10 @@ func (w *walk) visit(pid int, known *pile) {
 
 // keep carries over the known zombies that are still there, with their ages.
 func (w *walk) keep(p, known *pile, children []int) {
-	// The kernel adds a child's page faults to the parent's when it is
-	// collected. While that sum stands still, a listed pid is the same zombie.
-	// An unlisted one needs a look either way: the list skips entries when it
-	// changes during the read.
+	// The kernel adds a child's page faults to its parent's total when the child is
+	// reaped. If that total has not changed, a pid that is still listed is the same
+	// zombie. A pid that is not listed must be checked either way, because the
+	// kernel skips entries if the list changes while we read it.
 	unchanged := map[int]bool{}
 	if p.childFaults == known.childFaults {
 		for _, child := range children {

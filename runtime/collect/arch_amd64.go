@@ -109,8 +109,8 @@ func (l *borrowing) setResult(result int64) error {
 	return l.setRegisters(l.own.registers)
 }
 
-// mend takes back an EINTR that our stop has caused. If a handler is due, the
-// kernel turns restartNoHand into EINTR again.
+// mend turns an EINTR that our stop has caused into a restart of the call. If a
+// signal handler is about to run, the kernel turns restartNoHand into EINTR again.
 func (l *borrowing) mend() error {
 	l.own.inCall = int32(l.own.Orig_rax) >= 0
 	if !l.own.inCall || l.own.result() != -int64(unix.EINTR) || !l.nativeCall() || !l.mendable(l.own.ownCall()) {
@@ -127,8 +127,9 @@ func (l *borrowing) nativeCall() bool {
 
 func (l *borrowing) unmend() error { return nil }
 
-// checkRestart saves a thread whose filter forbids restart_syscall from the
-// mere stop: it makes its own call again instead.
+// checkRestart protects a thread whose seccomp filter forbids restart_syscall. Our
+// stop alone would make the kernel use that call, so we have the thread repeat its
+// original call instead, and refuse to borrow it.
 func (l *borrowing) checkRestart() error {
 	restart := l.own.ownCall()
 	restart.number = unix.SYS_RESTART_SYSCALL
@@ -141,7 +142,8 @@ func (l *borrowing) checkRestart() error {
 	return refusedBySeccomp("restart_syscall")
 }
 
-// settle has little to do: the registers show all of the thread's call.
+// settle only checks the ABI. Unlike on arm64, the registers already show how the
+// thread's call will be restarted.
 func (l *borrowing) settle() error {
 	if l.own.inCall && restarts(l.own.result()) && !l.nativeCall() {
 		return errForeignABI

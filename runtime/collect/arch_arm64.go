@@ -135,8 +135,9 @@ func (l *borrowing) nextCall() (call, bool) {
 	return c, l.holds(m.Pc, syscallInstruction)
 }
 
-// mend takes back an EINTR that our stop has caused. The result has replaced
-// the first argument, so we can do it only for the call that we have just seen.
+// mend turns an EINTR that our stop has caused into a restart of the call. The
+// result has overwritten the first argument in x0, so this works only for the call
+// whose arguments we read just before the stop.
 func (l *borrowing) mend() error {
 	m := &l.own
 	seen := l.thread.call
@@ -150,8 +151,9 @@ func (l *borrowing) mend() error {
 	return l.setRegisters(m.registers)
 }
 
-// unmend gives the EINTR back if a handler is due before the thread is in its
-// call again. The kernel takes the rewound thread for one in no call.
+// unmend restores the EINTR if a signal handler will run before the thread
+// re-enters its call. The kernel would not do it: after mend, the thread appears
+// to be outside any system call.
 func (l *borrowing) unmend() error {
 	if !l.mended || l.own.inCall {
 		return nil
@@ -174,8 +176,9 @@ func (l *borrowing) failCall() error {
 	return l.setRegisters(l.own.registers)
 }
 
-// checkRestart saves a thread whose filter forbids restart_syscall from the
-// mere stop. Only moving it off the call keeps the kernel from using that.
+// checkRestart protects a thread whose seccomp filter forbids restart_syscall. Our
+// stop alone would make the kernel use that call. The only way to prevent it is to
+// move the thread past its call, which then fails with EINTR.
 func (l *borrowing) checkRestart() error {
 	c, ok := l.nextCall()
 	timed := c.number == unix.SYS_NANOSLEEP ||
@@ -200,9 +203,9 @@ func isFutexWait(operation uint64) bool {
 	return operation&command == wait || operation&command == waitBitset
 }
 
-// settle finds out how the thread's call is to be restarted, which the kernel
-// keeps to itself at the first stop. The thread enters the call again, with an
-// interrupt waiting, and at the exit the result tells.
+// settle finds out how the thread's call is to be restarted, which the registers
+// do not show at the first stop. It lets the thread enter the call again with an
+// interrupt pending, and reads the restart code at the call's exit.
 func (l *borrowing) settle() (err error) {
 	var gcs struct{ enabled, locked, pointer uint64 }
 	if _, err := l.regset(unix.PTRACE_GETREGSET, noteGCS, unsafe.Pointer(&gcs), unsafe.Sizeof(gcs)); err == nil && gcs.enabled&1 != 0 {
@@ -294,7 +297,8 @@ func (l *borrowing) lastCall() (c call, needed bool) {
 // prepareReturn returns the registers that end the stop. At the exit of a call
 // the kernel can still decide on a restart; at any other stop we do it.
 func (l *borrowing) prepareReturn() (registers, error) {
-	// In no call, a value in x0 is not mistaken for the request to restart one.
+	// Mark the thread as outside any system call, so that the kernel does not
+	// mistake the value in x0 for a restart code.
 	none := int32(procfs.NoSyscall)
 	if _, err := l.regset(unix.PTRACE_SETREGSET, noteSystemCall, unsafe.Pointer(&none), unsafe.Sizeof(none)); err != nil {
 		return registers{}, err

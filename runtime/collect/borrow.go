@@ -14,8 +14,8 @@ import (
 const (
 	// stopBudget is the time after which a stop starts no further wait4.
 	stopBudget = 700 * time.Microsecond
-	// minBatch keeps a slow machine from spending its stops on nothing else
-	// than stopping.
+	// minBatch is how many children a stop handles even after stopBudget. Without
+	// it, a slow machine could spend the whole budget on stopping the thread.
 	minBatch = 4
 	// waitFlags never block, and take a child whatever its exit signal.
 	waitFlags = unix.WNOHANG | unix.WALL
@@ -231,8 +231,9 @@ func (l *borrowing) call(c call) (int64, error) {
 	}
 	if !l.parked {
 		l.parked = true
-		// Signals wait until the thread is back in its own call, and interrupt
-		// that. A fault must not be blocked, or the kernel resets its handler.
+		// Block signals until the thread is back in its own call, so that they
+		// interrupt that call and not ours. Leave fault signals unblocked: the kernel
+		// resets the handler of a fault that is blocked.
 		if err := l.setMask(l.ownMask | ^faultSignals); err != nil {
 			return 0, err
 		}
@@ -268,7 +269,8 @@ func (l *borrowing) giveBack() error {
 		if err != nil {
 			return err
 		}
-		// The mask comes first: off the stub, nothing would restore it.
+		// Restore the mask before the registers. If we died in between with the thread
+		// already off the stub, nothing would restore its mask.
 		if err := l.setMask(l.ownMask); err != nil {
 			return err
 		}

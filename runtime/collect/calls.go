@@ -145,10 +145,11 @@ var (
 	ignoredByDefault = signalSet(unix.SIGCHLD, unix.SIGURG, unix.SIGWINCH, unix.SIGCONT)
 )
 
-// holdsBackSignal reports whether the mask of a call such as sigsuspend seems
-// to be all that keeps a signal pending, in which case any stop delivers it.
-// The thread's own mask cannot be seen before the stop. Programs give these
-// calls a part of their own mask, which is safe, or else nearly every signal.
+// holdsBackSignal reports whether a signal seems to be pending only because of the
+// temporary mask of a call such as sigsuspend. Any stop would deliver that signal.
+// We cannot see the thread's own mask before the stop, so we guess from the size
+// of the temporary one: programs pass either a subset of their own mask, which is
+// safe, or nearly every signal.
 func holdsBackSignal(s procfs.Status) bool {
 	ignored := s.Ignored | ignoredByDefault&^s.Caught
 	return (s.Pending|s.SharedPending)&s.Blocked&^ignored != 0 && bits.OnesCount64(s.Blocked) > 32

@@ -13,11 +13,13 @@ import (
 )
 
 const (
-	// shortPatience is how long the helper looks for a thread when none shows
-	// promise, and longPatience when one only has to wake up or to be watched.
+	// shortPatience is how long the helper looks for a thread when none is likely to
+	// become safe to stop. longPatience applies when a thread is running or in a
+	// timed wait, and so may become safe soon.
 	shortPatience = 200 * time.Millisecond
 	longPatience  = 2500 * time.Millisecond
-	// lastResort is how long it looks, past a limit, before it puts off a timeout.
+	// lastResort is how long the helper looks for a better moment, once a limit is
+	// passed, before it accepts a stop that restarts a timeout.
 	lastResort = 50 * time.Millisecond
 	// slowestLook is the longest pause between two looks.
 	slowestLook = 10 * time.Millisecond
@@ -76,7 +78,7 @@ func readThread(pid, tid int) (thread, error) {
 // choose waits for a good moment, and returns its thread.
 func (c *chooser) choose() (thread, error) {
 	for _, w := range c.watched {
-		w.observation = observation{} // our own stop is no waking up
+		w.observation = observation{} // do not mistake our last stop for a wake-up
 	}
 	for start := time.Now(); !cancelled(); {
 		c.progress()
@@ -113,7 +115,8 @@ func (c *chooser) choose() (thread, error) {
 	return thread{}, errInterrupted
 }
 
-// reject rules out a thread for what a stop has shown. Another may do.
+// reject rules out a thread that a stop has shown to be unfit. The error that it
+// returns makes the helper try another thread.
 func (c *chooser) reject(tid int, why *skip) error {
 	c.watched[tid].unfit = true
 	c.rejection = why
@@ -179,9 +182,10 @@ func (c *chooser) candidates(waited time.Duration) ([]thread, error) {
 	return threads, nil
 }
 
-// cost ranks threads. One is exposed if the process's signals are addressed to
-// it: the main thread, or one with children. While it is traced the kernel
-// queues even the ignored ones, and wakes another thread for them.
+// cost ranks threads; lower is better. A thread is exposed if the kernel directs
+// the process's signals to it: the main thread, or one with children. While such a
+// thread is traced, the kernel queues even ignored signals, and wakes another
+// thread for them.
 func cost(w wait, exposed bool) int {
 	n := 4 * int(w.effect)
 	switch {
@@ -194,8 +198,9 @@ func cost(w wait, exposed bool) int {
 	}
 }
 
-// spares reports whether a thread is too exposed to be stopped yet. A signal for it
-// would go to another thread meanwhile, and end the wrong call.
+// spares reports whether to avoid an exposed thread (see cost) because no limit
+// has been passed yet. During a stop, its signals would go to another thread and
+// interrupt that thread's call.
 func (c *chooser) spares(t thread) bool {
 	return !c.urgent && c.threads > 1 && c.watched[t.tid].exposed
 }

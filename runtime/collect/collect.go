@@ -48,7 +48,7 @@ type Request struct {
 	Children []Process
 }
 
-// Haste says how choosy a helper can be about its moment.
+// Haste says how long a helper may wait for a safe moment, and what it may risk.
 type Haste struct {
 	// Urgent says that a limit has been passed. A timer may then be late, and a
 	// thread that computes may be stopped.
@@ -186,7 +186,7 @@ func (h *Helper) carryOut(ctx context.Context, o order, heard func(report)) (col
 // Close ends the helper's process, if there is one.
 func (h *Helper) Close() {
 	if h.process != nil {
-		_ = h.process.end(true) // it has nothing in hand
+		_ = h.process.end(true) // it is idle, so closing its input ends it
 		h.process = nil
 	}
 }
@@ -195,7 +195,7 @@ func (h *Helper) Close() {
 // is back in its own code, for on the way it may finish one wait4. The stub
 // never sleeps, and takes microseconds.
 func awaitReturn(ctx context.Context, pid, tid int) {
-	// It is often the end of ctx that has cost us the helper.
+	// Ignore the cancellation of ctx, which is often why the helper has ended.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), exitGrace)
 	defer cancel()
 	runTime := func() (total time.Duration) {
@@ -210,8 +210,8 @@ func awaitReturn(ctx context.Context, pid, tid int) {
 	})
 }
 
-// vanished returns those of a lost helper's last batch that are gone. They
-// were neglected zombies a moment ago, so it is we who collected them.
+// vanished returns the pids of a dead helper's last batch that no longer exist.
+// The parent was not reaping them a moment ago, so we count them as collected.
 func vanished(pids []int) (gone []int) {
 	for _, pid := range pids {
 		if pidIsFree(pid) {
@@ -221,8 +221,9 @@ func vanished(pids []int) (gone []int) {
 	return gone
 }
 
-// pidIsFree is all that the shim asks about a process here. Its stat would tell
-// more, but reading that waits for an exec, which a workload can make endless.
+// pidIsFree reports whether no process has the pid. It avoids reading
+// /proc/PID/stat, because that read blocks during an exec, and a workload can make
+// an exec last forever.
 func pidIsFree(pid int) bool {
 	_, err := os.Lstat(procfs.Path(pid, "stat"))
 	return procfs.Gone(err)

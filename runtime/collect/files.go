@@ -37,10 +37,10 @@ func (t tracee) reading(fd uint64) wait {
 	return wait{effect: harms}
 }
 
-// options is reading for a socket or terminal, by what has been set on it. That
-// takes a copy of the descriptor, and a socket that the parent closes stays open
-// for as long as the copy does. So it is only for a thread that has long been asleep
-// on it, which keeps it open anyway.
+// options refines the answer of reading for a socket or terminal, from the options
+// set on it. That needs a copy of the descriptor, and our copy would keep a socket
+// open after the parent closed it. So call it only for a thread that has long been
+// blocked on the descriptor, which keeps the socket open anyway.
 func (t tracee) options(fd uint64) wait {
 	switch kind, _ := t.fileType(fd); {
 	case kind == unix.S_IFCHR:

@@ -56,14 +56,15 @@ func HelperMain() {
 		})
 		why := explain(j.run(func() { stalled.Reset(stallLimit) }), j.Parent)
 		if !stalled.Stop() {
-			select {} // the timer has the last word
+			select {} // the timer has fired, and will report and exit
 		}
 		_ = j.lock.Close()
 		send(report{Done: true, Skip: why, Runtime: j.runtime})
 	}
 }
 
-// send writes one line. Without a reader, cancelled ends the job.
+// send writes one report. It ignores errors: if the caller has gone, cancelled
+// returns true and the job ends.
 func send(r report) { _ = json.NewEncoder(os.Stdout).Encode(r) }
 
 // cancelled reports whether the caller has closed our input, or has died.
@@ -123,7 +124,7 @@ func (j *job) run(progress func()) (err error) {
 				return err
 			}
 		}
-		time.Sleep(stopBudget) // the thread is its own for at least half of the time
+		time.Sleep(stopBudget) // let the thread run for at least half of the time
 	}
 }
 

@@ -118,7 +118,8 @@ type child struct {
 }
 
 func findChild(p Process, parent, depth int) (child, error) {
-	// Status comes first: check then proves that it was this process's.
+	// Read the status before calling check, which then proves that the pid had not
+	// been reused at the time of the read.
 	status, err := procfs.ReadStatus(p.PID)
 	if procfs.Gone(err) {
 		return child{}, errGone

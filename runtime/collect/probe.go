@@ -67,8 +67,9 @@ func Probe() (kernel Kernel, err error) {
 	return kernel, nil
 }
 
-// learnFrom leaves the thread with a wrong mask. It does without the methods of
-// tracee, each call of which is a step of a stop to the tests.
+// learnFrom tests the ptrace requests on a thread, and leaves it with a wrong
+// signal mask. It avoids the methods of tracee, because the tests count each call
+// of those as a step of a collection.
 func (k *Kernel) learnFrom(tid int) error {
 	if err := unix.PtraceSeize(tid); err != nil {
 		return err
@@ -94,9 +95,9 @@ func (k *Kernel) learnFrom(tid int) error {
 	return nil
 }
 
-// subjectMain waits in ppoll until its input ends, and so does not outlive a helper
-// that is killed. It keeps off the main thread, whose stop Probe's wait for the
-// process would take for an exit.
+// subjectMain is the process that Probe traces. It waits in ppoll until its input
+// ends, so it exits if the helper is killed. It does not use the main thread:
+// Probe's wait for the process would mistake a stop of that thread for an exit.
 func subjectMain() {
 	_ = onDisposableThread(awaitTracer)
 	os.Exit(0)

@@ -24,13 +24,13 @@ const (
 	stackSample = 1024
 )
 
-// observation is a look at a thread in a timed wait.
+// observation is what one look has shown of a thread in a timed wait.
 type observation struct {
 	at     time.Time
 	sleeps uint64 // its voluntary context switches
 	call   call
 	stack  uint64
-	// woke is the look before the last one that found that it had woken.
+	// woke is the time of the last look before its latest wake-up.
 	woke time.Time
 	// asleep is the first look that found it in this sleep.
 	asleep time.Time
@@ -78,10 +78,13 @@ func (s observation) begunSince(last observation, timeout time.Duration) bool {
 	return ranOut || s.call != last.call || s.stack != last.stack
 }
 
-// admitTimed decides on a wait whose timeout a stop restarts, and opens a window
-// for stops. Past a limit any wait will do, but the same one only once.
+// admitTimed reports whether to stop a thread in a wait whose timeout the stop
+// restarts, and sets windowEnd, until which further stops are allowed. Normally
+// the wait must have just begun. Once a limit is passed, any wait is accepted, but
+// each wait gets only one window.
 func (c *chooser) admitTimed(t thread, w *watched, sleeps uint64, waited time.Duration) bool {
-	// A shorter wait than the one that opened the window may not be as late.
+	// Reuse the open window, unless this wait is shorter than the one that opened
+	// it: a shorter wait tolerates less delay.
 	if t.tid == c.current.tid && t.timeout >= c.current.timeout && time.Now().Before(c.windowEnd) {
 		return true
 	}
@@ -93,7 +96,8 @@ func (c *chooser) admitTimed(t thread, w *watched, sleeps uint64, waited time.Du
 		return now.options.effect == resumes
 	}
 	putOff := c.memory.PutOff[t.tid]
-	// Among hundreds of parents, waiting in vain for each would cost the race.
+	// With hundreds of parents, waiting for the ideal moment in each would let the
+	// container reach its limit first.
 	giveUpWaiting := waited > lastResort || c.threads == 1 && t.timeout > lastResort
 	switch {
 	case c.urgent && sleeps <= putOff.Switches:
@@ -108,9 +112,10 @@ func (c *chooser) admitTimed(t thread, w *watched, sleeps uint64, waited time.Du
 	return time.Now().Before(c.windowEnd)
 }
 
-// keepDeadline takes a stop off the timeout of select or ppoll. The kernel has
-// written the time that was left into the caller's memory, and starts from that
-// again, so the stops of a large collection would add up.
+// keepDeadline subtracts the length of a stop from the timeout of select or ppoll.
+// The kernel writes the remaining time into the caller's memory and restarts the
+// call with it, so otherwise every stop of a large collection would delay the
+// timeout further.
 func (l *borrowing) keepDeadline(stop time.Duration) {
 	c := l.own.ownCall()
 	timeout := c.args[4]
@@ -124,7 +129,8 @@ func (l *borrowing) keepDeadline(stop time.Duration) {
 	default:
 		return
 	}
-	// Only the fraction of a second changes: it is one word, so our death cannot tear it.
+	// Change only the fraction of a second. It is a single word, so the timeout
+	// cannot be left half written if the helper dies.
 	var fraction [8]byte
 	if timeout == 0 || l.stranded || !l.own.inCall || l.own.result() != restartNoHand || l.mended || l.read(timeout+8, fraction[:]) != nil {
 		return

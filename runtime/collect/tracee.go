@@ -54,7 +54,8 @@ func onDisposableThread(fn func() error) (err error) {
 			close(ended)
 			return
 		}
-		// Whenever this thread waits for a CPU, so does the workload's.
+		// Raise our priority: the workload's thread stays stopped for as long as this
+		// one waits for a CPU.
 		_ = unix.Setpriority(unix.PRIO_PROCESS, tid, -15)
 		stop := restartWaits(tid)
 		err = fn()
@@ -69,9 +70,10 @@ func onDisposableThread(fn func() error) (err error) {
 	return err
 }
 
-// restartWaits has a thread of this process start its wait anew every 50 ms. An
-// exec swaps the ids of two threads, and a wait for either would never end; a
-// new one fails at once. Go's runtime ignores SIGURG, and has the call restarted.
+// restartWaits interrupts the thread tid every 50 ms, so that its waitid is
+// restarted. If the tracee calls exec, two of its threads swap ids, and a running
+// wait for either would never end, whereas a new one fails at once. The signal is
+// SIGURG, for which Go's runtime does nothing but restart the call.
 func restartWaits(tid int) (stop func()) {
 	ticker := time.NewTicker(50 * time.Millisecond)
 	stopped := make(chan struct{})
@@ -187,7 +189,8 @@ func (t tracee) registers() (r registers, err error) {
 	return r, err
 }
 
-// setRegisters changes them in one step, which our death cannot split.
+// setRegisters writes all registers in one request, so they cannot be left half
+// written if the helper dies.
 func (t tracee) setRegisters(r registers) error {
 	_, err := t.regset(unix.PTRACE_SETREGSET, unix.NT_PRSTATUS, unsafe.Pointer(&r), changedSize)
 	return err
@@ -240,8 +243,9 @@ func (t tracee) holds(address uint64, code string) bool {
 	return t.read(address, data) == nil && string(data) == code
 }
 
-// dispatchesSyscalls asks a kernel from 6.4 on about syscall user dispatch.
-// An older one tells us by a SIGSYS, which borrowing.call takes back.
+// dispatchesSyscalls reports whether the thread uses syscall user dispatch. Before
+// Linux 6.4 it is always false. There our call raises a SIGSYS instead, which
+// borrowing.call suppresses.
 func (t tracee) dispatchesSyscalls() bool {
 	var config struct{ mode, selector, offset, length uint64 }
 	_, err := t.transfer(unix.PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG, unsafe.Sizeof(config), unsafe.Pointer(&config))

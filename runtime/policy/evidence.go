@@ -11,16 +11,16 @@ import (
 )
 
 const (
-	// evidenceDue is how long a zombie with evidence must last before its parent
-	// is touched. One that reaps by itself within this time never is.
+	// evidenceDue is how long a zombie with evidence must have been dead before we
+	// visit its parent. A parent that reaps within this time is never traced.
 	evidenceDue = 7 * time.Second
-	// evidenceRipe is the age of those that go with it. The gap between the two
-	// is what a steady leaker gets between visits.
+	// evidenceRipe is the minimum age of the zombies that such a visit collects. A
+	// steady leaker is therefore visited every evidenceDue - evidenceRipe.
 	evidenceRipe = 2 * time.Second
 )
 
-// weigh returns p with only the evidence that counts now. pending is when more
-// of it will count; 0 if there is none.
+// weigh returns a copy of p without the evidence that does not count at this time.
+// pending is when more evidence starts to count, or 0 if none will.
 func weigh(p model.Parent, now time.Duration, set settings.Settings) (_ model.Parent, pending time.Duration) {
 	p.Zombies = slices.Clone(p.Zombies)
 	for i := range p.Zombies {
@@ -35,7 +35,8 @@ func weigh(p model.Parent, now time.Duration, set settings.Settings) (_ model.Pa
 	return p, pending
 }
 
-// split parts the zombies with evidence from those without, keeping their order.
+// split separates the zombies with evidence from those without, keeping their
+// order.
 func split(zombies []model.Zombie) (proven, others []model.Zombie) {
 	for _, z := range zombies {
 		if z.Evidence != "" {

@@ -8,8 +8,9 @@ import (
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
-// A sign that a parent does wait earns it more room, but never unlimited room:
-// many a leaker waits for some of its children and forgets the others.
+// A parent that is seen to wait for children may keep more zombies, and for
+// longer. The allowances are bounded, because many leakers wait for some of their
+// children and forget the others.
 const (
 	waitingAllowance = 4  // times max-zombies, if it was blocked in a wait within the last grace
 	habitAllowance   = 2  // times the longest delay after which it did collect
@@ -28,8 +29,8 @@ func patience(p model.Parent, set settings.Settings) time.Duration {
 }
 
 // judgeLeak decides about the zombies of p that have no evidence. They are a leak
-// if they are more than the mark, and p started one of them a whole grace after
-// others had died.
+// if there are more than max-zombies, and p started one of them at least a grace
+// period after others had died.
 func judgeLeak(p model.Parent, zombies []model.Zombie, now time.Duration, set settings.Settings) Decision {
 	held := len(zombies)
 	mark := set.MaxZombies
@@ -73,8 +74,8 @@ func judgeLeak(p model.Parent, zombies []model.Zombie, now time.Duration, set se
 	return d
 }
 
-// spareFailures returns all the successes among old, and as many failures as
-// it takes to make up excess.
+// spareFailures picks the zombies to collect from old: all that exited with 0, and
+// failed ones only as far as needed to reach excess zombies in total.
 func spareFailures(old []model.Zombie, excess int) []model.Zombie {
 	ordered := successesFirst(old)
 	n := len(ordered)

@@ -8,8 +8,9 @@ import (
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
-// relieve adds to the decisions what it takes to get well below a limit that has
-// been passed: first the zombies with evidence, then the largest pile.
+// relieve adds zombies to the decisions until usage would be well below a limit
+// that has been passed. It takes those with evidence first, and then those of the
+// parents that hold the most.
 func relieve(in Input, decisions []Decision, over model.Overrun) {
 	reason := Pressure
 	if over.ForkFailed {
@@ -36,7 +37,8 @@ func relieve(in Input, decisions []Decision, over model.Overrun) {
 		}
 	}
 
-	// A container that holds little is not the trouble, and must not pay in vain.
+	// Collecting so few zombies would not relieve the limit, and would still cost
+	// their parents the exit statuses.
 	if collectable(in) < over.Least {
 		noteFailuresKept(in, decisions, over)
 		return
@@ -55,8 +57,10 @@ func relieve(in Input, decisions []Decision, over model.Overrun) {
 	for i, p := range in.Snapshot.Parents {
 		take(&decisions[i], expendable(p, in.Settings))
 		if !in.Stuck[p.PID] {
-			// A smaller pile does not pay for what a larger one keeps or is about to
-			// give, nor for a margin.
+			// Count all of this parent's remaining zombies against the excess, even
+			// those that it keeps for now. Parents with fewer zombies then lose theirs
+			// only if the larger piles cannot explain the excess. They never lose any
+			// just to gain the margin.
 			excess -= len(p.Zombies) - len(decisions[i].Take) + margin
 			margin = 0
 		}
@@ -99,9 +103,10 @@ func collectable(in Input) int {
 	return n
 }
 
-// Loan returns by how many pids a limit is to be raised. A batch that waits at its
-// end looks just like a leak, but fits under its limit and never uses the loan. A
-// leak runs into it, and so shows itself without a failed fork.
+// Loan returns by how many pids to raise a limit. A batch job that waits for all
+// its children at the end looks like a leak, but it fits under its limit and never
+// uses the extra pids. A real leak does use them, so we can detect it before a
+// fork fails.
 func Loan(in Input, limit model.Limit) int {
 	if !collects(in.Settings) || !in.Settings.LendPids || 2*max(limit.Used, limit.Peak) < limit.Max {
 		return 0

@@ -16,8 +16,8 @@ import (
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
-// Settle is how long a child must have been dead to mean anything at all. The
-// most diligent parent holds each zombie for a moment.
+// Settle is the minimum age of a zombie that may be collected. Younger ones are
+// normal: even a parent that reaps promptly holds each zombie for a moment.
 const Settle = time.Second
 
 // Reason is a stable code that says why zombies are taken or left.
@@ -69,7 +69,7 @@ type Decision struct {
 // Urgent reports whether a limit has been passed.
 func (d Decision) Urgent() bool { return d.Reason == Pressure || d.Reason == ForkFailed }
 
-// remind brings Due forward to a moment, unless that is 0.
+// remind sets Due to at if that is earlier. An at of 0 is ignored.
 func (d *Decision) remind(at time.Duration) {
 	if at > 0 && (d.Due == 0 || at < d.Due) {
 		d.Due = at
@@ -177,7 +177,8 @@ func olderThan(p model.Parent, now, age time.Duration, reason Reason, why string
 	return d
 }
 
-// happened reports whether a moment, which is 0 for never, lies within the last while.
+// happened reports whether moment is at most while before now. A moment of 0 means
+// never.
 func happened(moment, now, while time.Duration) bool { return moment > 0 && now-moment <= while }
 
 // diedBy returns the zombies that were dead at a moment. The census lists the
@@ -199,8 +200,9 @@ func lastStart(zombies []model.Zombie) time.Duration {
 	return last
 }
 
-// successesFirst orders zombies by the harm of taking them. Some runtimes
-// report a status that they cannot get as success, which is then true.
+// successesFirst puts the zombies that exited with 0 first, because collecting
+// them does the least harm. Some runtimes report a lost status as success, which
+// is the right answer for these.
 func successesFirst(zombies []model.Zombie) []model.Zombie {
 	var successes, failures []model.Zombie
 	for _, z := range zombies {

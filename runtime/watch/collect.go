@@ -48,8 +48,8 @@ type helper interface {
 	Close()
 }
 
-// limiters bound what a container can make us spend: a helper uses root's CPU,
-// outside the pod's quota.
+// limiters bound how much work a container can cause. Helpers run as root, so
+// their CPU time does not count against the pod's quota.
 type limiters struct{ helpers, visits, urgentVisits *rate.Limiter }
 
 const (
@@ -63,8 +63,9 @@ func newLimiters() limiters {
 	return limiters{rate.NewLimiter(helperRate, helperBurst), rate.NewLimiter(visitRate, visitBurst), rate.NewLimiter(visitRate, visitBurst)}
 }
 
-// ration returns the visits that may be made now. Past a limit the ration is
-// twice the leak that we promise to keep up with, at one zombie a visit.
+// throttle returns the visits that the limiters allow now. Urgent visits have a
+// limiter of their own, sized for twice assumedLeak even if each visit collects
+// only one zombie.
 func (w *Watcher) throttle(due []Outcome, limit int) []Outcome {
 	r := w.limiters
 	wanted := len(due)
@@ -80,9 +81,9 @@ func (w *Watcher) throttle(due []Outcome, limit int) []Outcome {
 	return due
 }
 
-// collectAll carries out decisions, and fills in their outcomes. From until on, no
-// helper waits for a better moment or goes on to another parent. It returns how
-// many it has begun. The caller holds deciding.
+// collectAll carries out decisions, and fills in their outcomes. After the
+// deadline until, helpers stop waiting for a safe moment and start on no further
+// parent. It returns how many decisions it has begun. The caller holds deciding.
 func (w *Watcher) collectAll(ctx context.Context, outcomes []Outcome, until time.Time) (begun int) {
 	w.visiting(time.Until(until) + collect.RunLimit)
 	defer w.visiting(0)
@@ -124,7 +125,8 @@ func (w *Watcher) visiting(atMost time.Duration) {
 	})
 }
 
-// collectFrom carries out one decision. Only an operator's may take more than one visit.
+// collectFrom carries out one decision. It makes one visit, of at most maxRequest
+// zombies. For an operator's request it makes as many visits as it takes.
 func (w *Watcher) collectFrom(ctx context.Context, h helper, o *Outcome, until time.Time) {
 	for take := range slices.Chunk(o.Take, maxRequest) {
 		collected, skip := w.visit(ctx, h, o.Decision, take, until)
@@ -153,7 +155,7 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	if err != nil {
 		return 0, w.skipOf(err)
 	}
-	if d.Reason == policy.Requested { // the operator's word does not hang on evidence
+	if d.Reason == policy.Requested { // an operator's request needs no evidence, so the helper must not check it
 		take = slices.Clone(take)
 		for i := range take {
 			take[i].Evidence = ""

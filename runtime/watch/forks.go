@@ -27,12 +27,13 @@ type forkRecord struct {
 	err       error // of that attempt
 }
 
-// adjust opens the record if it is wanted, and returns an error that is news.
+// adjust opens the record if it is wanted. It returns an error only from an
+// attempt made in this call.
 func (f *forkRecord) adjust(c *census.Census, s model.Snapshot, wanted bool) error {
 	f.wanted = wanted
 	for _, p := range s.Parents {
 		for _, z := range p.Zombies {
-			// A PID 1 that reaps by itself is only ever caught in the act.
+			// Ignore zombies under a second old: PID 1 may be about to reap them.
 			if z.Evidence == model.Adopted && s.Now > z.Died+time.Second {
 				f.explained = s.Now
 			}

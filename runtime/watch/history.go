@@ -40,7 +40,9 @@ func (t *histories) of(p model.Parent) *history {
 	return h
 }
 
-// learn takes in what has changed since the last snapshot.
+// learn records the zombies that parents have reaped since the last snapshot. It
+// resets the backoff of parents without zombies, and forgets those that have
+// exited.
 func (t *histories) learn(s model.Snapshot) {
 	for _, gone := range s.Departures {
 		if h := t.byParent[gone.Parent]; h != nil {
@@ -76,7 +78,8 @@ func (h *history) fillIn(p *model.Parent) {
 	p.LongestDelay = h.longestDelay
 }
 
-// record takes in a visit. It reports whether that fell short for a new reason.
+// record updates the backoff after a visit. It reports whether the visit was
+// skipped for a new reason, which is worth logging.
 func (h *history) record(collected int, urgent bool, skip *model.Skip, now time.Duration) (news bool) {
 	last := h.backoff
 	h.backoff = backoff{}
@@ -93,8 +96,8 @@ func (h *history) record(collected int, urgent bool, skip *model.Skip, now time.
 	return last.Reason != skip.Reason
 }
 
-// How long a parent is left in peace after a collection fell short. The pause
-// doubles with each attempt in a row.
+// The pauses before another attempt on a parent whose zombies could not all be
+// collected. The pause doubles with each failed attempt in a row.
 const (
 	firstRetry    = 100 * time.Millisecond
 	lastRetry     = time.Minute
@@ -109,7 +112,7 @@ const (
 	timedWaitRetries = 30
 )
 
-// backoff is a run of attempts on one parent that fell short.
+// backoff tracks consecutive failed attempts on one parent.
 type backoff struct {
 	model.Skip
 	at       time.Duration
@@ -121,7 +124,7 @@ func (s backoff) stuck() bool {
 	return s.attempts > 0 && !s.Retry || s.urgent && s.attempts >= stuckAfter
 }
 
-// retryAt returns when to try again; 0 if there has been no backoff.
+// retryAt returns when to try again, or 0 if there is no need to wait.
 func (s backoff) retryAt(urgent bool) time.Duration {
 	pause := min(firstRetry<<min(max(s.attempts-1, 0), 16), lastRetry)
 	switch {

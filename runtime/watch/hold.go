@@ -11,11 +11,11 @@ import (
 )
 
 const (
-	// holdPatience bounds the wait for a helper to end: no pause or delete
-	// may hang on one.
+	// holdPatience bounds the wait for a helper to end, so that a stuck helper
+	// cannot block a pause or a delete.
 	holdPatience = 5 * time.Second
-	// thawTime lets a parent that was frozen catch up with its children,
-	// who have aged meanwhile, before it is judged.
+	// thawTime is how long we collect nothing after a hold. Zombies age while their
+	// parent is frozen, so the parent needs time to reap them itself.
 	thawTime = 2 * time.Second
 )
 
@@ -25,12 +25,14 @@ var errHeld = &model.Skip{Reason: Held, Detail: "the container is being paused o
 type holds struct {
 	mu     sync.Mutex
 	count  int
-	thawed time.Duration // when the last hold will be thawTime ago
-	// visits has, for each that is under way, how to end it and when it has ended.
+	thawed time.Duration // thawTime after the last hold was released
+	// visits holds the running visits. The key is closed when the visit has ended,
+	// and the value cancels it.
 	visits map[chan struct{}]context.CancelFunc
 }
 
-// unlessHeld calls visit with a context that a hold ends.
+// unlessHeld calls visit with a context that a new hold cancels. If there is a
+// hold already, it returns errHeld instead.
 func (h *holds) unlessHeld(ctx context.Context, visit func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -14,7 +14,7 @@ type loan struct {
 // lend makes, renews or ends the loans. The caller holds reading.
 func (w *Watcher) lend(container, pod int) {
 	if w.config.Container.Scope == census.OneProcess {
-		return // the limit is not that process's alone
+		return // the process shares its cgroup's limit with others
 	}
 	if !w.updating.TryLock() {
 		return // a poll follows the update
@@ -24,8 +24,9 @@ func (w *Watcher) lend(container, pod int) {
 	w.log.trouble("could not lend pids, so a fork has to fail before a leak is collected", w.loan.err)
 }
 
-// keepLoan is for a poll without a census. It renews our loans, makes them again
-// after someone has written the limit, and ends those of a collector that has died.
+// keepLoan maintains the loans in a poll that takes no census. It renews ours,
+// makes them again if someone has rewritten pids.max, and ends those left by a
+// collector that has died.
 func (w *Watcher) keepLoan(container, pod model.Usage) {
 	if w.loan.container+w.loan.pod+container.Lent+pod.Lent > 0 {
 		w.lend(w.loan.container, w.loan.pod)

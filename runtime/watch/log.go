@@ -17,7 +17,8 @@ import (
 	"github.com/reapshim/reapshim/runtime/text"
 )
 
-// A leaker leaks for months, and the node's log must not fill up with it.
+// Log lines are rate-limited, because a container can leak for months and would
+// otherwise fill the node's log.
 const (
 	logBurst = 30
 	logEvery = time.Minute
@@ -103,8 +104,9 @@ func (l *logger) skipped(d policy.Decision, skip *model.Skip) {
 	}
 }
 
-// trouble logs an error, unless it is nil or the same as the last under that
-// message. A steady leaker uses up the rate, so a message's first line is free.
+// trouble logs an error, unless it is nil or the same as the last one with that
+// message. The first error with each message bypasses the rate limit, which a
+// steady leaker would otherwise keep exhausted.
 func (l *logger) trouble(msg string, err error) {
 	if err == nil {
 		return

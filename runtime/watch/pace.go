@@ -12,8 +12,9 @@ const (
 	firstPoll    = time.Second
 	troubleSleep = 10 * time.Second
 
-	// The sleep between polls lies between idleSleep and, near a limit, one
-	// of the others. Watchers wake at multiples of it, and so together.
+	// The sleep between polls is at most idleSleep, and shrinks to one of the other
+	// values near a limit. Watchers wake at multiples of their sleep, so that those
+	// in one process share a wake-up.
 	idleSleep  = 5 * time.Second
 	shortSleep = time.Second
 	stillSleep = 500 * time.Millisecond // nothing moves, or nothing is dead
@@ -35,8 +36,8 @@ const (
 	thoroughEvery = 2 * time.Minute
 )
 
-// Each kind of look is followed by a rest that is a multiple of its cost. That
-// bounds our share of a core however large the container is.
+// After a count or a scan, the watcher rests for one of these multiples of what it
+// cost. That bounds our share of a core however large the container is.
 const (
 	urgentRest = 20     // 5%, near a limit
 	racingRest = 4      // 25%, while a limit is only moments away
@@ -44,7 +45,7 @@ const (
 	idleRest   = 20_000 // 0.005%
 )
 
-// effort is the last look of one kind.
+// effort records when the last count or scan of one kind ran, and its CPU cost.
 type effort struct{ at, cost time.Duration }
 
 func (e effort) restedAt(rest time.Duration) time.Duration { return e.at + rest*e.cost }
@@ -100,7 +101,8 @@ func (p *pace) judged(s model.Snapshot) {
 	}
 }
 
-// remind asks for an update at a moment, unless that is 0.
+// remind schedules an update for at, unless one is due earlier. An at of 0 is
+// ignored.
 func (p *pace) remind(at time.Duration) {
 	if at > 0 && (p.due == 0 || at < p.due) {
 		p.due = at
@@ -117,8 +119,8 @@ func (p *pace) rest() time.Duration {
 	if !p.near() && !p.peaked {
 		return busyRest
 	}
-	// With thousands of parents an update is so dear that the usual rest would
-	// outlast the room that is left.
+	// With thousands of parents an update is so expensive that the container could
+	// reach its limit during the usual rest. Rest less in that case.
 	for i, u := range p.usage {
 		if u.Max > 0 && p.growth[i] > 0 && p.growth[i]*(3*urgentRest*p.update.cost).Seconds() > float64(u.Max-u.Used) {
 			return racingRest
@@ -127,8 +129,9 @@ func (p *pace) rest() time.Duration {
 	return urgentRest
 }
 
-// wantsCount is true now and then even while no number moves, because a child
-// that dies keeps its pid.
+// wantsCount reports whether to count the dead processes. It is sometimes true
+// even while pid usage is constant, because a child's death does not change the
+// usage.
 func (p *pace) wantsCount(now time.Duration) bool {
 	if p.moving(now) {
 		return now >= p.count.restedAt(p.rest())
@@ -145,15 +148,15 @@ func (p *pace) wantsUpdate(now time.Duration) bool {
 	case p.usage[0].Used == 0: // no pids controller, so no count to go by
 		return now >= p.update.restedAt(idleRest)
 	case p.dead > 0 && p.near():
-		// A container that stands still near its limit must not pay for an
-		// update at every poll.
+		// Near a limit, update at every poll only while usage changes or the limit is
+		// passed. Otherwise an idle container would cost CPU all the time.
 		return p.moving(now) || p.overrun || now >= p.update.at+idleSleep && now >= p.update.restedAt(idleRest)
 	}
 	return false
 }
 
 func (p *pace) wantsThorough(now time.Duration) bool {
-	// Until there has been one, its cost is a guess from the number of threads.
+	// Before the first thorough scan, estimate its cost from that of a count.
 	last := effort{at: p.thorough.at, cost: max(p.thorough.cost, 15*p.count.cost)}
 	return now >= last.at+thoroughEvery && now >= last.restedAt(idleRest)
 }
@@ -178,7 +181,8 @@ func (p *pace) patience(urgent bool) time.Duration {
 	return max(p.untilFull(2*idleSleep)/2, busySleep)
 }
 
-// sleep returns the time until the next poll, which must come in time to lend.
+// sleep returns the time until the next poll. That poll must come early enough to
+// lend pids before a limit is reached.
 func (p *pace) sleep(now time.Duration, set settings.Settings) time.Duration {
 	longest := idleSleep
 	if p.frugal && p.dead == 0 && !p.moving(now) {

@@ -9,8 +9,8 @@ import (
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
-// poll looks as closely as the pace allows. It returns the decisions that are to
-// be carried out now, the urgent ones first.
+// poll reads the pid usage, and counts or scans the processes if the pace allows.
+// It returns the decisions to carry out now, the urgent ones first.
 func (w *Watcher) poll() ([]Outcome, error) {
 	container, pod, err := w.census.Usage()
 	if err != nil {
@@ -54,7 +54,7 @@ func (w *Watcher) poll() ([]Outcome, error) {
 		if len(d.Take) == 0 {
 			continue
 		}
-		// Whether it is collected, refused or put off, it needs another look.
+		// Schedule another update whatever becomes of this decision.
 		retry := w.histories.of(d.Parent).backoff.retryAt(d.Urgent())
 		w.pace.remind(max(now, retry))
 		switch {
@@ -98,8 +98,8 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 	w.snapshot = snapshot
 	w.stale = false
 	if len(snapshot.Parents) > 0 {
-		// A scan for an operator uses up the news, of a failed fork for
-		// instance, so the policy must be asked all the same.
+		// Scan reports a failed fork only once, and this scan may be an operator's.
+		// Schedule a run of the policy so that it still acts on the failure.
 		w.pace.remind(snapshot.Now)
 	}
 	if thorough {

@@ -142,8 +142,9 @@ func (w *Watcher) decideManually(ctx context.Context) (decisions []policy.Decisi
 	return decisions, err
 }
 
-// serve lets the caller keep its deadline even if a read of /proc hangs. Only
-// the request that holds reading can hang: the others give up with ctx.
+// serve runs fn in another goroutine, so that the caller keeps its deadline even
+// if a read of /proc hangs. At most one goroutine can hang, the one that holds
+// w.reading. The others give up when ctx ends.
 func serve[T any](ctx context.Context, w *Watcher, name string, fn func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -26,7 +26,8 @@ type executables struct {
 
 var errNotNow = errors.New("no helper may read an executable now")
 
-// readRuntime is for evidence.Search. The caller holds reading.
+// readRuntime implements evidence.Search.ReadRuntime, and caches the result for
+// each executable. The caller holds reading.
 func (w *Watcher) readRuntime(p model.Parent, file evidence.File) (evidence.Runtime, error) {
 	e := &w.executables
 	if runtime, known := e.runtimes[file]; known {

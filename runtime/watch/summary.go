@@ -20,8 +20,8 @@ const (
 )
 
 const (
-	// startup is how long after its own start a parent may still have been the
-	// entrypoint script that later became it.
+	// startup is how long after its start a parent may still have been an entrypoint
+	// script, which then called exec.
 	startup = 3 * time.Second
 	// rateWindow is how far back the starts of zombies count towards a rate.
 	rateWindow = 10 * time.Minute
@@ -103,9 +103,10 @@ func pileOf(d Outcome, now time.Duration) model.Pile {
 	return out
 }
 
-// shape tells adopted children from a parent's own. Without proof it goes by
-// sessions: an exec and a daemon each have their own, and a zombie keeps it. An
-// orphan from PID 1's session looks like its child.
+// shape says whether a parent's zombies are mostly adopted orphans or its own
+// children. Without evidence it compares sessions: a process started by a task
+// exec or a daemon has its own session, and a zombie keeps it. An orphan from PID
+// 1's own session cannot be told from a child of PID 1.
 func shape(p model.Parent) string {
 	orphans := 0
 	for _, z := range p.Zombies {

@@ -72,7 +72,7 @@ type Watcher struct {
 	reading     *semaphore.Weighted
 	census      *census.Census // nil until the first poll
 	snapshot    model.Snapshot
-	stale       bool // a collection has overtaken the snapshot
+	stale       bool // a parent has been visited since the snapshot was taken
 	pace        pace
 	histories   histories
 	forks       forkRecord
@@ -99,14 +99,15 @@ func start(config Config, newHelper func() helper) (*Watcher, error) {
 	return w, nil
 }
 
-// Stop ends the watch, its loan and any helper that is running. It waits until the last
-// exit has been told, unless the watch hangs in the kernel.
+// Stop ends the watch, its loan and any running helper. It waits until the last
+// exit has been passed to Config.Collected, but gives up after holdPatience if the
+// watch hangs in the kernel.
 func (w *Watcher) Stop() {
 	w.stop()
 	w.timer.Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), holdPatience)
 	defer cancel()
-	_, _ = guard.Await(ctx, "watch-stop", w.config.Container.ID, func() (struct{}, error) { // it goes on if it is late
+	_, _ = guard.Await(ctx, "watch-stop", w.config.Container.ID, func() (struct{}, error) { // on a timeout it finishes in the background
 		_ = w.reading.Acquire(context.Background(), 1) // only the context can fail it
 		defer w.reading.Release(1)
 		w.forks.Close()
@@ -181,7 +182,8 @@ func (w *Watcher) round() (sleep time.Duration, err error) {
 	if err != nil || len(due) == 0 || w.holds.recent(census.Now()) {
 		return sleep, err
 	}
-	// Nothing polls meanwhile, so the visits end when the limits need a look.
+	// No poll runs during the visits, so they must end by the time that the limits
+	// need checking again.
 	began := time.Now()
 	w.collectAll(w.ctx, w.throttle(due, limit), began.Add(patience))
 	return max(sleep-time.Since(began), time.Millisecond), nil
@@ -194,7 +196,7 @@ func (w *Watcher) withCensus(ctx context.Context, fn func() error) error {
 	}
 	defer w.reading.Release(1)
 	if w.ctx.Err() != nil {
-		return ErrStopped // and what Stop has closed stays closed
+		return ErrStopped // so that fn cannot reopen what Stop has closed
 	}
 	if w.census == nil {
 		opened, err := census.Open(w.config.Container)

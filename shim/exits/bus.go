@@ -116,9 +116,9 @@ func publish(ctx context.Context, publisher Publisher, b Batch) (Batch, error) {
 
 // Bus publishes to containerd over a connection of its own.
 //
-// Upstream's publisher will not do: it keeps a goroutine for each event that
-// failed, delivers it later behind the caller's back, and has one queue and one
-// connection, in which our events would stand before /tasks/exit.
+// We cannot use upstream's publisher. It keeps a goroutine for each failed event
+// and retries it later, after we have counted the event again. It also has a
+// single queue and connection, so our events would delay /tasks/exit.
 type Bus struct {
 	socket string
 	client *ttrpc.Client

@@ -20,7 +20,8 @@ const (
 	maxSummaries = 128
 )
 
-// limit is a reader's rate of records. The burst is also the most that wait.
+// limit is the rate at which a reader gets records. burst is also the most records
+// that can be queued for it.
 type limit struct {
 	perSecond rate.Limit
 	burst     int
@@ -148,7 +149,8 @@ func (f *Feed) Next(ctx context.Context) (Batch, error) {
 	}
 }
 
-// take returns what is due, and how long until summaries that it left are.
+// take removes and returns the exits that are due. If it holds summaries back,
+// wait is the time until they are due.
 func (f *Feed) take(now time.Time) (batch Batch, wait time.Duration, closed bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

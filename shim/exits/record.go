@@ -23,6 +23,7 @@ type Tally struct {
 	model.Totals
 	// Recent holds the last few records, oldest first.
 	Recent []model.Exit
-	// LastCollected outlasts Recent, because it names a program at fault.
+	// LastCollected is kept after it has left Recent, because it names the program
+	// that leaks.
 	LastCollected model.Exit
 }

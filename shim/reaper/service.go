@@ -53,7 +53,8 @@ type Service struct {
 	Census func(*watch.Watcher, context.Context) (watch.Report, error)
 }
 
-// Guarded contains a handler's panic, which ttrpc would let end the process.
+// Guarded turns a handler's panic into an error. ttrpc does not recover panics, so
+// one would end the process.
 func Guarded(name string, handle func() error) (err error) {
 	if panicked := guard.Do(name, func() { err = handle() }); panicked != nil {
 		return status.Error(codes.Internal, panicked.Error())

@@ -66,7 +66,8 @@ func (s *Search) Mark(parent *model.Parent, program *Program) {
 		switch {
 		case forker == stranger:
 			z.Evidence = model.Adopted
-		// Both signs rest on the parent not having started the zombie.
+		// Both signs assume that the parent did not start the zombie, but the record
+		// shows that it did.
 		case forker == itself && (sign == model.NeverWaits || sign == model.UnknownToJVM):
 		case !recorded && fromOtherSession(p, *z) && !s.leadsForParent(z.Session, p):
 			z.Evidence = model.OtherSession
@@ -90,7 +91,8 @@ func (s *Search) Mark(parent *model.Parent, program *Program) {
 	}
 }
 
-// noteUnproven asks for what could prove more of a zombie, or of the next one.
+// noteUnproven schedules another search, or asks for the record of forks, if that
+// could give evidence for this zombie or for later ones.
 func (s *Search) noteUnproven(p model.Parent, z model.Zombie, program *Program) {
 	// /proc does not show which processes adopt orphans, other than PID 1.
 	const subreaperDoubt = time.Hour
@@ -113,9 +115,9 @@ func (s *Search) remind(at time.Duration) {
 	}
 }
 
-// fromOtherSession reports whether z cannot be a child that p started. A child is
-// born into its parent's session, and can leave it only for one of its own. That
-// proves nothing of a parent that may have left a session since.
+// fromOtherSession reports whether z's session shows that p did not start it. A
+// child starts in its parent's session, and can leave it only to lead a new one.
+// The test does not apply if p may have changed its own session since the fork.
 func fromOtherSession(p model.Parent, z model.Zombie) bool {
 	neverLeft := p.First || p.Session != p.PID
 	return neverLeft && p.Session > 0 && z.Session > 0 && z.Session != p.Session && z.Session != z.PID

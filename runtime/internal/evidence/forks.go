@@ -110,8 +110,8 @@ func (r *ForkRecord) forker(z model.Zombie, parent int, cost *time.Duration) (_ 
 	if int(f.forker) == parent {
 		return itself, true
 	}
-	// Nothing is adopted while its forker lives. It was then started with
-	// CLONE_PARENT, on behalf of a parent that may know its pid.
+	// A process is adopted only after its forker dies. If the forker is alive, it
+	// used CLONE_PARENT to start the child for this parent, which may know the pid.
 	if !f.orphaned {
 		*cost += fileCost
 		stat, err := procfs.ReadTaskStat(int(f.forker), int(f.forker))

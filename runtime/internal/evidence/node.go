@@ -59,9 +59,10 @@ func nodeHasCaughtUp(s *Search, pid int) bool {
 	return false
 }
 
-// idlesInMainLoop reports whether the main thread sleeps in the main loop. While
-// it sleeps in a loop of execSync, the main one has no thread in it, whichever has
-// the lower descriptor. Otherwise only the first, which is for tracing, has none.
+// idlesInMainLoop reports whether the main thread sleeps in Node's main loop, and
+// not in the private loop of execSync. Descriptor numbers do not tell the two
+// apart, so it checks that a thread waits on every epoll but the first, which is
+// for tracing. During execSync no thread waits on the main loop's epoll.
 func idlesInMainLoop(s *Search, pid int, epolls []int) bool {
 	firstArgument := func(tid int) int {
 		s.Cost += fileCost

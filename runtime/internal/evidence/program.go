@@ -13,7 +13,7 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// recheck spaces the questions to a runtime that has not yet let go of a zombie.
+// recheck is the time between checks of whether a runtime still knows of a zombie.
 const recheck = 4 * time.Second
 
 // startup is how long a runtime may take to start the threads that show what it is.
@@ -30,8 +30,8 @@ type Program struct {
 	firstSeen, reread time.Duration
 	checked           time.Duration // when its runtime was last asked
 
-	// forgotten says that the runtime does not know the zombies that were dead
-	// by then, except those to which it held a pidfd.
+	// The runtime no longer knows of the zombies that were dead at the time
+	// forgotten, except those in pidfds.
 	forgotten time.Duration
 	pidfds    map[int]bool
 	// native says that its runtime need not know of every child.
@@ -103,7 +103,7 @@ func (p *Program) refresh(s *Search, parent model.Parent) {
 	}
 	if file := (executable{parent.Name, File{unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino, stat.Ctime}}); file != p.file {
 		if p.file.inode != 0 && file.inode != p.file.inode {
-			p.trial = trial{} // a new name alone makes no new habits
+			p.trial = trial{} // only for a new executable, not for a mere change of name
 		}
 		*p = Program{file: file, firstSeen: s.Now, reread: s.Now, NoPidfds: p.NoPidfds, trial: p.trial}
 	}

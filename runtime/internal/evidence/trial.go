@@ -6,9 +6,10 @@ import (
 	"github.com/reapshim/reapshim/internal/model"
 )
 
-// trial finds out whether a parent that could reap strangers does. One that does
-// may be slow about it, and may act on what it finds: restart a daemon that has
-// failed, or wait once for each SIGCHLD.
+// trial observes whether a parent that can wait for any process does reap the
+// orphans that it adopts. If it does, we leave them to it even if it is slow,
+// because it may act on them: it may restart a daemon that has failed, or wait
+// once for each SIGCHLD.
 type trial struct {
 	orphans map[int]bool // those of the last snapshot
 	// reaps says that it has reaped one, and neglects that it has let one lie
@@ -18,8 +19,9 @@ type trial struct {
 
 func (t *trial) reaped(pid int) { t.reaps = t.reaps || t.orphans[pid] }
 
-// weigh puts off or withdraws the evidence that zombies were adopted. They are
-// listed oldest first.
+// weigh withdraws the evidence of adoption if the parent reaps orphans. Otherwise
+// it delays the evidence until an orphan has been dead for a whole grace period.
+// zombies is sorted oldest first.
 func (t *trial) weigh(zombies []model.Zombie, now, grace time.Duration) {
 	t.orphans = map[int]bool{}
 	var ends time.Duration
