@@ -1,7 +1,6 @@
 package census
 
 import (
-	"math/rand/v2"
 	"path"
 	"slices"
 	"strings"
@@ -84,22 +83,17 @@ func checkCandidates(t *testing.T, spec, id, membership string) {
 	}
 }
 
-func TestCandidatesStayInsideTheMount(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 1))
-	pieces := []string{"/", "/", "..", ".", ":", "-", "a", "b", ".slice", ".scope", "\n", "0::/"}
-	word := func() (s string) {
-		for range random.IntN(7) {
-			s += pieces[random.IntN(len(pieces))]
-		}
-		return s
-	}
-	for range 20000 {
-		checkCandidates(t, word(), word(), "0::/"+word())
-	}
-}
-
 func FuzzCandidates(f *testing.F) {
 	f.Add("a-b.slice:cri:c1", "c1", "0::/a.slice/a-b.slice/cri-c1.scope\n")
 	f.Add("/k/c1", "c1", "8:pids:/k/c1/x\n0::/\n")
+	// Each input in turn names the root cgroup, is not clean, or leads out of the mount.
+	for _, bad := range []string{"", "/", "//", ".", "..", "/..", "../a", "/a/../..", "a/", "a//b", "a\n0::/.."} {
+		f.Add(bad, "a", "0::/a/b")
+		f.Add("", bad, "0::/"+bad)
+		f.Add("/a", "a", "0::/"+bad+"/a")
+	}
+	for _, systemd := range []string{"::", "-.slice::-.slice", "..:..:..", "..-.slice:a:b", "-:a:..slice"} {
+		f.Add(systemd, "", "0::/../a-b.scope")
+	}
 	f.Fuzz(checkCandidates)
 }

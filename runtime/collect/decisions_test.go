@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -208,21 +208,26 @@ func checkParsers(t *testing.T, data []byte, end uint32, vdso bool) {
 	}
 }
 
-func TestDamagedHeaders(t *testing.T) {
-	random, head := rand.New(rand.NewPCG(1, 2)), ownHead()
-	own := must(readImages(os.Getpid()))[1]
-	for range 3000 {
-		damaged := slices.Clone(head)
-		for range 1 + random.IntN(6) {
-			damaged[random.IntN(512)] = byte(random.Uint32())
-		}
-		checkParsers(t, damaged, uint32(own.end-own.header-0x1000), random.IntN(4) == 0)
-	}
-}
-
 func FuzzParsers(f *testing.F) {
 	own := must(readImages(os.Getpid()))[1]
-	f.Add(ownHead(), uint32(own.end-own.header-0x1000), false)
+	head := ownHead()
+	end := uint32(own.end - own.header - 0x1000)
+	f.Add(head, end, false)
+	// The fields that slack reads: where the two tables are and how long, and the
+	// type, flags, address and size of the first three segments.
+	fields := []struct{ offset, size int }{{32, 8}, {40, 8}, {56, 2}, {60, 2}}
+	for i := range 3 {
+		segment := int(le.Uint64(head[32:])) + i*programHeaderSize
+		fields = append(fields, []struct{ offset, size int }{{segment, 4}, {segment + 4, 4}, {segment + 16, 8}, {segment + 40, 8}}...)
+	}
+	for _, field := range fields {
+		for _, value := range []uint64{0, 1, headerBytes - 1, math.MaxUint64} {
+			damaged := slices.Clone(head)
+			copy(damaged[field.offset:], le.AppendUint64(nil, value)[:field.size])
+			f.Add(damaged, end, false)
+			f.Add(damaged, end, true)
+		}
+	}
 	f.Add([]byte("a000-b000 r-xp 00000000 00:00 0 [vdso]\n"), uint32(0), true)
 	f.Fuzz(checkParsers)
 }

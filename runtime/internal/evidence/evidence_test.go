@@ -165,7 +165,12 @@ func TestRecordsSurviveTheEndOfTheRing(t *testing.T) {
 }
 
 func FuzzRecords(f *testing.F) {
-	f.Add([]byte("\x07\x00\x00\x00\x00\x00\x20\x00"), uint64(0), uint64(32))
+	fork := []byte("\x07\x00\x00\x00\x00\x00\x20\x00")
+	f.Add(fork, uint64(0), uint64(32))
+	f.Add(fork, uint64(0), uint64(16))                                       // cut short
+	f.Add(fork, uint64(32), uint64(0))                                       // the head is behind the tail
+	f.Add(fork, uint64(0), uint64(1<<20))                                    // more than the ring holds
+	f.Add([]byte("\x07\x00\x00\x00\x00\x00\x00\x00"), uint64(0), uint64(32)) // a size of 0
 	f.Fuzz(func(t *testing.T, data []byte, tail, head uint64) {
 		ring, records := append(data, make([]byte, 64)...), 0
 		if parseRecords(ring, tail, head, func(int32, int32, time.Duration) { records++ }); records > len(ring)/32 {
