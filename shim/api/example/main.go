@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"os"
 
 	"github.com/containerd/ttrpc"
@@ -18,12 +17,13 @@ import (
 )
 
 func main() {
-	log.SetFlags(0)
 	if len(os.Args) != 2 {
-		log.Fatal("usage: example BUNDLE")
+		fmt.Fprintln(os.Stderr, "usage: example BUNDLE")
+		os.Exit(1)
 	}
 	if err := run(context.Background(), os.Args[1]); err != nil {
-		log.Fatal(err)
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
 	}
 }
 
