@@ -63,9 +63,8 @@ func newScene(t *testing.T, edit func(*settings.Settings)) *scene {
 	return s
 }
 
-func bounded(s *settings.Settings) { s.Collect = settings.CollectBounded }
-func off(s *settings.Settings)     { s.Collect = settings.CollectOff }
-func eager(s *settings.Settings)   { s.Collect, s.Grace = settings.CollectEager, time.Second }
+func off(s *settings.Settings)   { s.Collect = settings.CollectOff }
+func eager(s *settings.Settings) { s.Collect, s.Grace = settings.CollectEager, time.Second }
 
 func (s *scene) locked(fn func()) {
 	s.mu.Lock()

@@ -128,7 +128,7 @@ func (g *goProgram) loadsWait(call uint32) bool {
 func (g *goProgram) pointsTo(entry uint32) bool {
 	address := binary.LittleEndian.AppendUint64(nil, g.codeAddr+uint64(entry))
 	for name, data := range g.sections {
-		holdsPointers := strings.HasPrefix(name, ".data") || strings.HasPrefix(name, ".rela") || name == ".rodata"
+		holdsPointers := strings.HasPrefix(name, ".data") || strings.HasPrefix(name, ".rela") || name == ".rodata" //nolint:misspell // ELF's name for relocations
 		for holdsPointers {
 			at := bytes.Index(data, address)
 			if at < 0 {
