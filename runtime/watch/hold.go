@@ -14,8 +14,8 @@ const (
 	// holdPatience bounds the wait for a helper to end, so that a stuck helper
 	// cannot block a pause or a delete.
 	holdPatience = 5 * time.Second
-	// thawTime is how long we collect nothing after a hold. Zombies age while their
-	// parent is frozen, so the parent needs time to reap them itself.
+	// thawTime is how long automatic collection stays off after a hold. Zombies age
+	// while their parent is frozen, so the parent needs time to reap them itself.
 	thawTime = 2 * time.Second
 )
 

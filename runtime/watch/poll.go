@@ -98,8 +98,8 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 	w.snapshot = snapshot
 	w.stale = false
 	if len(snapshot.Parents) > 0 {
-		// Scan reports a failed fork only once, and this scan may be an operator's.
-		// Schedule a run of the policy so that it still acts on the failure.
+		// After a Scan, Peaked no longer reports an earlier failed fork. This scan may
+		// be an operator's, so schedule a run of the policy to act on it.
 		w.pace.remind(snapshot.Now)
 	}
 	if thorough {
