@@ -11,31 +11,34 @@ import (
 	"github.com/reapshim/reapshim/runtime/guard"
 )
 
-// eventFilter passes the stock events on unchanged and in order, but for those of
-// a container that Create took back. Under runc that container never existed.
+// eventFilter forwards upstream's events unchanged and in order. It drops only the
+// events of a container that Create made and then deleted without starting it:
+// with plain runc, containerd would never have heard of that container.
 type eventFilter struct {
 	upstream.Publisher
-	exited func(id string, pid uint32) // hears of each exit before anybody else
+	exited func(id string, pid uint32) // called for each exit, before its event is forwarded
 
 	mu        sync.Mutex
 	undecided map[string]chan struct{}
-	takenBack map[life]int // how many events are still to be dropped
+	toDrop    map[attempt]int // how many events are still to be dropped
 }
 
-// life is one attempt to create a container.
-type life struct {
+// attempt identifies one try at creating a container. A retry has the same id but
+// a new pid.
+type attempt struct {
 	id  string
 	pid uint32
 }
 
-// hold delays the container's create event, and so all events behind it, until
-// the first call of settle. That call names the pid of a container that is
-// taken back, or 0.
-func (f *eventFilter) hold(id string) (settle func(takenBack uint32)) {
+// hold delays the container's create event, and so all later events, until the
+// first call of settle. Pass settle the pid of a container that is being deleted
+// unstarted to drop its events, or 0 to forward them.
+func (f *eventFilter) hold(id string) (settle func(deletedPID uint32)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.undecided == nil {
-		f.undecided, f.takenBack = map[string]chan struct{}{}, map[life]int{}
+		f.undecided = map[string]chan struct{}{}
+		f.toDrop = map[attempt]int{}
 	}
 	decided := make(chan struct{})
 	f.undecided[id] = decided
@@ -46,7 +49,7 @@ func (f *eventFilter) hold(id string) (settle func(takenBack uint32)) {
 			f.mu.Lock()
 			defer f.mu.Unlock()
 			if pid != 0 {
-				f.takenBack[life{id, pid}] = 3 // create, exit and delete
+				f.toDrop[attempt{id, pid}] = 3 // create, exit and delete
 			}
 			delete(f.undecided, id)
 			close(decided)
@@ -61,7 +64,7 @@ func (f *eventFilter) Publish(ctx context.Context, topic string, event events.Ev
 		if exit, ok := event.(*eventtypes.TaskExit); ok {
 			f.exited(exit.ContainerID, exit.Pid)
 		}
-		dropped = f.isTakenBack(event)
+		dropped = f.shouldDrop(event)
 	})
 	if dropped {
 		return nil
@@ -69,12 +72,13 @@ func (f *eventFilter) Publish(ctx context.Context, topic string, event events.Ev
 	return f.Publisher.Publish(ctx, topic, event)
 }
 
-// isTakenBack waits, for a create event, until that is settled.
-func (f *eventFilter) isTakenBack(event events.Event) bool {
-	var of life
+// shouldDrop reports whether an event belongs to a container that was deleted
+// unstarted. For a create event that is on hold, it first waits for settle.
+func (f *eventFilter) shouldDrop(event events.Event) bool {
+	var of attempt
 	switch e := event.(type) {
 	case *eventtypes.TaskCreate:
-		of = life{e.ContainerID, e.Pid}
+		of = attempt{e.ContainerID, e.Pid}
 		f.mu.Lock()
 		decided := f.undecided[of.id]
 		f.mu.Unlock()
@@ -82,17 +86,17 @@ func (f *eventFilter) isTakenBack(event events.Event) bool {
 			<-decided
 		}
 	case *eventtypes.TaskExit:
-		of = life{e.ContainerID, e.Pid}
+		of = attempt{e.ContainerID, e.Pid}
 	case *eventtypes.TaskDelete:
-		of = life{e.ContainerID, e.Pid}
+		of = attempt{e.ContainerID, e.Pid}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	left := f.takenBack[of]
+	left := f.toDrop[of]
 	if left > 1 {
-		f.takenBack[of]--
+		f.toDrop[of]--
 	} else {
-		delete(f.takenBack, of)
+		delete(f.toDrop, of)
 	}
 	return left > 0
 }

@@ -14,16 +14,17 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// This file is about the limits that cannot be lent: memory, `ulimit -u`, and pids
-// that are shared with other pods or the node. They count as passed when zombies
-// are about to fill them.
+// This file handles the limits that a loan cannot raise: memory, `ulimit -u`, and
+// pids limits shared with other pods or the node. They count as passed when
+// zombies are about to fill them.
 
 const (
 	// zombieSize is the kernel memory that stays charged to a zombie's container.
 	zombieSize = 10 << 10
 	// memoryReserve is for what cannot be seen, and for the next child's own needs.
 	memoryReserve = 2 << 20
-	// enoughToMatter is a pile that is worth collecting however large the limit.
+	// enoughToMatter is a number of zombies that is worth collecting however large
+	// the limit is.
 	enoughToMatter = 64
 	// warning is how long before a limit is full the collector must know.
 	warning = time.Second
@@ -44,7 +45,7 @@ type shared struct {
 	growth  float64       // zombies a second
 	grew    time.Duration // when there were last more of them
 	passed  time.Duration
-	goal    int // the number of zombies at which that is made good
+	goal    int // the number of zombies to get down to after that
 
 	uid, elsewhere int // a user, and its threads other than these zombies
 	userCounted    time.Duration
@@ -52,13 +53,17 @@ type shared struct {
 
 // watchShared adds to a snapshot the tightest of those limits.
 func (c *Census) watchShared(s *model.Snapshot) {
-	last, zombies := &c.shared, s.Zombies()
+	last := &c.shared
+	zombies := s.Zombies()
 	if zombies > last.zombies && last.at > 0 {
-		// Over less than a second, a burst would pass for a rate.
-		last.growth, last.grew = float64(zombies-last.zombies)/max(s.Now-last.at, warning/4).Seconds(), s.Now
+		// Measure over at least a quarter of a second, so that a short burst does not
+		// look like fast, steady growth.
+		last.growth = float64(zombies-last.zombies) / max(s.Now-last.at, warning/4).Seconds()
+		last.grew = s.Now
 	}
 	if zombies != last.zombies || last.at == 0 {
-		last.at, last.zombies = s.Now, zombies
+		last.at = s.Now
+		last.zombies = zombies
 	}
 	if zombies == 0 || c.container.Scope == OneProcess && c.cgroup.dir == "" {
 		return
@@ -77,7 +82,8 @@ func (c *Census) watchShared(s *model.Snapshot) {
 	}
 	s.Room = max(tightest.room, 1)
 	if last.grew == s.Now && float64(tightest.room) <= last.growth*warning.Seconds()+float64(zombies/20+1) {
-		last.passed, last.goal = s.Now, zombies/2
+		last.passed = s.Now
+		last.goal = zombies / 2
 	}
 	if last.passed > 0 && s.Now-last.passed <= passMemory && 2*zombies > 3*last.goal {
 		s.Overruns = append(s.Overruns, model.Overrun{
@@ -116,7 +122,7 @@ func (c *Census) pidCeilings() (list []ceiling) {
 	return list
 }
 
-// nodeThreads counts zombies too.
+// nodeThreads returns the number of threads on the node, zombies included.
 func nodeThreads() (n int) {
 	load, _ := procfs.ReadFile("/proc/loadavg")
 	_, total, _ := bytes.Cut(load, []byte("/"))
@@ -129,13 +135,16 @@ func (c *Census) memoryCeilings() (list []ceiling) {
 		g, _ := locate(c.container, "memory") // none without the controller
 		c.memory = &g
 	}
-	// The page cache gives way, and so does memory that an allocator has freed with
-	// MADV_FREE, which the kernel lists as cache. Neither counts. Cgroup v1 does not tell
-	// the kernel's caches from its other memory, of which zombies are the part that grows.
-	file, held := "memory.max", []string{"active_anon", "inactive_anon", "unevictable", "kernel_stack", "pagetables", "sock", "slab_unreclaimable"}
+	// Count only memory that the kernel cannot reclaim. That leaves out the page
+	// cache, and memory freed with MADV_FREE, which the kernel lists as cache.
+	// Cgroup v1 does not split kernel memory into reclaimable and not, so there we
+	// estimate the zombies' share of it.
+	file := "memory.max"
+	held := []string{"active_anon", "inactive_anon", "unevictable", "kernel_stack", "pagetables", "sock", "slab_unreclaimable"}
 	reserve := memoryReserve
 	if c.memory.v1 {
-		file, held = "memory.limit_in_bytes", []string{"total_active_anon", "total_inactive_anon", "total_unevictable"}
+		file = "memory.limit_in_bytes"
+		held = []string{"total_active_anon", "total_inactive_anon", "total_unevictable"}
 		reserve += c.shared.zombies * zombieSize
 	}
 	for _, g := range c.memory.ancestors(file) {
@@ -182,17 +191,22 @@ func (g cgroup) swapRoom(memoryLimit int) int {
 // all the threads of that user on the node.
 func (c *Census) userCeiling(s *model.Snapshot) []ceiling {
 	const exempt = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_SYS_RESOURCE
-	pid, last := s.Parents[0].PID, &c.shared
+	pid := s.Parents[0].PID
+	last := &c.shared
 	limit := procfs.MaxProcesses(pid)
 	status, err := procfs.ReadStatus(pid)
 	if err != nil || limit == 0 || len(status.UIDs) == 0 || status.UIDs[0] == 0 || status.EffectiveCaps&exempt != 0 {
 		return nil
 	}
 	used := nodeThreads() // too many, but cheap, and enough to show that the limit is far away
-	if uid := status.UIDs[0]; limit < 2*used {
+	if limit < 2*used {
+		uid := status.UIDs[0]
 		if uid != last.uid || s.Now > last.userCounted+recount {
 			threads, cost := userThreads(uid)
-			last.uid, last.elsewhere, last.userCounted, s.Cost = uid, threads-last.zombies, s.Now, s.Cost+cost
+			last.uid = uid
+			last.elsewhere = threads - last.zombies
+			last.userCounted = s.Now
+			s.Cost += cost
 		}
 		used = last.elsewhere + last.zombies
 	}

@@ -76,8 +76,12 @@ func (m moment) calling(pc uint64, number int, a, b, c, d uint64) call {
 // before returns the registers that make the thread run c next.
 func (m moment) before(c call) registers {
 	r := m.registers
-	r.Rip, r.Rax = c.pc-uint64(len(syscallInstruction)), uint64(c.number)
-	r.Rdi, r.Rsi, r.Rdx, r.R10 = c.args[0], c.args[1], c.args[2], c.args[3]
+	r.Rip = c.pc - uint64(len(syscallInstruction))
+	r.Rax = uint64(c.number)
+	r.Rdi = c.args[0]
+	r.Rsi = c.args[1]
+	r.Rdx = c.args[2]
+	r.R10 = c.args[3]
 	r.Orig_rax = ^uint64(0) // in no call, so that the kernel restarts none
 	return r
 }
@@ -87,7 +91,8 @@ func (m moment) before(c call) registers {
 func (m moment) resumed() registers {
 	r := m.registers
 	if m.inCall && restarts(r.result()) {
-		r.Rip, r.Rax = r.Rip-uint64(len(syscallInstruction)), r.Orig_rax
+		r.Rip -= uint64(len(syscallInstruction))
+		r.Rax = r.Orig_rax
 		if m.result() == restartBlock {
 			r.Rax = unix.SYS_RESTART_SYSCALL
 		}
@@ -104,8 +109,8 @@ func (l *borrowing) setResult(result int64) error {
 	return l.setRegisters(l.own.registers)
 }
 
-// mend takes back an EINTR that our stop has caused. If a handler is due, the
-// kernel turns restartNoHand into EINTR again.
+// mend turns an EINTR that our stop has caused into a restart of the call. If a
+// signal handler is about to run, the kernel turns restartNoHand into EINTR again.
 func (l *borrowing) mend() error {
 	l.own.inCall = int32(l.own.Orig_rax) >= 0
 	if !l.own.inCall || l.own.result() != -int64(unix.EINTR) || !l.nativeCall() || !l.mendable(l.own.ownCall()) {
@@ -122,8 +127,9 @@ func (l *borrowing) nativeCall() bool {
 
 func (l *borrowing) unmend() error { return nil }
 
-// checkRestart saves a thread whose filter forbids restart_syscall from the
-// mere stop: it makes its own call again instead.
+// checkRestart protects a thread whose seccomp filter forbids restart_syscall. Our
+// stop alone would make the kernel use that call, so we have the thread repeat its
+// original call instead, and refuse to borrow it.
 func (l *borrowing) checkRestart() error {
 	restart := l.own.ownCall()
 	restart.number = unix.SYS_RESTART_SYSCALL
@@ -136,7 +142,8 @@ func (l *borrowing) checkRestart() error {
 	return refusedBySeccomp("restart_syscall")
 }
 
-// settle has little to do: the registers show all of the thread's call.
+// settle only checks the ABI. Unlike on arm64, the registers already show how the
+// thread's call will be restarted.
 func (l *borrowing) settle() error {
 	if l.own.inCall && restarts(l.own.result()) && !l.nativeCall() {
 		return errForeignABI

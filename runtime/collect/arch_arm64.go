@@ -13,7 +13,10 @@ const (
 	auditArch = unix.AUDIT_ARCH_AARCH64
 
 	// arm64 lacks these calls, and no thread shows these numbers.
-	sysPause, sysPoll, sysSelect, sysEpollWait = -10, -11, -12, -13
+	sysPause     = -10
+	sysPoll      = -11
+	sysSelect    = -12
+	sysEpollWait = -13
 
 	syscallInstruction = "\x01\x00\x00\xd4" // svc #0
 	instructionSize    = 4
@@ -62,7 +65,11 @@ func (r registers) result() int64 { return int64(r.Regs[0]) }
 // state of r. No register is free to jump through, so it ends in a direct
 // branch, which BTI does not check either.
 func stub(address uint64, r registers, mask uint64) []byte {
-	const movz, movk, branch = 0xd2800000, 0xf2800000, 0x14000000
+	const (
+		movz   = 0xd2800000
+		movk   = 0xf2800000
+		branch = 0x14000000
+	)
 	slot := append(le.AppendUint64(le.AppendUint64(nil, r.Sp), mask), stubStart...)
 	for _, x := range []uint32{0, 1, 2, 3, 8} {
 		slot = le.AppendUint32(slot, movz|uint32(uint16(r.Regs[x]))<<5|x)
@@ -93,7 +100,9 @@ func (m moment) calling(pc uint64, number int, a, b, c, d uint64) call {
 func (m moment) before(c call) registers {
 	const branchType = 3 << 10 // after an indirect branch, BTI would fault on the stub
 	r := m.registers
-	r.Pc, r.Regs[8], r.Pstate = c.pc-instructionSize, uint64(c.number), r.Pstate&^branchType
+	r.Pc = c.pc - instructionSize
+	r.Regs[8] = uint64(c.number)
+	r.Pstate &^= branchType
 	copy(r.Regs[:4], c.args[:])
 	return r
 }
@@ -109,7 +118,8 @@ func (m moment) restarting() bool { return m.inCall && restarts(m.result()) }
 func (m moment) resumed() registers {
 	r := m.registers
 	if m.restarting() {
-		r.Pc, r.Regs[0] = r.Pc-instructionSize, m.arg0
+		r.Pc -= instructionSize
+		r.Regs[0] = m.arg0
 		if m.result() == restartBlock {
 			r.Regs[8] = unix.SYS_RESTART_SYSCALL
 		}
@@ -125,21 +135,25 @@ func (l *borrowing) nextCall() (call, bool) {
 	return c, l.holds(m.Pc, syscallInstruction)
 }
 
-// mend takes back an EINTR that our stop has caused. The result has replaced
-// the first argument, so we can do it only for the call that we have just seen.
+// mend turns an EINTR that our stop has caused into a restart of the call. The
+// result has overwritten the first argument in x0, so this works only for the call
+// whose arguments we read just before the stop.
 func (l *borrowing) mend() error {
-	m, seen := &l.own, l.thread.call
+	m := &l.own
+	seen := l.thread.call
 	if m.result() != -int64(unix.EINTR) || m.Pc != seen.pc || m.Sp != seen.sp ||
 		m.Regs[8] != uint64(seen.number) || m.Regs[1] != seen.args[1] || !l.mendable(seen) {
 		return nil
 	}
 	l.mended = true
-	m.Pc, m.Regs[0] = m.Pc-instructionSize, seen.args[0]
+	m.Pc -= instructionSize
+	m.Regs[0] = seen.args[0]
 	return l.setRegisters(m.registers)
 }
 
-// unmend gives the EINTR back if a handler is due before the thread is in its
-// call again. The kernel takes the rewound thread for one in no call.
+// unmend restores the EINTR if a signal handler will run before the thread
+// re-enters its call. The kernel would not do it: after mend, the thread appears
+// to be outside any system call.
 func (l *borrowing) unmend() error {
 	if !l.mended || l.own.inCall {
 		return nil
@@ -157,12 +171,14 @@ func (l *borrowing) unmend() error {
 
 func (l *borrowing) failCall() error {
 	result := -int64(unix.EINTR)
-	l.own.Pc, l.own.Regs[0] = l.own.Pc+instructionSize, uint64(result)
+	l.own.Pc += instructionSize
+	l.own.Regs[0] = uint64(result)
 	return l.setRegisters(l.own.registers)
 }
 
-// checkRestart saves a thread whose filter forbids restart_syscall from the
-// mere stop. Only moving it off the call keeps the kernel from using that.
+// checkRestart protects a thread whose seccomp filter forbids restart_syscall. Our
+// stop alone would make the kernel use that call. The only way to prevent it is to
+// move the thread past its call, which then fails with EINTR.
 func (l *borrowing) checkRestart() error {
 	c, ok := l.nextCall()
 	timed := c.number == unix.SYS_NANOSLEEP ||
@@ -179,13 +195,17 @@ func (l *borrowing) checkRestart() error {
 }
 
 func isFutexWait(operation uint64) bool {
-	const command, wait, waitBitset = 0x7f, 0, 9
+	const (
+		command    = 0x7f
+		wait       = 0
+		waitBitset = 9
+	)
 	return operation&command == wait || operation&command == waitBitset
 }
 
-// settle finds out how the thread's call is to be restarted, which the kernel
-// keeps to itself at the first stop. The thread enters the call again, with an
-// interrupt waiting, and at the exit the result tells.
+// settle finds out how the thread's call is to be restarted, which the registers
+// do not show at the first stop. It lets the thread enter the call again with an
+// interrupt pending, and reads the restart code at the call's exit.
 func (l *borrowing) settle() (err error) {
 	var gcs struct{ enabled, locked, pointer uint64 }
 	if _, err := l.regset(unix.PTRACE_GETREGSET, noteGCS, unsafe.Pointer(&gcs), unsafe.Sizeof(gcs)); err == nil && gcs.enabled&1 != 0 {
@@ -226,14 +246,20 @@ func (l *borrowing) settle() (err error) {
 		return nil
 	}
 	result := int64(restartNoHand)
-	l.own.Regs[0], l.mended = uint64(result), true
+	l.own.Regs[0] = uint64(result)
+	l.mended = true
 	return l.setRegisters(l.own.registers)
 }
 
 // checkVectors refuses a thread that has state which any system call discards:
 // SME's streaming mode, and of SVE all but the low 128 bits of each vector.
 func (l *borrowing) checkVectors() error {
-	const header, maxSize, sveFormat, vectors = 16, 9 << 10, 1, 32
+	const (
+		header    = 16
+		maxSize   = 9 << 10
+		sveFormat = 1
+		vectors   = 32
+	)
 	data := make([]byte, maxSize)
 	live := func(note uintptr) bool {
 		_, err := l.regset(unix.PTRACE_GETREGSET, note, unsafe.Pointer(&data[0]), maxSize)
@@ -271,7 +297,8 @@ func (l *borrowing) lastCall() (c call, needed bool) {
 // prepareReturn returns the registers that end the stop. At the exit of a call
 // the kernel can still decide on a restart; at any other stop we do it.
 func (l *borrowing) prepareReturn() (registers, error) {
-	// In no call, a value in x0 is not mistaken for the request to restart one.
+	// Mark the thread as outside any system call, so that the kernel does not
+	// mistake the value in x0 for a restart code.
 	none := int32(procfs.NoSyscall)
 	if _, err := l.regset(unix.PTRACE_SETREGSET, noteSystemCall, unsafe.Pointer(&none), unsafe.Sizeof(none)); err != nil {
 		return registers{}, err

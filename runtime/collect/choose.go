@@ -13,11 +13,13 @@ import (
 )
 
 const (
-	// shortPatience is how long the helper looks for a thread when none shows
-	// promise, and longPatience when one only has to wake up or to be watched.
+	// shortPatience is how long the helper looks for a thread when none is likely to
+	// become safe to stop. longPatience applies when a thread is running or in a
+	// timed wait, and so may become safe soon.
 	shortPatience = 200 * time.Millisecond
 	longPatience  = 2500 * time.Millisecond
-	// lastResort is how long it looks, past a limit, before it puts off a timeout.
+	// lastResort is how long the helper looks for a better moment, once a limit is
+	// passed, before it accepts a stop that restarts a timeout.
 	lastResort = 50 * time.Millisecond
 	// slowestLook is the longest pause between two looks.
 	slowestLook = 10 * time.Millisecond
@@ -39,7 +41,7 @@ type watched struct {
 	exposed bool // see cost
 	unfit   bool
 
-	sighting sighting
+	observation observation
 
 	usage     *usage // at the first look that found it running
 	transfers bool   // it has been seen in a transfer that a stop would cut short
@@ -76,7 +78,7 @@ func readThread(pid, tid int) (thread, error) {
 // choose waits for a good moment, and returns its thread.
 func (c *chooser) choose() (thread, error) {
 	for _, w := range c.watched {
-		w.sighting = sighting{} // our own stop is no waking up
+		w.observation = observation{} // do not mistake our last stop for a wake-up
 	}
 	for start := time.Now(); !cancelled(); {
 		c.progress()
@@ -86,7 +88,8 @@ func (c *chooser) choose() (thread, error) {
 		if err != nil {
 			return thread{}, err
 		}
-		patience, vigil := shortPatience, false
+		patience := shortPatience
+		awaitsTimeout := false
 		for _, t := range threads {
 			ok, err := c.admit(t, waited)
 			if err != nil && !procfs.Gone(err) {
@@ -99,31 +102,34 @@ func (c *chooser) choose() (thread, error) {
 			if t.effect == unknown || t.effect == postpones {
 				patience = max(patience, longPatience)
 			}
-			if t.effect == postpones && !c.urgent && t.timeout > 0 && t.timeout <= longestVigil {
-				patience, vigil = RunLimit, true
+			if t.effect == postpones && !c.urgent && t.timeout > 0 && t.timeout <= maxAwaitedTimeout {
+				patience = RunLimit
+				awaitsTimeout = true
 			}
 		}
 		if waited > patience || waited > 2*lastResort && time.Now().After(c.until) {
-			return thread{}, c.giveUp(threads, vigil)
+			return thread{}, c.giveUp(threads, awaitsTimeout)
 		}
 		time.Sleep(max(time.Millisecond, min(5*time.Since(round), lastResort), min(waited/100, slowestLook)))
 	}
 	return thread{}, errInterrupted
 }
 
-// reject rules out a thread for what a stop has shown. Another may do.
+// reject rules out a thread that a stop has shown to be unfit. The error that it
+// returns makes the helper try another thread.
 func (c *chooser) reject(tid int, why *skip) error {
-	c.watched[tid].unfit, c.rejection = true, why
+	c.watched[tid].unfit = true
+	c.rejection = why
 	return notNow(why.Detail)
 }
 
-func (c *chooser) giveUp(threads []thread, vigil bool) error {
+func (c *chooser) giveUp(threads []thread, awaitsTimeout bool) error {
 	switch {
 	case c.rejection != nil:
 		return c.rejection
 	case len(threads) == 0:
 		return os.ErrNotExist
-	case vigil:
+	case awaitsTimeout:
 		return skipf(TimedWait, "a stop would put off the parent's timeout, so the collector waits until the parent wakes up")
 	case c.spares(threads[0]):
 		return notNow("the only threads at rest are those that get the parent's signals, so the collector waits until another is, or a limit is passed")
@@ -165,8 +171,8 @@ func (c *chooser) candidates(waited time.Duration) ([]thread, error) {
 			c.watched[tid] = &watched{exposed: tid == c.pid || hasChildren(c.pid, tid)}
 		}
 		if w := c.watched[tid]; !w.unfit {
-			if t.onDescriptor() && w.sighting.options != nil {
-				t.timeout = w.sighting.options.timeout
+			if t.onDescriptor() && w.observation.options != nil {
+				t.timeout = w.observation.options.timeout
 			}
 			t.cost = cost(t.wait, w.exposed)
 			threads = append(threads, t)
@@ -176,9 +182,10 @@ func (c *chooser) candidates(waited time.Duration) ([]thread, error) {
 	return threads, nil
 }
 
-// cost ranks threads. One is exposed if the process's signals are addressed to
-// it: the main thread, or one with children. While it is traced the kernel
-// queues even the ignored ones, and wakes another thread for them.
+// cost ranks threads; lower is better. A thread is exposed if the kernel directs
+// the process's signals to it: the main thread, or one with children. While such a
+// thread is traced, the kernel queues even ignored signals, and wakes another
+// thread for them.
 func cost(w wait, exposed bool) int {
 	n := 4 * int(w.effect)
 	switch {
@@ -191,8 +198,9 @@ func cost(w wait, exposed bool) int {
 	}
 }
 
-// spares reports whether a thread is too exposed to be stopped yet. A signal for it
-// would go to another thread meanwhile, and end the wrong call.
+// spares reports whether to avoid an exposed thread (see cost) because no limit
+// has been passed yet. During a stop, its signals would go to another thread and
+// interrupt that thread's call.
 func (c *chooser) spares(t thread) bool {
 	return !c.urgent && c.threads > 1 && c.watched[t.tid].exposed
 }

@@ -56,14 +56,15 @@ func HelperMain() {
 		})
 		why := explain(j.run(func() { stalled.Reset(stallLimit) }), j.Parent)
 		if !stalled.Stop() {
-			select {} // the timer has the last word
+			select {} // the timer has fired, and will report and exit
 		}
 		_ = j.lock.Close()
 		send(report{Done: true, Skip: why, Runtime: j.runtime})
 	}
 }
 
-// send writes one line. Without a reader, cancelled ends the job.
+// send writes one report. It ignores errors: if the caller has gone, cancelled
+// returns true and the job ends.
 func send(r report) { _ = json.NewEncoder(os.Stdout).Encode(r) }
 
 // cancelled reports whether the caller has closed our input, or has died.
@@ -94,7 +95,8 @@ func (j *job) run(progress func()) (err error) {
 	var batch []child
 	for misses := 0; ; {
 		progress()
-		if batch = j.fill(batch); len(batch) == 0 {
+		batch = j.fill(batch)
+		if len(batch) == 0 {
 			return j.leftover
 		}
 		if err := checkNotFrozen(j.Cgroup); err != nil {
@@ -114,14 +116,15 @@ func (j *job) run(progress func()) (err error) {
 		}
 		batch = l.batch
 		if err != nil {
-			if misses++; misses > maxMisses && j.chooser.rejection != nil {
+			misses++
+			if misses > maxMisses && j.chooser.rejection != nil {
 				return j.chooser.rejection
 			}
 			if misses > maxMisses || !worthAnotherTry(explain(err, j.Parent)) {
 				return err
 			}
 		}
-		time.Sleep(stopBudget) // the thread is its own for at least half of the time
+		time.Sleep(stopBudget) // let the thread run for at least half of the time
 	}
 }
 

@@ -14,8 +14,8 @@ const (
 	// lateness, or half a percent of the timeout if that is more, is how late a
 	// wait may end. That is half of what the manual promises.
 	lateness = 50 * time.Millisecond
-	// longestVigil is the longest timeout whose end is worth watching for.
-	longestVigil = 2 * time.Minute
+	// maxAwaitedTimeout is the longest timeout whose end is worth watching for.
+	maxAwaitedTimeout = 2 * time.Minute
 	// longAsleep is how long a thread must have slept on a socket or terminal before
 	// its options are read.
 	longAsleep = 60 * time.Millisecond
@@ -24,13 +24,13 @@ const (
 	stackSample = 1024
 )
 
-// sighting is a look at a thread in a timed wait.
-type sighting struct {
+// observation is what one look has shown of a thread in a timed wait.
+type observation struct {
 	at     time.Time
 	sleeps uint64 // its voluntary context switches
 	call   call
 	stack  uint64
-	// woke is the look before the last one that found that it had woken.
+	// woke is the time of the last look before its latest wake-up.
 	woke time.Time
 	// asleep is the first look that found it in this sleep.
 	asleep time.Time
@@ -41,7 +41,7 @@ type sighting struct {
 var stackSeed = maphash.MakeSeed()
 
 // next returns the look that follows this one.
-func (s sighting) next(t thread, sleeps uint64) sighting {
+func (s observation) next(t thread, sleeps uint64) observation {
 	var hash maphash.Hash
 	hash.SetSeed(stackSeed)
 	for _, address := range []uint64{t.call.sp - stackSample, t.call.sp} {
@@ -49,7 +49,7 @@ func (s sighting) next(t thread, sleeps uint64) sighting {
 		_ = tracee(t.tid).read(address, sample[:]) // what cannot be read does not change
 		_, _ = hash.Write(sample[:])
 	}
-	now := sighting{at: t.seen, sleeps: sleeps, call: t.call, stack: hash.Sum64(), woke: s.woke, asleep: s.asleep, options: s.options}
+	now := observation{at: t.seen, sleeps: sleeps, call: t.call, stack: hash.Sum64(), woke: s.woke, asleep: s.asleep, options: s.options}
 	if sleeps != s.sleeps || s.at.IsZero() {
 		now.woke = s.at
 		now.asleep = t.seen
@@ -70,7 +70,7 @@ func (t thread) onDescriptor() bool {
 // begunSince reports whether a new wait has begun since an earlier look. Waking is
 // not enough: another collector's stop wakes a thread too, and so does an event
 // that another process takes first.
-func (s sighting) begunSince(last sighting, timeout time.Duration) bool {
+func (s observation) begunSince(last observation, timeout time.Duration) bool {
 	if last.at.IsZero() || s.sleeps == last.sleeps {
 		return false
 	}
@@ -78,27 +78,31 @@ func (s sighting) begunSince(last sighting, timeout time.Duration) bool {
 	return ranOut || s.call != last.call || s.stack != last.stack
 }
 
-// admitTimed decides on a wait whose timeout a stop restarts, and opens a window
-// for stops. Past a limit any wait will do, but the same one only once.
+// admitTimed reports whether to stop a thread in a wait whose timeout the stop
+// restarts, and sets windowEnd, until which further stops are allowed. Normally
+// the wait must have just begun. Once a limit is passed, any wait is accepted, but
+// each wait gets only one window.
 func (c *chooser) admitTimed(t thread, w *watched, sleeps uint64, waited time.Duration) bool {
-	// A shorter wait than the one that opened the window may not be as late.
+	// Reuse the open window, unless this wait is shorter than the one that opened
+	// it: a shorter wait tolerates less delay.
 	if t.tid == c.current.tid && t.timeout >= c.current.timeout && time.Now().Before(c.windowEnd) {
 		return true
 	}
-	last := w.sighting
+	last := w.observation
 	now := last.next(t, sleeps)
-	w.sighting = now
+	w.observation = now
 	if now.options != nil && now.options.effect != postpones {
 		c.windowEnd = time.Now().Add(lateness)
 		return now.options.effect == resumes
 	}
 	putOff := c.memory.PutOff[t.tid]
-	// Among hundreds of parents, waiting in vain for each would cost the race.
-	noBetter := waited > lastResort || c.threads == 1 && t.timeout > lastResort
+	// With hundreds of parents, waiting for the ideal moment in each would let the
+	// container reach its limit first.
+	giveUpWaiting := waited > lastResort || c.threads == 1 && t.timeout > lastResort
 	switch {
 	case c.urgent && sleeps <= putOff.Switches:
 		c.windowEnd = putOff.WindowEnd
-	case c.urgent && (noBetter || now.begunSince(last, t.timeout)):
+	case c.urgent && (giveUpWaiting || now.begunSince(last, t.timeout)):
 		c.windowEnd = time.Now().Add(max(t.timeout/4, time.Second))
 	case now.begunSince(last, t.timeout):
 		c.windowEnd = last.at.Add(max(lateness, t.timeout/200))
@@ -108,12 +112,14 @@ func (c *chooser) admitTimed(t thread, w *watched, sleeps uint64, waited time.Du
 	return time.Now().Before(c.windowEnd)
 }
 
-// keepDeadline takes a stop off the timeout of select or ppoll. The kernel has
-// written the time that was left into the caller's memory, and starts from that
-// again, so the stops of a large collection would add up.
+// keepDeadline subtracts the length of a stop from the timeout of select or ppoll.
+// The kernel writes the remaining time into the caller's memory and restarts the
+// call with it, so otherwise every stop of a large collection would delay the
+// timeout further.
 func (l *borrowing) keepDeadline(stop time.Duration) {
 	c := l.own.ownCall()
-	timeout, unit := c.args[4], time.Nanosecond
+	timeout := c.args[4]
+	unit := time.Nanosecond
 	switch c.number {
 	case sysSelect:
 		unit = time.Microsecond
@@ -123,7 +129,8 @@ func (l *borrowing) keepDeadline(stop time.Duration) {
 	default:
 		return
 	}
-	// Only the fraction of a second changes: it is one word, so our death cannot tear it.
+	// Change only the fraction of a second. It is a single word, so the timeout
+	// cannot be left half written if the helper dies.
 	var fraction [8]byte
 	if timeout == 0 || l.stranded || !l.own.inCall || l.own.result() != restartNoHand || l.mended || l.read(timeout+8, fraction[:]) != nil {
 		return

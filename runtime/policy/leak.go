@@ -8,8 +8,9 @@ import (
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
-// A sign that a parent does wait earns it more room, but never unlimited room:
-// many a leaker waits for some of its children and forgets the others.
+// A parent that is seen to wait for children may keep more zombies, and for
+// longer. The allowances are bounded, because many leakers wait for some of their
+// children and forget the others.
 const (
 	waitingAllowance = 4  // times max-zombies, if it was blocked in a wait within the last grace
 	habitAllowance   = 2  // times the longest delay after which it did collect
@@ -28,13 +29,15 @@ func patience(p model.Parent, set settings.Settings) time.Duration {
 }
 
 // judgeLeak decides about the zombies of p that have no evidence. They are a leak
-// if they are more than the mark, and p started one of them a whole grace after
-// others had died.
+// if there are more than max-zombies, and p started one of them at least a grace
+// period after others had died.
 func judgeLeak(p model.Parent, zombies []model.Zombie, now time.Duration, set settings.Settings) Decision {
-	held, mark := len(zombies), set.MaxZombies
+	held := len(zombies)
+	mark := set.MaxZombies
 	d := Decision{Parent: p}
 	if held <= mark {
-		d.Reason, d.Detail = Few, fmt.Sprintf("it holds no more than max-zombies (%d), and may yet wait for them", mark)
+		d.Reason = Few
+		d.Detail = fmt.Sprintf("it holds no more than max-zombies (%d), and may yet wait for them", mark)
 		return d
 	}
 	if happened(p.LastWait, now, max(set.Grace, recent)) && (held-1)/waitingAllowance < mark {
@@ -51,11 +54,13 @@ func judgeLeak(p model.Parent, zombies []model.Zombie, now time.Duration, set se
 	old := diedBy(zombies, lastStart(settled)-patience)
 	switch age := now - zombies[0].Died; {
 	case len(old) > 0:
-		d.Take, d.Reason = spareFailures(old, held-mark), Leaker
+		d.Take = spareFailures(old, held-mark)
+		d.Reason = Leaker
 		d.Detail = fmt.Sprintf("it holds %d zombies, more than max-zombies (%d), and was still adding to them %s after %d had died",
 			held, mark, patience.Round(time.Second), len(old))
 	case age < set.Grace:
-		d.Reason, d.Detail = Young, fmt.Sprintf("no child has been dead for the grace of %s yet", set.Grace)
+		d.Reason = Young
+		d.Detail = fmt.Sprintf("no child has been dead for the grace of %s yet", set.Grace)
 	case patience > set.Grace && age < patience:
 		d.Reason = LateWaiter
 		d.Detail = fmt.Sprintf("it has collected a child %s late before, so it gets %s", p.LongestDelay.Round(time.Second), patience.Round(time.Second))
@@ -63,13 +68,14 @@ func judgeLeak(p model.Parent, zombies []model.Zombie, now time.Duration, set se
 		d.Reason = Young
 		d.Detail = fmt.Sprintf("it has lately added to its zombies; if it goes on, it loses those that have been dead for %s", patience.Round(time.Second))
 	default:
-		d.Reason, d.Detail = NotGrowing, "it has stopped adding to its zombies, and may yet wait for them"
+		d.Reason = NotGrowing
+		d.Detail = "it has stopped adding to its zombies, and may yet wait for them"
 	}
 	return d
 }
 
-// spareFailures returns all the successes among old, and as many failures as
-// it takes to make up excess.
+// spareFailures picks the zombies to collect from old: all that exited with 0, and
+// failed ones only as far as needed to reach excess zombies in total.
 func spareFailures(old []model.Zombie, excess int) []model.Zombie {
 	ordered := successesFirst(old)
 	n := len(ordered)

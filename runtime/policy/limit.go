@@ -8,14 +8,17 @@ import (
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
-// relieve adds to the decisions what it takes to get well below a limit that has
-// been passed: first the zombies with evidence, then the largest pile.
+// relieve adds zombies to the decisions until usage would be well below a limit
+// that has been passed. It takes those with evidence first, and then those of the
+// parents that hold the most.
 func relieve(in Input, decisions []Decision, over model.Overrun) {
 	reason := Pressure
 	if over.ForkFailed {
 		reason = ForkFailed
 	}
-	now, excess, margin := in.Snapshot.Now, over.Excess, over.Margin
+	now := in.Snapshot.Now
+	excess := over.Excess
+	margin := over.Margin
 	take := func(d *Decision, zombies []model.Zombie) {
 		zombies = d.notTaken(zombies)
 		settled := diedBy(zombies, now-Settle)
@@ -23,15 +26,19 @@ func relieve(in Input, decisions []Decision, over model.Overrun) {
 			d.remind(zombies[len(settled)].Died + Settle)
 		}
 		settled = successesFirst(settled)[:min(len(settled), max(excess, 0))]
-		if d.Take = append(d.Take, settled...); len(d.Take) > 0 {
-			d.Reason, d.Detail = reason, over.Detail // what was due anyway is now urgent
+		d.Take = append(d.Take, settled...)
+		if len(d.Take) > 0 {
+			// Zombies that were already due become urgent too.
+			d.Reason = reason
+			d.Detail = over.Detail
 		}
 		if !in.Stuck[d.Parent.PID] {
 			excess -= len(settled)
 		}
 	}
 
-	// A container that holds little is not the trouble, and must not pay in vain.
+	// Collecting so few zombies would not relieve the limit, and would still cost
+	// their parents the exit statuses.
 	if collectable(in) < over.Least {
 		noteFailuresKept(in, decisions, over)
 		return
@@ -50,8 +57,10 @@ func relieve(in Input, decisions []Decision, over model.Overrun) {
 	for i, p := range in.Snapshot.Parents {
 		take(&decisions[i], expendable(p, in.Settings))
 		if !in.Stuck[p.PID] {
-			// A smaller pile does not pay for what a larger one keeps or is about to
-			// give, nor for a margin.
+			// Count all of this parent's remaining zombies against the excess, even
+			// those that it keeps for now. Parents with fewer zombies then lose theirs
+			// only if the larger piles cannot explain the excess. They never lose any
+			// just to gain the margin.
 			excess -= len(p.Zombies) - len(decisions[i].Take) + margin
 			margin = 0
 		}
@@ -72,7 +81,8 @@ func noteFailuresKept(in Input, decisions []Decision, over model.Overrun) {
 	for i, p := range in.Snapshot.Parents {
 		kept := len(p.Zombies) - len(expendable(p, in.Settings))
 		if d := &decisions[i]; len(d.Take) == 0 && kept > 0 && (kept >= over.Least || i == 0 && in.Snapshot.Zombies() >= over.Least) {
-			d.Reason, d.Detail = KeepsFailures, over.Detail+", but "+whyKept(kept)
+			d.Reason = KeepsFailures
+			d.Detail = over.Detail + ", but " + whyKept(kept)
 		}
 	}
 }
@@ -93,9 +103,10 @@ func collectable(in Input) int {
 	return n
 }
 
-// Loan returns by how many pids a limit is to be raised. A batch that waits at its
-// end looks just like a leak, but fits under its limit and never uses the loan. A
-// leak runs into it, and so shows itself without a failed fork.
+// Loan returns by how many pids to raise a limit. A batch job that waits for all
+// its children at the end looks like a leak, but it fits under its limit and never
+// uses the extra pids. A real leak does use them, so we can detect it before a
+// fork fails.
 func Loan(in Input, limit model.Limit) int {
 	if !collects(in.Settings) || !in.Settings.LendPids || 2*max(limit.Used, limit.Peak) < limit.Max {
 		return 0

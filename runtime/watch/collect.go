@@ -48,23 +48,27 @@ type helper interface {
 	Close()
 }
 
-// rations bound what a container can make us spend: a helper uses root's CPU,
-// outside the pod's quota.
-type rations struct{ helpers, visits, urgentVisits *rate.Limiter }
+// limiters bound how much work a container can cause. Helpers run as root, so
+// their CPU time does not count against the pod's quota.
+type limiters struct{ helpers, visits, urgentVisits *rate.Limiter }
 
 const (
-	helperRate, helperBurst = 2, 32
-	visitRate, visitBurst   = 20, 128
+	helperRate  = 2
+	helperBurst = 32
+	visitRate   = 20
+	visitBurst  = 128
 )
 
-func newRations() rations {
-	return rations{rate.NewLimiter(helperRate, helperBurst), rate.NewLimiter(visitRate, visitBurst), rate.NewLimiter(visitRate, visitBurst)}
+func newLimiters() limiters {
+	return limiters{rate.NewLimiter(helperRate, helperBurst), rate.NewLimiter(visitRate, visitBurst), rate.NewLimiter(visitRate, visitBurst)}
 }
 
-// ration returns the visits that may be made now. Past a limit the ration is
-// twice the leak that we promise to keep up with, at one zombie a visit.
-func (w *Watcher) ration(due []Outcome, limit int) []Outcome {
-	r, wanted := w.rations, len(due)
+// throttle returns the visits that the limiters allow now. Urgent visits have a
+// limiter of their own, sized for twice assumedLeak even if each visit collects
+// only one zombie.
+func (w *Watcher) throttle(due []Outcome, limit int) []Outcome {
+	r := w.limiters
+	wanted := len(due)
 	r.urgentVisits.SetLimit(rate.Limit(max(visitRate, 2*limit*assumedLeak/100)))
 	r.urgentVisits.SetBurst(max(visitBurst, limit/2))
 	if !r.helpers.Allow() && !due[0].Urgent() {
@@ -77,9 +81,9 @@ func (w *Watcher) ration(due []Outcome, limit int) []Outcome {
 	return due
 }
 
-// collectAll carries out decisions, and fills in their outcomes. From until on, no
-// helper waits for a better moment or goes on to another parent. It returns how
-// many it has begun. The caller holds deciding.
+// collectAll carries out decisions, and fills in their outcomes. After the
+// deadline until, helpers stop waiting for a safe moment and start on no further
+// parent. It returns how many decisions it has begun. The caller holds deciding.
 func (w *Watcher) collectAll(ctx context.Context, outcomes []Outcome, until time.Time) (begun int) {
 	w.visiting(time.Until(until) + collect.RunLimit)
 	defer w.visiting(0)
@@ -105,7 +109,7 @@ func (w *Watcher) collectAll(ctx context.Context, outcomes []Outcome, until time
 			continue
 		case <-time.After(time.Duration(min(started, 1)) * helperPatience):
 		}
-		if started == 0 || next.Load() < int64(len(outcomes)) && w.rations.helpers.Allow() {
+		if started == 0 || next.Load() < int64(len(outcomes)) && w.limiters.helpers.Allow() {
 			started++
 			helpers.Go(func() { w.log.trouble("could not collect zombies", guard.Do("watch-helper", work)) })
 		}
@@ -121,11 +125,14 @@ func (w *Watcher) visiting(atMost time.Duration) {
 	})
 }
 
-// collectFrom carries out one decision. Only an operator's may take more than one visit.
+// collectFrom carries out one decision. It makes one visit, of at most maxRequest
+// zombies. For an operator's request it makes as many visits as it takes.
 func (w *Watcher) collectFrom(ctx context.Context, h helper, o *Outcome, until time.Time) {
 	for take := range slices.Chunk(o.Take, maxRequest) {
 		collected, skip := w.visit(ctx, h, o.Decision, take, until)
-		if o.Collected, o.Skip = o.Collected+collected, skip; skip != nil || o.Reason != policy.Requested {
+		o.Collected += collected
+		o.Skip = skip
+		if skip != nil || o.Reason != policy.Requested {
 			return
 		}
 	}
@@ -148,7 +155,7 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	if err != nil {
 		return 0, w.skipOf(err)
 	}
-	if d.Reason == policy.Requested { // the operator's word does not hang on evidence
+	if d.Reason == policy.Requested { // an operator's request needs no evidence, so the helper must not check it
 		take = slices.Clone(take)
 		for i := range take {
 			take[i].Evidence = ""
@@ -173,7 +180,8 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	w.log.collected(d, exits, w.config.Collected)
 	_ = w.withCensus(w.ctx, func() error { // fails only once the watch has ended
 		history := w.histories.of(d.Parent)
-		history.tracing, w.stale = tracing, true
+		history.tracing = tracing
+		w.stale = true
 		if history.record(len(exits), d.Urgent(), skip, census.Now()) {
 			w.log.skipped(d, skip)
 		}

@@ -20,7 +20,7 @@ type history struct {
 
 	program evidence.Program
 	tracing model.Tracing
-	setback setback
+	backoff backoff
 }
 
 type histories struct {
@@ -40,7 +40,9 @@ func (t *histories) of(p model.Parent) *history {
 	return h
 }
 
-// learn takes in what has changed since the last snapshot.
+// learn records the zombies that parents have reaped since the last snapshot. It
+// resets the backoff of parents without zombies, and forgets those that have
+// exited.
 func (t *histories) learn(s model.Snapshot) {
 	for _, gone := range s.Departures {
 		if h := t.byParent[gone.Parent]; h != nil {
@@ -51,12 +53,13 @@ func (t *histories) learn(s model.Snapshot) {
 	for _, p := range s.Parents {
 		holding[p.Process()] = true
 	}
-	sweep, full := len(t.byParent) > t.sweepAt, len(t.byParent) > maxHistories
+	sweep := len(t.byParent) > t.sweepAt
+	full := len(t.byParent) > maxHistories
 	maps.DeleteFunc(t.byParent, func(p model.Process, h *history) bool {
 		if holding[p] {
 			return false
 		}
-		h.setback = setback{}
+		h.backoff = backoff{}
 		return full || sweep && !procfs.Alive(p)
 	})
 	if sweep {
@@ -75,10 +78,11 @@ func (h *history) fillIn(p *model.Parent) {
 	p.LongestDelay = h.longestDelay
 }
 
-// record takes in a visit. It reports whether that fell short for a new reason.
+// record updates the backoff after a visit. It reports whether the visit was
+// skipped for a new reason, which is worth logging.
 func (h *history) record(collected int, urgent bool, skip *model.Skip, now time.Duration) (news bool) {
-	last := h.setback
-	h.setback = setback{}
+	last := h.backoff
+	h.backoff = backoff{}
 	switch {
 	case skip == nil:
 		return false
@@ -88,12 +92,12 @@ func (h *history) record(collected int, urgent bool, skip *model.Skip, now time.
 	case collected > 0 || urgent != last.urgent:
 		last.attempts = 0
 	}
-	h.setback = setback{Skip: *skip, at: now, attempts: last.attempts + 1, urgent: urgent}
+	h.backoff = backoff{Skip: *skip, at: now, attempts: last.attempts + 1, urgent: urgent}
 	return last.Reason != skip.Reason
 }
 
-// How long a parent is left in peace after a collection fell short. The pause
-// doubles with each attempt in a row.
+// The pauses before another attempt on a parent whose zombies could not all be
+// collected. The pause doubles with each failed attempt in a row.
 const (
 	firstRetry    = 100 * time.Millisecond
 	lastRetry     = time.Minute
@@ -103,30 +107,30 @@ const (
 	// stuckAfter is the number of urgent attempts after which the policy is told
 	// not to count on a parent.
 	stuckAfter = 3
-	// vigil is the number of attempts that follow each other without a pause,
+	// timedWaitRetries is the number of attempts that follow each other without a pause,
 	// while a helper watches for the end of a timed wait.
-	vigil = 30
+	timedWaitRetries = 30
 )
 
-// setback is a run of attempts on one parent that fell short.
-type setback struct {
+// backoff tracks consecutive failed attempts on one parent.
+type backoff struct {
 	model.Skip
 	at       time.Duration
 	attempts int
 	urgent   bool
 }
 
-func (s setback) stuck() bool {
+func (s backoff) stuck() bool {
 	return s.attempts > 0 && !s.Retry || s.urgent && s.attempts >= stuckAfter
 }
 
-// retryAt returns when to try again; 0 if there has been no setback.
-func (s setback) retryAt(urgent bool) time.Duration {
+// retryAt returns when to try again, or 0 if there is no need to wait.
+func (s backoff) retryAt(urgent bool) time.Duration {
 	pause := min(firstRetry<<min(max(s.attempts-1, 0), 16), lastRetry)
 	switch {
 	case s.attempts == 0, s.Retry && urgent && !s.urgent:
 		return 0
-	case s.Reason == collect.TimedWait && !urgent && s.attempts < vigil:
+	case s.Reason == collect.TimedWait && !urgent && s.attempts < timedWaitRetries:
 		pause = 0
 	case !s.Retry && urgent:
 		pause = refusedUrgent

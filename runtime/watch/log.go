@@ -17,7 +17,8 @@ import (
 	"github.com/reapshim/reapshim/runtime/text"
 )
 
-// A leaker leaks for months, and the node's log must not fill up with it.
+// Log lines are rate-limited, because a container can leak for months and would
+// otherwise fill the node's log.
 const (
 	logBurst = 30
 	logEvery = time.Minute
@@ -44,7 +45,8 @@ type batch struct{ statuses, evidence map[string]int }
 
 func (b *batch) add(exits []model.Exit) {
 	if b.statuses == nil {
-		b.statuses, b.evidence = map[string]int{}, map[string]int{}
+		b.statuses = map[string]int{}
+		b.evidence = map[string]int{}
 	}
 	for _, e := range exits {
 		b.statuses[model.Describe(e.Status, e.Signal)]++
@@ -102,8 +104,9 @@ func (l *logger) skipped(d policy.Decision, skip *model.Skip) {
 	}
 }
 
-// trouble logs an error, unless it is nil or the same as the last under that
-// message. A steady leaker uses up the rate, so a message's first line is free.
+// trouble logs an error, unless it is nil or the same as the last one with that
+// message. The first error with each message bypasses the rate limit, which a
+// steady leaker would otherwise keep exhausted.
 func (l *logger) trouble(msg string, err error) {
 	if err == nil {
 		return
@@ -145,7 +148,8 @@ func about(d policy.Decision, reason, detail string) map[string]string {
 
 // summarise returns the total and a list such as "250 x exit 0, 3 x SIGKILL".
 func summarise(counts map[string]int) (count, list string) {
-	total, others := 0, 0
+	total := 0
+	others := 0
 	var parts []string
 	for i, name := range slices.SortedFunc(maps.Keys(counts), func(a, b string) int {
 		return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b))

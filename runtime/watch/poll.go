@@ -9,8 +9,8 @@ import (
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
-// poll looks as closely as the pace allows. It returns the decisions that are to
-// be carried out now, the urgent ones first.
+// poll reads the pid usage, and counts or scans the processes if the pace allows.
+// It returns the decisions to carry out now, the urgent ones first.
 func (w *Watcher) poll() ([]Outcome, error) {
 	container, pod, err := w.census.Usage()
 	if err != nil {
@@ -26,7 +26,8 @@ func (w *Watcher) poll() ([]Outcome, error) {
 		}
 		if dead > 0 {
 			peaked, more := w.census.Peaked()
-			w.pace.peaked, cost = peaked, cost+more
+			w.pace.peaked = peaked
+			cost += more
 		}
 		w.pace.counted(now, dead, cost)
 	}
@@ -53,8 +54,8 @@ func (w *Watcher) poll() ([]Outcome, error) {
 		if len(d.Take) == 0 {
 			continue
 		}
-		// Whether it is collected, refused or put off, it needs another look.
-		retry := w.histories.of(d.Parent).setback.retryAt(d.Urgent())
+		// Schedule another update whatever becomes of this decision.
+		retry := w.histories.of(d.Parent).backoff.retryAt(d.Urgent())
 		w.pace.remind(max(now, retry))
 		switch {
 		case retry > now:
@@ -94,10 +95,11 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 		}
 	}
 	snapshot.Cost += search.Cost
-	w.snapshot, w.stale = snapshot, false
+	w.snapshot = snapshot
+	w.stale = false
 	if len(snapshot.Parents) > 0 {
-		// A scan for an operator uses up the news, of a failed fork for
-		// instance, so the policy must be asked all the same.
+		// After a Scan, Peaked no longer reports an earlier failed fork. This scan may
+		// be an operator's, so schedule a run of the policy to act on it.
 		w.pace.remind(snapshot.Now)
 	}
 	if thorough {
@@ -109,7 +111,7 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 func (w *Watcher) input() policy.Input {
 	in := policy.Input{Snapshot: w.snapshot, Settings: w.config.Settings, Stuck: map[int]bool{}}
 	for _, p := range w.snapshot.Parents {
-		in.Stuck[p.PID] = w.histories.of(p).setback.stuck()
+		in.Stuck[p.PID] = w.histories.of(p).backoff.stuck()
 	}
 	return in
 }

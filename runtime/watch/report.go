@@ -54,7 +54,7 @@ func (w *Watcher) report(ctx context.Context, trustPolls bool) (Report, error) {
 			report = Report{Snapshot: w.snapshot, Collected: w.collected.Load(), ForkRecordError: w.forks.err, LoanError: w.loan.err}
 			for _, d := range policy.Decide(w.input()) {
 				outcome := Outcome{Decision: d}
-				if s := w.histories.of(d.Parent).setback; s.attempts > 0 {
+				if s := w.histories.of(d.Parent).backoff; s.attempts > 0 {
 					outcome.Skip = &s.Skip
 				}
 				report.Outcomes = append(report.Outcomes, outcome)
@@ -142,8 +142,9 @@ func (w *Watcher) decideManually(ctx context.Context) (decisions []policy.Decisi
 	return decisions, err
 }
 
-// serve lets the caller keep its deadline even if a read of /proc hangs. Only
-// the request that holds reading can hang: the others give up with ctx.
+// serve runs fn in another goroutine, so that the caller keeps its deadline even
+// if a read of /proc hangs. At most one goroutine can hang, the one that holds
+// w.reading. The others give up when ctx ends.
 func serve[T any](ctx context.Context, w *Watcher, name string, fn func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -26,13 +26,14 @@ type executables struct {
 
 var errNotNow = errors.New("no helper may read an executable now")
 
-// readRuntime is for evidence.Search. The caller holds reading.
+// readRuntime implements evidence.Search.ReadRuntime, and caches the result for
+// each executable. The caller holds reading.
 func (w *Watcher) readRuntime(p model.Parent, file evidence.File) (evidence.Runtime, error) {
 	e := &w.executables
 	if runtime, known := e.runtimes[file]; known {
 		return runtime, nil
 	}
-	if time.Now().Before(e.paused) || !w.rations.helpers.Allow() {
+	if time.Now().Before(e.paused) || !w.limiters.helpers.Allow() {
 		return evidence.OtherRuntime, errNotNow
 	}
 	ctx, cancel := context.WithTimeout(w.ctx, readPatience)

@@ -13,7 +13,7 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// recheck spaces the questions to a runtime that has not yet let go of a zombie.
+// recheck is the time between checks of whether a runtime still knows of a zombie.
 const recheck = 4 * time.Second
 
 // startup is how long a runtime may take to start the threads that show what it is.
@@ -30,8 +30,8 @@ type Program struct {
 	firstSeen, reread time.Duration
 	checked           time.Duration // when its runtime was last asked
 
-	// forgotten says that the runtime does not know the zombies that were dead
-	// by then, except those to which it held a pidfd.
+	// The runtime no longer knows of the zombies that were dead at the time
+	// forgotten, except those in pidfds.
 	forgotten time.Duration
 	pidfds    map[int]bool
 	// native says that its runtime need not know of every child.
@@ -103,13 +103,14 @@ func (p *Program) refresh(s *Search, parent model.Parent) {
 	}
 	if file := (executable{parent.Name, File{unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino, stat.Ctime}}); file != p.file {
 		if p.file.inode != 0 && file.inode != p.file.inode {
-			p.trial = trial{} // a new name alone makes no new habits
+			p.trial = trial{} // only for a new executable, not for a mere change of name
 		}
 		*p = Program{file: file, firstSeen: s.Now, reread: s.Now, NoPidfds: p.NoPidfds, trial: p.trial}
 	}
 	if p.reread > 0 && s.Now >= p.reread {
 		var err error
-		if p.kind, err = recognise(s, parent, p.file); err == nil && (p.kind != OtherRuntime || s.Now > p.firstSeen+startup) {
+		p.kind, err = recognise(s, parent, p.file)
+		if err == nil && (p.kind != OtherRuntime || s.Now > p.firstSeen+startup) {
 			p.reread = 0
 		} else {
 			p.reread = s.Now + recheck
@@ -125,13 +126,15 @@ func (p *Program) refresh(s *Search, parent model.Parent) {
 func (p *Program) ask(s *Search, pid int) {
 	p.checked = s.Now
 	exe, _ := os.Readlink(procfs.Path(pid, "exe"))
-	switch p.native = hasNativeCode(s, pid, p.kind, exe); {
+	p.native = hasNativeCode(s, pid, p.kind, exe)
+	switch {
 	case p.native:
 	case p.kind == jvm, p.kind == node && nodeHasCaughtUp(s, pid):
 		p.forgotten = s.Now - lasting
 	case p.kind == golang:
 		if held, ok := heldPidfds(s, pid); ok {
-			p.forgotten, p.pidfds = s.Now-lasting, held
+			p.forgotten = s.Now - lasting
+			p.pidfds = held
 		}
 	}
 }
