@@ -19,7 +19,7 @@ func (p *topics) Publish(_ context.Context, topic string, _ events.Event) error 
 	return nil
 }
 
-func TestFilterDropsOnlyTheLifeThatWasTakenBack(t *testing.T) {
+func TestFilterDropsOnlyTheAttemptThatWasDeleted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var published topics
 		filter := &eventFilter{Publisher: &published, exited: func(string, uint32) {}}
