@@ -11,8 +11,6 @@
 #   old-go            a Go from before 1.23, in TOOLS/old-go: conda-forge's 1.22 if
 #                     there is micromamba, and else Debian's 1.19
 #   registry          Debian's docker-registry, unpacked in TOOLS/registry
-#   releases          the source and the programs of each line of hack/releases,
-#                     from this repository's history, in TOOLS/releases/NAME
 #   any other NAME    a Debian package from the table below
 #
 # TOOLS is .tools in the checkout unless the environment says otherwise.
@@ -60,7 +58,7 @@ declare -A provides=(
 for_tests=(
 	runc busybox-static tini dumb-init catatonit containernetworking-plugins iptables systemd
 	gcc libc6-dev musl-tools python3 nodejs perl ruby php-cli default-jdk-headless
-	supervisors releases old-go containerd-{2.4,2.2,1.7,1.6}
+	supervisors old-go containerd-{2.4,2.2,1.7,1.6}
 )
 
 die() {
@@ -139,22 +137,6 @@ fetch_old_go() {
 	mv "$work/old-go" "$tools/"
 }
 
-fetch_releases() {
-	local name commit
-	mkdir -p "$tools/releases"
-	while read -r name commit; do
-		[[ $name && $name != '#'* && ! -d $tools/releases/$name ]] || continue
-		git -C "$checkout" cat-file -e "$commit^{commit}" ||
-			die "release $name is built from commit $commit, which this checkout lacks. In a shallow clone, run 'git fetch --unshallow'. In place of a source archive, use a clone."
-		echo "Building reapshim $name (once)"
-		mkdir "$work/$name"
-		git -C "$checkout" archive "$commit" | tar -x -C "$work/$name"
-		# The variables of a make that runs this script are not meant for that build.
-		MAKEFLAGS='' GOFLAGS="${GOFLAGS:-} -buildvcs=false" make -s -C "$work/$name" build VERSION="$name" BIN=bin
-		mv "$work/$name" "$tools/releases/"
-	done <"$checkout/hack/releases"
-}
-
 # build_containerd DIR MODULE@VERSION builds in a throw-away module: that keeps
 # the daemon's dependencies out of ours, and `go install` refuses 1.7's go.mod.
 build_containerd() {
@@ -201,7 +183,7 @@ packages=() versions=() unpacked=()
 for name in "${names[@]}"; do
 	case $name in
 	containerd-2.[0-4] | containerd-1.[67]) versions+=("${name#*-}") ;;
-	supervisors | registry | releases | old-go) unpacked+=("$name") ;;
+	supervisors | registry | old-go) unpacked+=("$name") ;;
 	*)
 		[ -n "${provides[$name]:-}" ] || die "unknown tool '$name'; the top of this file lists the names."
 		packages+=("$name")

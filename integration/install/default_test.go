@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	released "github.com/reapshim/reapshim/integration/internal/release"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -15,7 +16,13 @@ const installedLink = "/opt/reapshim/bin/containerd-shim-reap-default-v2"
 func (m *machine) wantDefaultInit(want bool) {
 	m.t.Helper()
 	m.wantHandlers(true, true)
-	c := m.pod(node.PodSpec{Handler: noClass})
+	m.wantNewPodInit(noClass, want)
+}
+
+// wantNewPodInit checks whether a new pod of a handler gets the init.
+func (m *machine) wantNewPodInit(handler string, want bool) {
+	m.t.Helper()
+	c := m.pod(node.PodSpec{Handler: handler})
 	wantInit(m.t, c, want)
 	c.Pod.Remove(m.t)
 }
@@ -38,16 +45,9 @@ func TestDefaultLeavesPID1AloneUnlessToldOtherwise(t *testing.T) {
 	// containerd drops a container at its start if the path of its shim is gone.
 	m.reboot()
 	wantInit(t, c, false)
-	m.unchanged(func() {
-		out, _ := m.runFirstRelease("uninstall")
-		wantText(t, out, "use the newer reapctl")
-	})
 	c.Pod.Remove(t)
 	if out := m.run("install", "--default", "--init"); strings.Contains(out, "Warning") {
 		t.Error("a choice that was made gets a warning")
-	}
-	if out, err := m.runFirstRelease("doctor"); err != nil {
-		t.Errorf("release 3bdb0da cannot take the node back: %s", out)
 	}
 
 	m.run("install", "--default")
@@ -59,11 +59,12 @@ func TestDefaultLeavesPID1AloneUnlessToldOtherwise(t *testing.T) {
 
 func TestANodeOfTheFirstReleaseKeepsItsInit(t *testing.T) {
 	m := bootPlain(t, "2.4", plainFile("3"))
-	m.installAsFirstRelease("--default")
+	m.restore(released.First, "plain-default")
 	m.run("install", "--default")
 	before := m.files()
 	rejectOnce(m)
 	m.fails([]string{"install", "--default", "--init=false"}, "was rolled back")
+	node.Must(t, os.Remove(installedLink)) // like the shim, it stays until uninstall
 	m.wantFiles(before)
 
 	for _, record := range []string{"kept", "lost"} {
@@ -86,8 +87,7 @@ func TestANodeOfTheFirstReleaseKeepsItsInit(t *testing.T) {
 // Here only the running containerd shows that its default handler is ours.
 func TestAnUnfinishedRunOfTheFirstReleaseKeepsItsInit(t *testing.T) {
 	m := boot(t, oldRKE2, nil)
-	m.installAsFirstRelease("--default", "--no-restart")
-	m.reboot()
+	m.restore(released.First, "old-rke2-unfinished")
 	wantText(t, m.run("install", "--default"), "Warning", "--init=false")
 	m.wantDefaultInit(true)
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"testing"
 
+	released "github.com/reapshim/reapshim/integration/internal/release"
 	"github.com/reapshim/reapshim/integration/node"
 )
 
@@ -58,8 +59,8 @@ func killedAtEveryStep(m *machine, boots bool) {
 	}
 }
 
-// A rollback must never return to a config that names a link which has gone.
-func TestKilledWhileGivingUpTheLink(t *testing.T) {
+// The config that a rollback returns to names the link, so the link must stay.
+func TestKilledWhileAddingTheInit(t *testing.T) {
 	m := bootPlain(t, "2.4", plainFile("3"))
 	m.tags = []string{"faults"}
 	for step, code := 1, -1; code != 0; step++ {
@@ -79,7 +80,7 @@ func TestKilledWhileMovingTheShim(t *testing.T) {
 	m.tags = []string{"faults"}
 	stock := m.files()
 	for step, code := 1, -1; code != 0 && !t.Failed(); step++ {
-		m.installAsFirstRelease("--default")
+		m.restore(released.First, "rke2-default")
 		old := m.pod(node.PodSpec{Handler: noClass, Name: "old"})
 		m.env = []string{"REAPSHIM_KILL_AT_STEP=" + strconv.Itoa(step)}
 		if _, code = m.try("install", "--default"); code > 0 {

@@ -14,6 +14,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	released "github.com/reapshim/reapshim/integration/internal/release"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
@@ -24,30 +25,34 @@ type way struct {
 	name    string
 	handler string
 	init    bool
-	// The commands of today's reapctl and of release 3bdb0da's. With none, only
-	// the agent runs.
-	install, firstInstall []string
+	// install is the command that sets the node up. With none, only the agent runs.
+	install []string
+	// stored ends the name of the first release's install to upgrade from.
+	stored string
 }
 
 var ways = []way{
-	{"init", "reap", true, []string{"install"}, []string{"install"}},
-	{"default", noClass, false, []string{"install", "--default", "--init=false"}, []string{"install", "--default"}},
+	{"init", "reap", true, []string{"install"}, ""},
+	{"default", noClass, false, []string{"install", "--default", "--init=false"}, "-default"},
 	{name: "agent", handler: noClass},
 }
 
 func TestTheLifeOfANode(t *testing.T) {
-	for _, r := range []release{oldRKE2, midK3s} {
+	for _, name := range []string{"old-rke2", "k3s"} {
 		for _, w := range ways {
-			t.Run(r.Unit+"/"+w.name, func(t *testing.T) { live(boot(t, r, nil), w) })
+			t.Run(name+"/"+w.name, func(t *testing.T) {
+				m := boot(t, storedInstalls[name].node, nil)
+				if w.install != nil {
+					upgradeFromFirstRelease(m, w, name+w.stored)
+				}
+				live(m, w)
+			})
 		}
 	}
 }
 
 func live(m *machine, w way) {
 	t, installs := m.t, w.install != nil
-	if installs {
-		upgradeFromFirstRelease(m, w)
-	}
 
 	t.Log("Install, under a running pod")
 	stock := m.workload(noClass, "stock", false)
@@ -107,12 +112,10 @@ func live(m *machine, w way) {
 }
 
 // upgradeFromFirstRelease leaves the node stock again.
-func upgradeFromFirstRelease(m *machine, w way) {
+func upgradeFromFirstRelease(m *machine, w way, stored string) {
 	t := m.t
 	t.Log("Upgrade reapshim, under a running pod")
-	if out, err := m.runFirstRelease(w.firstInstall...); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
+	m.restore(released.First, stored)
 	old := m.workload(w.handler, "old", true)
 	wantText(t, m.run(w.install...), "would leave these pods running: default/old")
 	moved := m.workload(w.handler, "moved", w.init)

@@ -3,7 +3,6 @@ package install
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -29,33 +28,17 @@ func (m *machine) killallFinds(c *node.PodContainer) bool {
 	return m.killallMatches(first.PPID)
 }
 
-// runFirstRelease runs the reapctl of release 3bdb0da, which puts the shim in
-// /opt, and as the default gives every pod the init.
-func (m *machine) runFirstRelease(args ...string) (string, error) {
-	old, _ := released.Release("3bdb0da").Versions(m.t)
-	cmd := exec.Command(old.Reapctl, args...)
-	cmd.Env = []string{"PATH=" + standInDir}
-	out, err := cmd.CombinedOutput()
-	return string(out), err
-}
-
-func (m *machine) installAsFirstRelease(flags ...string) {
-	m.t.Helper()
-	if out, err := m.runFirstRelease(append([]string{"install"}, flags...)...); err != nil {
-		m.t.Fatalf("%v: %s", err, out)
-	}
-}
-
+// The first release put the shim in /opt on every kind of node.
 func TestAnInstallMovesToWhereKillallFindsIt(t *testing.T) {
 	m := boot(t, newRKE2, nil)
 	stock := m.files()
-	m.installAsFirstRelease("--default")
+	m.restore(released.First, "rke2-default")
 	old := m.pod(node.PodSpec{Handler: noClass, Name: "old"})
 	pid := old.PID(t)
 	if m.killallFinds(old) {
 		t.Fatal("the killall script finds a shim in /opt")
 	}
-	wantText(t, m.run("doctor"), "warning  binary", "which moves it", "warning  pods", "loses its runc", "default/old")
+	wantText(t, m.run("doctor"), "warning  binary", "which moves it", "warning  pods", "default/old")
 
 	rejectOnce(m)
 	m.fails([]string{"install", "--default"}, "was rolled back")
@@ -77,11 +60,6 @@ func TestAnInstallMovesToWhereKillallFindsIt(t *testing.T) {
 	m.unchanged(func() { m.run("install", "--default") })
 	wantInit(t, moved, true)
 	moved.Pod.Remove(t)
-
-	// The old shim has lost its runc, and gets it back as doctor says.
-	m.fails([]string{"doctor"}, "failed   pods", "default/old", "ln -s "+m.DataDir+"/bin/runc "+localBin+"/runc")
-	node.Must(t, os.Symlink(m.DataDir+"/bin/runc", localBin+"/runc"))
-	t.Cleanup(func() { _ = os.Remove(localBin + "/runc") })
 
 	wantText(t, m.run("uninstall"), installedShim+", for ")
 	m.reboot()
@@ -123,7 +101,7 @@ func TestTheShimFollowsTheDataDirectory(t *testing.T) {
 // containerd drops a container at its start if the path of its shim is gone.
 func TestNoRestartDropsThePodsOfAShimThatWasRemoved(t *testing.T) {
 	m := boot(t, newRKE2, nil)
-	m.installAsFirstRelease("--default")
+	m.restore(released.First, "rke2-default")
 	old := m.pod(node.PodSpec{Handler: noClass, Name: "old"})
 	m.run("install", "--default", "--init=false")
 	linked := m.pod(node.PodSpec{Handler: noClass, Name: "linked"})
@@ -145,13 +123,8 @@ func TestNoRestartDropsThePodsOfAShimThatWasRemoved(t *testing.T) {
 }
 
 func TestAShimThatATemplateNamesByHandIsUpgradedInPlace(t *testing.T) {
-	m := boot(t, midK3s, map[string]string{"config-v3.toml.tmpl": `{{ template "base" . }}
-[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.reap]
-runtime_type = 'io.containerd.runc.v2'
-runtime_path = '` + installedShim + `'
-pod_annotations = ['reapshim/*']
-`})
-	m.installAsFirstRelease()
+	m := boot(t, midK3s, templateByHand)
+	m.restore(released.First, "k3s-by-hand")
 	m.run("install")
 	if read(t, installedShim) != read(t, node.ShimPath(t)) || m.restartCount() != 0 {
 		t.Error("want the new shim at the old path, and no restart")

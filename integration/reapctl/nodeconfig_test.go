@@ -10,27 +10,49 @@ import (
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
-func TestChartWritesNoConfigThatARunningShimWouldReject(t *testing.T) {
-	const bounded = "collect = \"bounded\"\n"
-	released, today := release.Release("3bdb0da").Versions(t)
+// withoutSettings starts a test on a node that has no node config and no units.toml.
+func withoutSettings(t *testing.T) {
 	node.SetConfig(t, "")
 	node.Must(t, os.Remove(settings.DefaultPath))
-	apply := func(code int, config string) string {
-		return expect(t, code, nil, "node-config", "--mode=install", "--agent-etc="+t.TempDir(), "--config.toml="+config)
-	}
-	runPod := func(shim, name string) {
-		node.StartDaemon(t, node.Config{Shim: shim}).RunPod(t, node.PodSpec{Namespace: "shop", Name: name})
-	}
+	t.Cleanup(func() { _ = os.Remove(settings.UnitsPath) })
+}
 
-	runPod(today.Shim, "new")
-	apply(0, bounded)
-	apply(0, "collect = \"eager\"\n")
-	runPod(released.Shim, "old")
-	if out := apply(1, bounded); !strings.Contains(out, `["shop/old"]`) {
-		t.Errorf("the refusal is: %s", out)
-	}
-	if config := node.ReadFile(t, settings.DefaultPath); !strings.Contains(config, "eager") {
-		t.Errorf("the node config is now: %s", config)
-	}
-	apply(0, "collect = \"off\"\n")
+// chartStep runs the step in which the chart writes its values on the node.
+func chartStep(t *testing.T, mode, config, units string) string {
+	t.Helper()
+	return expect(t, 0, nil, "node-config", "--mode="+mode, "--agent-etc="+t.TempDir(), "--config.toml="+config, "--units.toml="+units)
+}
+
+func TestChartLeavesTheNodeConfigWhileAShimRuns(t *testing.T) {
+	withoutSettings(t)
+	chartStep(t, "install", "collect = \"eager\"\n", "")
+	node.StartDaemon(t, node.Config{}).RunPod(t, node.PodSpec{})
+	contains(t, chartStep(t, "uninstall", "", ""), "pods still run")
+	contains(t, node.ReadFile(t, settings.DefaultPath), "eager")
+}
+
+func TestChartOpensTheSettingsOfEachRelease(t *testing.T) {
+	release.Each(t, func(t *testing.T, r release.Release) {
+		if r == release.First {
+			return // its chart wrote no settings
+		}
+		withoutSettings(t)
+		if release.Recording() {
+			// The chart has a value of its own for the node's report-only.
+			values := strings.Replace(node.ReadFile(t, "testdata/every-key.toml"), "report-only = false\n", "", 1)
+			chartStep(t, "install", values, node.ReadFile(t, "testdata/every-unit-key.toml"))
+			r.Record(t, "config.toml", node.ReadFile(t, settings.DefaultPath))
+			r.Record(t, "units.toml", node.ReadFile(t, settings.UnitsPath))
+		}
+		config := r.Read(t, "config.toml")
+		units := r.Read(t, "units.toml")
+		node.WriteFile(t, settings.DefaultPath, config)
+		node.WriteFile(t, settings.UnitsPath, units)
+
+		// The step fails if it does not know a key in these values, or if it takes
+		// the node's files for an operator's.
+		chartStep(t, "install", config+"# new\n", units+"# new\n")
+		contains(t, node.ReadFile(t, settings.DefaultPath), "# new")
+		contains(t, node.ReadFile(t, settings.UnitsPath), "# new")
+	})
 }

@@ -28,45 +28,36 @@ import (
 	"github.com/reapshim/reapshim/shim/api"
 )
 
-// A node is upgraded while its shims run, and may be downgraded again. So every
-// mix must say all that the release said.
+// Scripts, dashboards and alerts outlive an upgrade, so today's programs must say
+// all that each release said.
 func TestSaysAllThatEachReleaseSaid(t *testing.T) {
 	release.Each(t, func(t *testing.T, r release.Release) {
-		released, today := r.Versions(t)
-		for name, programs := range map[string]release.Programs{
-			"today":            today,
-			"released shim":    {Shim: released.Shim, Reapctl: today.Reapctl},
-			"released reapctl": {Shim: today.Shim, Reapctl: released.Reapctl},
-		} {
-			t.Run(name, func(t *testing.T) {
-				m := mix{t, r, programs.Reapctl, node.StartDaemon(t, node.Config{Shim: programs.Shim})}
-				bus := listen(t, m.d)
-				app, broken := m.runContainers()
-				r.Check(t, "reapshim.json", node.ReadFile(t, m.bundle(app)+"/reapshim.json")+"\n"+node.ReadFile(t, broken.Bundle()+"/reapshim.json")+"\n")
-				m.checkCollect(app)
-				m.checkExits(app, bus)
-				m.checkStatus(app, broken)
-				m.checkAgent()
-				m.checkTroubledShim(broken)
-			})
-		}
+		m := comparison{t, r, node.StartDaemon(t, node.Config{})}
+		bus := listen(t, m.d)
+		app, broken := m.runContainers()
+		r.Check(t, "reapshim.json", node.ReadFile(t, m.bundle(app)+"/reapshim.json")+"\n"+node.ReadFile(t, broken.Bundle()+"/reapshim.json")+"\n")
+		m.checkCollect(app)
+		m.checkExits(app, bus)
+		m.checkStatus(app, broken)
+		m.checkAgent()
+		m.checkStoredBundles(app, broken)
+		m.checkTroubledShim(broken)
 	})
 }
 
-// A mix is a containerd with one version of the shim, and one version of reapctl.
-type mix struct {
+// A comparison holds one containerd's output against a release's golden files.
+type comparison struct {
 	t       *testing.T
 	release release.Release
-	reapctl string
 	d       *node.Daemon
 }
 
-func (m mix) command(args ...string) *exec.Cmd {
-	return exec.Command(m.reapctl, append(args, "--address", m.d.Address, patient)...)
+func (m comparison) command(args ...string) *exec.Cmd {
+	return exec.Command(node.Build(m.t, "./cmd/reapctl"), append(args, "--address", m.d.Address, patient)...)
 }
 
 // check compares the JSON and the exit code of a command with the release's.
-func (m mix) check(golden string, code int, args ...string) {
+func (m comparison) check(golden string, code int, args ...string) {
 	m.t.Helper()
 	result := finish(m.t, m.command(append(args, "-o", "json")...))
 	if result.Code != code {
@@ -75,7 +66,7 @@ func (m mix) check(golden string, code int, args ...string) {
 	m.release.Check(m.t, golden, result.Stdout)
 }
 
-func (m mix) await(id string, wanted func(container) bool) {
+func (m comparison) await(id string, wanted func(container) bool) {
 	m.t.Helper()
 	node.Eventually(m.t, "the wanted status of "+id, func() bool {
 		return wanted(decode(m.t, finish(m.t, m.command("status", id, "-o", "json")))[0])
@@ -85,7 +76,7 @@ func (m mix) await(id string, wanted func(container) bool) {
 // runContainers starts a container for each field that only some have. It
 // returns a leaker, and a container that met a broken node config. Those that
 // hold zombies have collect=off, since each release's auto may act differently.
-func (m mix) runContainers() (app *node.PodContainer, broken *node.Container) {
+func (m comparison) runContainers() (app *node.PodContainer, broken *node.Container) {
 	t, d := m.t, m.d
 	node.SetConfig(t, `collect = "sometimes"`)
 	broken = d.Run(t, node.Spec{ID: "broken", Args: idle})
@@ -132,7 +123,7 @@ func trace(t *testing.T, pid int) {
 	})
 }
 
-func (m mix) bundle(c *node.PodContainer) string { return m.d.Bundle(node.CRINamespace, c.ID) }
+func (m comparison) bundle(c *node.PodContainer) string { return m.d.Bundle(node.CRINamespace, c.ID) }
 
 // asJSON shows a reply of the ttrpc API. `make check-api` pins the numbers and
 // encodings of its fields.
@@ -147,7 +138,7 @@ func asJSON(t *testing.T, reply proto.Message, err error) string {
 	return string(data) + "\n"
 }
 
-func (m mix) checkCollect(app *node.PodContainer) {
+func (m comparison) checkCollect(app *node.PodContainer) {
 	t := m.t
 	reply, err := loadgen.API(t, m.bundle(app)).Collect(t.Context(), &api.CollectRequest{ContainerId: app.ID, DryRun: true})
 	m.release.Check(t, "ttrpc-collect.json", asJSON(t, reply, err))
@@ -157,7 +148,7 @@ func (m mix) checkCollect(app *node.PodContainer) {
 	m.check("collect-skipped.json", 3, "collect", "traced")
 }
 
-func (m mix) checkExits(app *node.PodContainer, bus background) {
+func (m comparison) checkExits(app *node.PodContainer, bus background) {
 	t := m.t
 	awaitBus(t, bus, 91)
 	// A tenth of a second after a burst, the bus has room for a single record again.
@@ -190,7 +181,7 @@ func (m mix) checkExits(app *node.PodContainer, bus background) {
 	m.release.Check(t, "ttrpc-exits.json", replies.String())
 }
 
-func (m mix) checkStatus(app *node.PodContainer, broken *node.Container) {
+func (m comparison) checkStatus(app *node.PodContainer, broken *node.Container) {
 	t := m.t
 	m.await(app.ID, holds(0))
 	m.check("status.json", 0, "status", "--all")
@@ -205,7 +196,7 @@ func (m mix) checkStatus(app *node.PodContainer, broken *node.Container) {
 	m.release.Check(t, "ttrpc-status.json", replies.String())
 }
 
-func (m mix) checkAgent() {
+func (m comparison) checkAgent() {
 	t := m.t
 	kubeconfig, posted := mockAPIServer(t)
 
@@ -214,18 +205,37 @@ func (m mix) checkAgent() {
 	m.release.Check(t, "metrics.prom", a.await(t, `reapshim_agent_pod_events_total{result="posted"} 1`))
 }
 
-// checkTroubledShim hides a shim's socket, so that reapctl has only the bundle
-// to go by. Then it answers there with what no healthy shim says.
-func (m mix) checkTroubledShim(c *node.Container) {
+// hideSocket takes away the socket of a bundle's shim, and returns its path.
+func hideSocket(t *testing.T, bundle string) (socket string, restore func()) {
+	t.Helper()
+	address, err := api.Address(bundle)
+	node.Must(t, err)
+	socket = strings.TrimPrefix(address, "unix://")
+	node.Must(t, os.Rename(socket, socket+".hidden"))
+	return socket, func() { node.Must(t, os.Rename(socket+".hidden", socket)) }
+}
+
+// checkStoredBundles gives two containers the reapshim.json that the release
+// wrote. It hides their shims, so that reapctl has only that file to go by.
+func (m comparison) checkStoredBundles(app *node.PodContainer, broken *node.Container) {
+	t := m.t
+	stored := strings.Split(m.release.Read(t, "reapshim.json"), "\n")
+	for i, bundle := range []string{m.bundle(app), broken.Bundle()} {
+		node.WriteFile(t, bundle+"/reapshim.json", stored[i])
+		_, restore := hideSocket(t, bundle)
+		defer restore()
+	}
+	m.check("status-cart-no-shim.json", 4, "status", app.ID)
+	m.check("status-no-shim.json", 4, "status", broken.ID)
+	m.check("collect-no-shim.json", 1, "collect", broken.ID)
+}
+
+// checkTroubledShim takes a shim's place, and says what no healthy shim says.
+func (m comparison) checkTroubledShim(c *node.Container) {
 	t := m.t
 	shim := loadgen.API(t, c.Bundle())
-	address, err := api.Address(c.Bundle())
-	node.Must(t, err)
-	socket := strings.TrimPrefix(address, "unix://")
-	node.Must(t, os.Rename(socket, socket+".hidden"))
-	defer func() { node.Must(t, os.Rename(socket+".hidden", socket)) }()
-	m.check("status-no-shim.json", 4, "status", c.ID)
-	m.check("collect-no-shim.json", 1, "collect", c.ID)
+	socket, restore := hideSocket(t, c.Bundle())
+	defer restore()
 
 	listener, err := net.Listen("unix", socket)
 	node.Must(t, err)
@@ -257,8 +267,9 @@ func TestOpensTheCheckpointOfEachRelease(t *testing.T) {
 	t.Parallel()
 	release.Each(t, func(t *testing.T, r release.Release) {
 		const name = "reapshim-init.json"
-		_, today := r.Versions(t)
-		d, dir, runc := node.StartDaemon(t, node.Config{Shim: today.Shim}), t.TempDir(), t.TempDir()+"/runc"
+		d := node.StartDaemon(t, node.Config{})
+		dir := t.TempDir()
+		runc := t.TempDir() + "/runc"
 		node.WriteFile(t, runc, "#!/bin/sh\ncase \" $* \" in *' checkpoint '*) exit; esac\nexec runc \"$@\"\n")
 		c := d.Run(t, node.Spec{Args: idle, Runc: &options.Options{BinaryName: runc}})
 		into, err := typeurl.MarshalAnyToProto(&options.CheckpointOptions{ImagePath: dir})

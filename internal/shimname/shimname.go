@@ -6,6 +6,5 @@ const (
 	Binary = "containerd-shim-reap-v2"
 	// Default is a link to Binary, for a node's default handler. Started by this
 	// name, the shim gives its init only to containers whose settings ask for it.
-	// Release 3bdb0da's reapctl knows our shims by the prefix that both names have.
 	Default = "containerd-shim-reap-default-v2"
 )

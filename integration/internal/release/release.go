@@ -1,10 +1,12 @@
-// Package release gives tests the programs of the releases in hack/releases, and
-// compares output with the golden files that those programs wrote.
+// Package release gives tests what earlier releases printed and stored. Each
+// release's own programs wrote those files, into testdata/RELEASE of each suite.
+// docs/dev/tests.md says how to add a release.
 package release
 
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -12,62 +14,66 @@ import (
 	"github.com/reapshim/reapshim/integration/node"
 )
 
-// A Release is the name of a line of hack/releases.
+// A Release is named after its commit.
 type Release string
 
-// Each runs a subtest for each release. While `make record-release` writes one
-// release's golden files, it runs only that one.
+// First is the release from before --init, the chart's node config and units.toml.
+const First Release = "3bdb0da"
+
+var recorded = []Release{First, "7e3369b"}
+
+// superseded matches the facts of a release that have since changed on purpose.
+// CHANGELOG.md announces each such change.
+var superseded = map[Release]*regexp.Regexp{
+	// It had no evidence against the Go fixture's zombies. Today's is no-pidfd.
+	"7e3369b": regexp.MustCompile(`\.evidence = ""$|\.collected_on\.none = |evidence="none"|\[fixture\]\.unproven_failures = `),
+}
+
+// Each runs a subtest for each release, or only for the one that is being recorded.
 func Each(t *testing.T, test func(*testing.T, Release)) {
-	var names []string
-	for line := range strings.Lines(node.ReadFile(t, filepath.Join(node.Root(), "hack/releases"))) {
-		if fields := strings.Fields(line); len(fields) > 0 && line[0] != '#' && (recorded() == "" || recorded() == fields[0]) {
-			names = append(names, fields[0])
-		}
+	releases := recorded
+	if Recording() {
+		releases = []Release{Release(os.Getenv(recordEnv))}
 	}
-	if len(names) == 0 {
-		t.Fatalf("hack/releases lists no release %s", recorded())
-	}
-	for _, name := range names {
-		t.Run(name, func(t *testing.T) { test(t, Release(name)) })
+	for _, r := range releases {
+		t.Run(string(r), func(t *testing.T) { test(t, r) })
 	}
 }
 
-func recorded() string { return os.Getenv("REAPSHIM_TEST_RECORD") }
+const recordEnv = "REAPSHIM_TEST_RECORD"
 
-// Programs are the paths of a shim and a reapctl.
-type Programs struct{ Shim, Reapctl string }
+// Recording reports whether `make record-release` runs the tests. The shim and
+// the reapctl under test are then the release's, and the tests write its files.
+func Recording() bool { return os.Getenv(recordEnv) != "" }
 
-// Versions returns the release's programs and today's. While the golden files
-// are written, both are the release's.
-func (r Release) Versions(t *testing.T) (released, today Programs) {
-	t.Helper()
-	bin := filepath.Join(node.Tools(), "releases", string(r), "bin")
-	if _, err := os.Stat(bin); err != nil {
-		t.Fatalf("release %s is missing: run hack/tools.sh releases", r)
-	}
-	released = Programs{bin + "/containerd-shim-reap-v2", bin + "/reapctl"}
-	if recorded() != "" {
-		return released, released
-	}
-	return released, Programs{node.ShimPath(t), node.Build(t, "./cmd/reapctl")}
-}
+func (r Release) path(name string) string { return filepath.Join("testdata", string(r), name) }
 
-// Read returns one of the release's files in the test's testdata.
+// Read returns one of the release's files.
 func (r Release) Read(t *testing.T, name string) string {
 	t.Helper()
-	return node.ReadFile(t, filepath.Join("testdata", string(r), name))
+	return node.ReadFile(t, r.path(name))
+}
+
+// Record stores one of the release's files. It does nothing unless Recording.
+func (r Release) Record(t *testing.T, name, content string) {
+	t.Helper()
+	if !Recording() {
+		return
+	}
+	portable := strings.NewReplacer(node.Tools(), "/tools", node.Root(), "/checkout").Replace(content)
+	node.Must(t, os.MkdirAll(filepath.Dir(r.path(name)), 0o755))
+	node.Must(t, os.WriteFile(r.path(name), []byte(portable), 0o644))
 }
 
 // Check fails t if output has dropped, renamed or retyped anything in the
 // release's golden file of that name. Output may hold more.
 func (r Release) Check(t *testing.T, name, output string) {
 	t.Helper()
-	if recorded() != "" {
-		portable := strings.NewReplacer(node.Tools(), "/tools", node.Root(), "/checkout").Replace(output)
-		node.Must(t, os.MkdirAll(filepath.Join("testdata", string(r)), 0o755))
-		node.Must(t, os.WriteFile(filepath.Join("testdata", string(r), name), []byte(portable), 0o644))
-	}
+	r.Record(t, name, output)
 	missing, err := lost(name, r.Read(t, name), output)
+	if pattern, ok := superseded[r]; ok {
+		missing = slices.DeleteFunc(missing, pattern.MatchString)
+	}
 	if err != nil || len(missing) > 0 {
 		t.Errorf("%s of release %s has what is now missing (%v):\n%s\nThe output was:\n%.6000s", name, r, err, strings.Join(missing, "\n"), output)
 	}

@@ -36,15 +36,10 @@ func (in *installer) converge(ctx context.Context, goal plan.Goal, result *resul
 	return in.finish()
 }
 
-// finish records that no run is under way. Only then may a link go: until then a
-// rollback could bring back a config that names it.
+// finish records that no run is under way.
 func (in *installer) finish() error {
 	in.record.Pending.close()
 	in.record.Pending = nil
-	if err := in.record.save(); err != nil {
-		return err
-	}
-	in.removeUnusedLinks()
 	return in.record.save()
 }
 
@@ -69,9 +64,6 @@ func (in *installer) begin(st steps) error {
 	// A rollback of a move must know the new path for ours.
 	if st.goal.Shim != r.Goal.Shim {
 		r.Goal.OtherShim = st.goal.Shim
-	}
-	if st.goal.UsesLink() || len(st.links) > 0 {
-		r.Version = linkFormat
 	}
 	return r.save()
 }

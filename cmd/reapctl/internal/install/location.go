@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
 	"github.com/reapshim/reapshim/internal/datadir"
 	"github.com/reapshim/reapshim/internal/shimname"
@@ -24,17 +23,19 @@ const (
 func (in *installer) dataDir() string { return plan.DataDir(in.configPath()) }
 
 // target returns the path at which install puts the shim. On k3s and rke2 that is
-// their data directory, unless the user has chosen another place. The first
-// release did not record such a choice, but only a choice led away from /opt.
+// in their data directory, unless the user has chosen another place.
 func (in *installer) target() string {
-	// The record outlives a data directory that was moved or uninstalled.
-	dir := filepath.Dir(in.shimPath())
-	earlier, _ := datadir.OfBin(dir)
-	chosen := in.record.BinDirGiven || dir != defaultBinDir && dir != datadir.ShimDir(earlier)
-	if dataDir := in.dataDir(); dataDir != "" && !chosen {
+	if dataDir := in.dataDir(); dataDir != "" && !in.record.BinDirGiven {
 		return filepath.Join(datadir.ShimDir(dataDir), shimname.Binary)
 	}
 	return in.record.Goal.Shim
+}
+
+// isUsualBinDir reports whether install may choose dir without --bin-dir. Any data
+// directory counts, because the node's may have been moved or uninstalled since.
+func isUsualBinDir(dir string) bool {
+	dataDir, _ := datadir.OfBin(dir)
+	return dir == defaultBinDir || dir == datadir.ShimDir(dataDir)
 }
 
 // at returns the goal with the shim at path. The path that it had stays ours:
@@ -71,28 +72,6 @@ func (in *installer) lostShims() ([]string, error) {
 
 func describeLost(paths []string) string {
 	return "a restart of containerd would drop running containers, because the shim that started them is gone: " + strings.Join(paths, ", ")
-}
-
-// removeUnusedLinks leaves a node that no longer needs the default handler's link
-// as one that never had it, which release 3bdb0da's reapctl can manage again. In
-// doubt a link stays. The caller saves the record.
-func (in *installer) removeUnusedLinks() {
-	r := in.record
-	if r.Version != linkFormat || r.Goal.Handler != plan.Active || r.Goal.UsesLink() {
-		return
-	}
-	users, usersErr := in.shimUsers()
-	node, nodeErr := in.readNode()
-	if usersErr != nil || nodeErr != nil {
-		return
-	}
-	for _, binary := range r.Goal.Binaries() {
-		link := plan.LinkTo(binary)
-		if users[link] > 0 || in.containerd.Handlers.Runs(link) || len(node.Naming(link)) > 0 || host.Remove(link) != nil {
-			return
-		}
-	}
-	r.Version = firstFormat
 }
 
 // killallFinds reports whether the killall script of k3s or rke2 stops the pods

@@ -17,15 +17,16 @@ const (
 	recordPath = "/var/lib/reapshim/install.json"
 	maxRecord  = 64 << 20
 
-	// Format 2 says that containerd may start the shim by its link. A reapctl that
-	// reads only format 1 does not know the link, and its uninstall would take the
-	// binary from under every pod. So a node keeps format 1 while it has no link.
-	firstFormat, linkFormat = 1, 2
+	// recordFormat is the format that save writes. parseRecord reads every format
+	// up to it.
+	recordFormat = 2
 )
 
-// A record is what one run leaves for the next. What is ours in a config file
-// is known from the file itself, so a lost record loses no node.
+// A record is what one run leaves for the next. The installer recognises its
+// settings in a config file without the record, so it can still upgrade or
+// uninstall a node that has lost the record.
 type record struct {
+	// Version is 0 until the node has a record, and then recordFormat.
 	Version int `json:"version"`
 	// Goal is the last one that containerd was seen to have reached.
 	Goal plan.Goal `json:"goal"`
@@ -50,8 +51,8 @@ type unfinishedRun struct {
 	// Mixed is set once a Before may hold an unfinished run's text among the
 	// user's later edits, so that putting it back is not enough.
 	Mixed bool `json:"mixed,omitempty"`
-	// InitChosen says that a default handler in these changes has the init only
-	// if --init was given, unlike one that release 3bdb0da wrote.
+	// InitChosen says that the run knew of --init and chose for or against it. If
+	// it is false, a default handler in these changes gives every pod the init.
 	InitChosen bool `json:"initChosen,omitempty"`
 	// Naming lists the files that named our shim before the first change.
 	Naming  []string     `json:"naming,omitempty"`
@@ -77,24 +78,35 @@ func parseRecord(text *string) (*record, error) {
 	}
 	// The version alone, as other fields may have other types in a later one.
 	var head struct{ Version int }
-	if err := json.Unmarshal([]byte(*text), &head); err == nil && head.Version > linkFormat {
-		return nil, fmt.Errorf("%s has format %d, and this reapctl reads %d: use the newer reapctl that wrote it", recordPath, head.Version, linkFormat)
+	if err := json.Unmarshal([]byte(*text), &head); err == nil && head.Version > recordFormat {
+		return nil, fmt.Errorf("%s has format %d, and this reapctl reads %d: use the newer reapctl that wrote it", recordPath, head.Version, recordFormat)
 	}
 	if err := json.Unmarshal([]byte(*text), r); err != nil {
 		return nil, fmt.Errorf("%s is damaged (%w): remove it and run this again", recordPath, err)
 	}
-	if r.Version < firstFormat || filepath.Base(r.Goal.Shim) != shimname.Binary {
+	if r.Version < 1 || filepath.Base(r.Goal.Shim) != shimname.Binary {
 		return nil, fmt.Errorf("%s is not an install record: remove it and run this again", recordPath)
 	}
+	r.migrate()
 	return r, nil
+}
+
+// migrate brings the record of an earlier release up to date, so that no other
+// code has to know which release wrote it. The next save stores the result.
+func (r *record) migrate() {
+	// Format 2 only added fields, and a missing field means what format 1 meant.
+	r.Version = recordFormat
+
+	// Records of both formats may lack binDirGiven although --bin-dir was given.
+	// Only that flag can have put the shim outside the usual directories.
+	if !isUsualBinDir(filepath.Dir(r.Goal.Shim)) {
+		r.BinDirGiven = true
+	}
 }
 
 // save writes nothing if nothing has changed.
 func (r *record) save() error {
-	r.Version = max(r.Version, firstFormat)
-	if r.Goal.UsesLink() {
-		r.Version = linkFormat
-	}
+	r.Version = recordFormat
 	data, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {
 		return err

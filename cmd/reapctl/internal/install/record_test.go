@@ -1,6 +1,7 @@
 package install
 
 import (
+	"fmt"
 	"reflect"
 	"testing"
 
@@ -27,7 +28,7 @@ const recordFormat1 = `{
 
 func TestRecordOfFormat1OpensWhole(t *testing.T) {
 	want := &record{
-		Version: 1,
+		Version: recordFormat,
 		Goal:    plan.Goal{Handler: plan.Active, Default: true, Shim: "/opt/reapshim/bin/containerd-shim-reap-v2"},
 		Address: "/run/containerd/containerd.sock",
 		Config:  "/etc/containerd/config.toml",
@@ -44,5 +45,44 @@ func TestRecordOfFormat1OpensWhole(t *testing.T) {
 	}
 	if got, err := parseRecord(new(recordFormat1)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+// Nodes hold records like this one too. It has the fields that format 1 began without.
+const recordFormat2 = `{
+  "version": 2,
+  "goal": {
+    "handler": "active", "default": true, "init": "on-request",
+    "shim": "/r/data/reapshim/bin/containerd-shim-reap-v2",
+    "otherShim": "/opt/reapshim/bin/containerd-shim-reap-v2"
+  },
+  "binDirGiven": true,
+  "pending": {"initChosen": true}
+}`
+
+func TestRecordOfFormat2OpensWhole(t *testing.T) {
+	want := &record{
+		Version: recordFormat,
+		Goal: plan.Goal{
+			Handler: plan.Active, Default: true, Init: plan.InitOnRequest,
+			Shim:      "/r/data/reapshim/bin/containerd-shim-reap-v2",
+			OtherShim: "/opt/reapshim/bin/containerd-shim-reap-v2",
+		},
+		BinDirGiven: true,
+		Pending:     &unfinishedRun{InitChosen: true},
+	}
+	if got, err := parseRecord(new(recordFormat2)); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestAnUnusualDirectoryCountsAsChosen(t *testing.T) {
+	for dir, want := range map[string]bool{"/opt/reapshim/bin": false, "/r/data/reapshim/bin": false, "/r/data/v1/bin": true, "/usr/local/bin": true} {
+		for _, format := range []int{1, 2} {
+			text := fmt.Sprintf(`{"version": %d, "goal": {"shim": "%s/containerd-shim-reap-v2"}}`, format, dir)
+			if got, err := parseRecord(&text); err != nil || got.BinDirGiven != want {
+				t.Errorf("%s: got %+v, %v", text, got, err)
+			}
+		}
 	}
 }

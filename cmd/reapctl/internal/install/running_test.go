@@ -1,7 +1,6 @@
 package install
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -9,26 +8,14 @@ import (
 	"github.com/reapshim/reapshim/internal/shimname"
 )
 
-func TestRunningShimsAreJudged(t *testing.T) {
-	const inside = "/r/data/reapshim/bin/" + shimname.Binary
-	files := []string{"/r/bin", "/r/bin/runc", "/r/data/v2/bin/runc", "/usr/sbin/runc"}
-	exists := func(path string) bool { return slices.Contains(files, path) }
-	for _, c := range []struct {
-		binary, path string
-		status       status
-		want         string
-	}{
-		{inside, "/r/data/v1/bin:/r/bin:/usr/bin", statusOK, "outlive"},
-		{inside, "/r/data/v1/bin:/usr/sbin", statusOK, "outlive"},
-		{inside, "/usr/bin", statusOK, "outlive"},
-		{inside, "/r/data/v2/bin:/usr/bin", statusWarning, "ln -s /r/bin/runc"},
-		{inside, "/r/data/v1/bin:/usr/bin", statusFailed, "ln -s /r/bin/runc"},
-		{defaultShim, "/r/data/v2/bin:/r/bin", statusWarning, "killall"},
-	} {
-		got := judgeShims("/r", []host.RunningShim{{Pod: "a/b", Binary: c.binary, Path: strings.Split(c.path, ":")}}, exists)
-		if len(got) != 1 || got[0].Status != c.status || !strings.Contains(got[0].Detail+got[0].Advice, c.want) ||
-			strings.Contains(got[0].Detail, "a/b") == (c.status == statusOK) {
-			t.Errorf("%s with PATH=%s: got %+v, want %s with %q", c.binary, c.path, got, c.status, c.want)
-		}
+func TestPodsThatKillallMissesAreNamed(t *testing.T) {
+	found := host.RunningShim{Pod: "a/found", Binary: "/r/data/reapshim/bin/" + shimname.Binary}
+	missed := host.RunningShim{Pod: "a/missed", Binary: defaultShim}
+	if got := judgeShims("/r", []host.RunningShim{found}); got.Status != statusOK {
+		t.Errorf("with the shim in the data directory: %+v", got)
+	}
+	got := judgeShims("/r", []host.RunningShim{found, missed})
+	if got.Status != statusWarning || !strings.HasSuffix(got.Detail, "running: a/missed") {
+		t.Errorf("with one shim outside it: %+v", got)
 	}
 }

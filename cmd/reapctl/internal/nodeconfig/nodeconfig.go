@@ -6,7 +6,7 @@ package nodeconfig
 import (
 	"errors"
 	"fmt"
-	"log"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -45,18 +45,22 @@ type step struct {
 	files                  []*file
 	mayReplace, reportOnly bool
 
-	dir    string   // the node's folder of settings
-	record string   // the installer's
-	etc    *os.Root // the agent's /etc
-	shims  func() []shim
-	log    *log.Logger
+	dir         string   // the node's folder of settings
+	etc         *os.Root // the agent's /etc
+	anyShimRuns func() bool
+	progress    io.Writer
 }
 
 func newStep() *step {
-	return &step{dir: filepath.Dir(settings.DefaultPath), record: installRecord, shims: runningShims, files: []*file{
+	return &step{dir: filepath.Dir(settings.DefaultPath), anyShimRuns: anyShimRuns, files: []*file{
 		{name: configName, value: "nodeConfig", check: func(text []byte) error { _, err := settings.Parse(text); return err }},
 		{name: filepath.Base(settings.UnitsPath), value: "hostUnits", check: func(text []byte) error { _, err := settings.ParseUnits(text); return err }},
 	}}
+}
+
+// say writes one line to the pod's log.
+func (s *step) say(format string, args ...any) {
+	_, _ = fmt.Fprintf(s.progress, format+"\n", args...)
 }
 
 // Command returns `reapctl node-config`. Like rollout, it is hidden because it
@@ -73,7 +77,7 @@ func Command() *cobra.Command {
 			if !slices.Contains([]string{modeInstall, modeAgent, modeUninstall}, s.mode) {
 				return errors.New("--mode must be install, agent or uninstall")
 			}
-			s.log = log.New(cmd.ErrOrStderr(), "", 0)
+			s.progress = cmd.ErrOrStderr()
 			if s.etc, err = os.OpenRoot(etc); err != nil {
 				return fmt.Errorf("open the agent's /etc: %w", err)
 			}
@@ -119,9 +123,9 @@ func (s *step) run() error {
 	case s.mode == modeAgent && (s.reportOnly || slices.ContainsFunc(changes, change.takesPlace)):
 		return s.writeInPod(changes)
 	case s.mode == modeAgent:
-		s.log.Printf("The agent follows the node's %s, and the defaults if that is empty.", s.dir)
-	case s.mode == modeUninstall && len(s.shims()) > 0:
-		s.log.Printf("%s stays as it is, because pods still run under reapshim.", s.dir)
+		s.say("The agent follows the node's %s, and the defaults if that is empty.", s.dir)
+	case s.mode == modeUninstall && s.anyShimRuns():
+		s.say("%s stays as it is, because pods still run under reapshim.", s.dir)
 	default:
 		for _, c := range changes {
 			if err := s.writeOnNode(c); err != nil {
@@ -173,12 +177,9 @@ func (s *step) plan(f *file) (change, error) {
 		return c, fmt.Errorf("the node's %s %w", c.path, err)
 	}
 	if c.action == keepEdits {
-		s.log.Printf("%s has been edited by hand. The edits hold until the value %s changes, or the file is deleted.", c.path, f.value)
+		s.say("%s has been edited by hand. The edits hold until the value %s changes, or the file is deleted.", c.path, f.value)
 	}
-	if s.mode == modeInstall && f.name == configName && c.takesPlace() && !plan.Same(own, new(stamp(f.wanted))) {
-		err = s.refuseForOldShims(f.wanted)
-	}
-	return c, err
+	return c, nil
 }
 
 func (s *step) writeOnNode(c change) (err error) {
@@ -191,7 +192,7 @@ func (s *step) writeOnNode(c change) (err error) {
 		if err := host.Write(saved, *c.before, 0o600, nil); err != nil {
 			return err
 		}
-		s.log.Printf("Saved the node's own file as %s.", saved)
+		s.say("Saved the node's own file as %s.", saved)
 		fallthrough
 	case write:
 		after = new(stamp(c.wanted))
@@ -205,10 +206,10 @@ func (s *step) writeOnNode(c change) (err error) {
 	case plan.Same(c.before, after):
 		return nil
 	case after != nil:
-		s.log.Printf("Writing %s. Under the shim, it reaches a container when that is next created.", c.path)
+		s.say("Writing %s. Under the shim, it reaches a container when that is next created.", c.path)
 		return host.Write(c.path, *after, 0o644, nil)
 	}
-	s.log.Printf("Removing %s, which the chart wrote.", c.path)
+	s.say("Removing %s, which the chart wrote.", c.path)
 	if err := host.Remove(c.path); err != nil {
 		return err
 	}
@@ -236,7 +237,7 @@ func (s *step) writeInPod(changes []change) error {
 	if err != nil {
 		return fmt.Errorf("write the agent's settings: %w", err)
 	}
-	s.log.Printf("The agent follows the chart's values. The node is not changed.")
+	s.say("The agent follows the chart's values. The node is not changed.")
 	return nil
 }
 

@@ -2,7 +2,6 @@ package nodeconfig
 
 import (
 	"io"
-	"log"
 	"os"
 	"path/filepath"
 	"strings"
@@ -38,9 +37,9 @@ func must(t *testing.T, err error) {
 // inFolders gives s an empty node and an empty pod.
 func inFolders(t *testing.T, s step) step {
 	t.Helper()
-	node := t.TempDir()
-	s.files, s.dir, s.record = newStep().files, filepath.Join(node, "reapshim"), filepath.Join(node, "install.json")
-	s.shims, s.log = func() []shim { return nil }, log.New(io.Discard, "", 0)
+	s.files = newStep().files
+	s.dir = filepath.Join(t.TempDir(), "reapshim")
+	s.progress = io.Discard
 	var err error
 	s.etc, err = os.OpenRoot(t.TempDir())
 	must(t, err)
@@ -85,7 +84,7 @@ func TestStep(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := inFolders(t, c.step)
 			s.files[0].wanted = c.wanted
-			s.shims = func() []shim { return map[bool][]shim{true: {{}}}[c.shimsLeft] }
+			s.anyShimRuns = func() bool { return c.shimsLeft }
 			path := filepath.Join(s.dir, configName)
 			if c.before != "" {
 				must(t, os.Mkdir(s.dir, 0o755))
@@ -124,17 +123,5 @@ func TestAFileThatCannotBeCopiedIsNotLeftOut(t *testing.T) {
 	s.files[1].wanted = "[[unit]]\nname = \"api\"\n"
 	if err := s.run(); err == nil || !strings.Contains(err.Error(), "not-mounted-yet") {
 		t.Errorf("got %v, so the agent would collect by the defaults", err)
-	}
-}
-
-func TestBoundedWaitsForTheInstalledShim(t *testing.T) {
-	for modes, refused := range map[string]bool{"auto, eager or off": true, "auto, bounded, eager or off": false} {
-		s, binary := inFolders(t, step{mode: modeInstall}), filepath.Join(t.TempDir(), "shim")
-		s.files[0].wanted = "collect = \"bounded\"\n"
-		must(t, os.WriteFile(binary, []byte(modes), 0o755))
-		must(t, os.WriteFile(s.record, []byte(`{"version": 1, "goal": {"shim": "`+binary+`"}}`), 0o600))
-		if err := s.run(); (err != nil) != refused || (read(filepath.Join(s.dir, configName)) == "") != refused {
-			t.Errorf("with no pod, and a shim that knows %s: %v", modes, err)
-		}
 	}
 }

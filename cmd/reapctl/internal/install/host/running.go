@@ -12,9 +12,8 @@ import (
 
 // RunningShim is a process of our shim.
 type RunningShim struct {
-	Pod    string   // its name, or the container's id outside Kubernetes
-	Binary string   // the path that it was started by
-	Path   []string // the directories in which it looks for runc
+	Pod    string // its name, or the container's id outside Kubernetes
+	Binary string // the path that it was started by
 }
 
 // RunningShims returns our shims that run below containerd's state directory.
@@ -34,18 +33,11 @@ func RunningShims(state string) ([]RunningShim, error) {
 		if !b.Ours || err != nil {
 			continue
 		}
-		// The name comes first because reading it cannot block.
+		// Skip a container whose shim has died, and which now has another parent.
 		if parent, err := procfs.ReadStat(first.PPID); err != nil || !strings.HasPrefix(parent.Name, "containerd-shim") {
 			continue
 		}
-		shim := RunningShim{Pod: text.Clean(b.Label(), 320), Binary: b.ShimBinary}
-		environ, _ := procfs.ReadFile(procfs.Path(first.PPID, "environ"))
-		for entry := range strings.SplitSeq(string(environ), "\x00") {
-			if path, ok := strings.CutPrefix(entry, "PATH="); ok {
-				shim.Path = filepath.SplitList(path)
-			}
-		}
-		shims = append(shims, shim)
+		shims = append(shims, RunningShim{Pod: text.Clean(b.Label(), 320), Binary: b.ShimBinary})
 	}
 	return shims, nil
 }
