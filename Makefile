@@ -12,6 +12,14 @@ LDFLAGS := -s -w -X $(MODULE)/internal/version.release=$(VERSION)
 # no_grpc leaves gRPC out of containerd's API packages, as in the stock shim.
 SHIM_TAGS ?= no_grpc
 
+# These choose among the tests. Set them on make's command line; docs/dev/tests.md
+# has examples.
+PKG   = ./...
+RUN   = .
+ARGS  =
+LONG  =
+QUICK =
+
 export CGO_ENABLED := 0
 
 .DEFAULT_GOAL := build

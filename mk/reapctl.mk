@@ -1,7 +1,6 @@
-.PHONY: test-alerts test-pod-events bench-reapctl
+.PHONY: test-alerts bench-reapctl
 
-test: test-alerts
-test-k8s: test-pod-events
+test: $(if $(filter ./...,$(PKG)),test-alerts)
 
 test-alerts: ## Check the alerts and the dashboard with promtool, and run the rule tests
 	promtool=$$(TOOLS=$(TOOLS) hack/promtool.sh) && cd contrib/alerts && \
@@ -9,9 +8,6 @@ test-alerts: ## Check the alerts and the dashboard with promtool, and run the ru
 	{ echo 'groups: [{name: dashboard, rules: ['; \
 	sed -n 's/\$$__rate_interval/5m/g; s/.*"expr": \(".*"\), "legendFormat".*/{record: panel, expr: \1},/p' ../chart/files/dashboard.json; \
 	echo ']}]'; } | "$$promtool" check rules --lint=none /dev/stdin
-
-test-pod-events: root k8s-tools ## Post the agent's Warning events to a real API server
-	REAPSHIM_TEST_TOOLS=$(TOOLS) $(GO) test -count=1 -tags k8s -run RealAPIServer ./integration/reapctl
 
 bench-reapctl: root test-tools ## Time reapctl status with 110 pods, the agent beside them, and a storm of orphans with stalled readers
 	REAPSHIM_TEST_TOOLS=$(TOOLS) $(GO) test -run '^$$' -bench . -benchtime 10x -timeout 30m ./integration/reapctl

@@ -1,18 +1,13 @@
-# Suites that take long sit behind build tags, and have targets of their own.
-
-.PHONY: test test-parity test-containerds test-tools demo root
+.PHONY: test test-containerds test-tools demo root
 
 # Most of a suite's time goes in waiting, so more tests than cores run at once.
-TEST_FLAGS ?= -parallel 8 -timeout 15m
+TEST_FLAGS ?= -parallel 8 -timeout $(if $(LONG),60m,15m)
 AS_BUILT    = REAPSHIM_TEST_TOOLS=$(TOOLS) REAPSHIM_TEST_SHIM=$(abspath $(BIN))/containerd-shim-reap-v2 REAPSHIM_TEST_REAPCTL=$(abspath $(BIN))/reapctl
 
-test: root test-tools build ## Fetch what the tests need, then run the unit tests and the quick suites
+# -short samples the long tables, and the tag "long" adds the tests that take minutes.
+test: root test-tools build ## Run the unit tests and the quick suites (LONG=1 adds the slow tests; PKG, RUN, ARGS choose)
 	$(AS_BUILT) \
-		$(GO) test -count=1 -short $(TEST_FLAGS) ./...
-
-test-parity: root test-tools build ## Compare with the stock shim in full; `make test` samples the long tables
-	$(AS_BUILT) \
-		$(GO) test -count=1 $(TEST_FLAGS) ./integration/parity
+		$(GO) test -count=1 $(if $(LONG),-tags long,-short) $(TEST_FLAGS) -run '$(value RUN)' $(PKG) $(ARGS)
 
 CONTAINERDS       ?= 2.3 2.1 2.0
 CONTAINERD_SUITES ?= compat orphans parity collector reapctl
