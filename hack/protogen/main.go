@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,19 +20,26 @@ import (
 )
 
 func main() {
-	log.SetFlags(0)
-	if len(os.Args) != 4 {
-		log.Fatal("usage: protogen ROOT FILE OUTDIR")
+	if err := run(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
 	}
-	request, err := compile(os.Args[1], os.Args[2])
+}
+
+func run(args []string) error {
+	if len(args) != 3 {
+		return errors.New("usage: protogen ROOT FILE OUTDIR")
+	}
+	request, err := compile(args[0], args[1])
 	if err != nil {
-		log.Fatal(err)
+		return err
 	}
 	for _, plugin := range []string{"protoc-gen-go", "protoc-gen-go-ttrpc"} {
-		if err := generate(plugin, request, os.Args[3]); err != nil {
-			log.Fatalf("%s: %v", plugin, err)
+		if err := generate(plugin, request, args[2]); err != nil {
+			return fmt.Errorf("%s: %w", plugin, err)
 		}
 	}
+	return nil
 }
 
 // compile returns the plugins' input. The file may import only protobuf's

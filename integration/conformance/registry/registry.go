@@ -11,8 +11,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
-	"io"
-	"log"
+	"log/slog"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -34,7 +33,8 @@ type Registry struct {
 
 // New returns an empty registry.
 func New() *Registry {
-	return &Registry{registry.New(registry.Logger(log.New(io.Discard, "", 0))), map[string]bool{}}
+	silent := slog.NewLogLogger(slog.DiscardHandler, slog.LevelInfo)
+	return &Registry{registry.New(registry.Logger(silent)), map[string]bool{}}
 }
 
 func (r *Registry) ServeHTTP(w http.ResponseWriter, request *http.Request) {
