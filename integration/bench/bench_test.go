@@ -3,8 +3,8 @@
 // Package bench measures what reapshim costs, each figure beside a peer's from
 // the same run. `make bench` runs it; docs/reference/performance.md gives the method.
 //
-// It is a test binary for the sake of the node's harness. A missed goal is
-// printed, and fails nothing: only a measurement that went wrong does.
+// It is a test binary for the sake of the node's harness. It fails only if a
+// measurement goes wrong, and never because of a figure.
 package bench
 
 import (

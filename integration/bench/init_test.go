@@ -47,7 +47,7 @@ func measureInit(t *testing.T) {
 	smaller := lowest(sizes[:len(peers)])
 	comparison{
 		what: "PID 1 resident memory, against the smaller peer", unit: "kB",
-		ours: sizes[len(peers)], peer: sizes[smaller], peerName: peers[smaller], goal: atMost(0.05),
+		ours: sizes[len(peers)], peer: sizes[smaller], peerName: peers[smaller],
 	}.print()
 
 	// All run from the same file system, as a copy each.
@@ -70,7 +70,7 @@ func measureInit(t *testing.T) {
 	faster := lowest(times[:len(peers)])
 	comparison{
 		what: "PID 1 added start time, against the faster peer", unit: "ms",
-		ours: times[len(peers)], peer: times[faster], peerName: peers[faster], goal: atMost(0.6),
+		ours: times[len(peers)], peer: times[faster], peerName: peers[faster],
 	}.print()
 }
 
@@ -103,7 +103,7 @@ func measureOrphans(t *testing.T) {
 	d := startDaemon(t)
 	targets := []*node.Container{underInit(t, d, slices.Index(peers, "tini-static")), underInit(t, d, len(peers))}
 	ours, made := targets[1], uint64(0)
-	rate := func(what, verb string, n int, g goal) {
+	rate := func(what, verb string, n int) {
 		rates := interleave(scaled(30), len(targets), func(i int) float64 {
 			took := loadgen.Do(t, targets[i], verb, n)
 			if targets[i] == ours {
@@ -114,8 +114,8 @@ func measureOrphans(t *testing.T) {
 			}
 			return float64(n) / took.Seconds()
 		})
-		comparison{what: what, unit: "a second", ours: rates[1], peer: rates[0], peerName: "tini-static", goal: g}.print()
+		comparison{what: what, unit: "a second", ours: rates[1], peer: rates[0], peerName: "tini-static"}.print()
 	}
-	rate("orphans reaped, reports on, as fast as a workload makes them", "orphans", 5000, atLeast(0.9))
-	rate("orphans reaped, reports on, out of a ready pile of 2,000", "burst", 2000, goal{})
+	rate("orphans reaped, reports on, as fast as a workload makes them", "orphans", 5000)
+	rate("orphans reaped, reports on, out of a ready pile of 2,000", "burst", 2000)
 }

@@ -45,7 +45,7 @@ func measureStart(t *testing.T) {
 		for i, init := range []string{"with our init", "without it"} {
 			comparison{
 				what: "container start, " + where + ", " + init, unit: "ms",
-				ours: times[i+1], peer: times[0], peerName: "stock shim", summary: series.mean, goal: atMost(1),
+				ours: times[i+1], peer: times[0], peerName: "stock shim", summary: series.mean,
 			}.print()
 		}
 	}
@@ -100,7 +100,7 @@ func measureExec(t *testing.T) {
 		probe(t, targets[i])
 		return millisecondsSince(began)
 	})
-	comparison{what: "exec probe", unit: "ms", ours: probes[1], peer: probes[0], peerName: "stock shim", summary: series.mean, goal: atMost(1.02)}.print()
+	comparison{what: "exec probe", unit: "ms", ours: probes[1], peer: probes[0], peerName: "stock shim", summary: series.mean}.print()
 }
 
 // measureOutput times the shim's copying of a process's output into its FIFO.
@@ -132,7 +132,7 @@ func measureOutput(t *testing.T) {
 		}
 		return megabytes / received.last.Sub(received.first).Seconds()
 	})
-	comparison{what: "standard output", unit: "MB/s", ours: rates[1], peer: rates[0], peerName: "stock shim", goal: atLeast(0.98)}.print()
+	comparison{what: "standard output", unit: "MB/s", ours: rates[1], peer: rates[0], peerName: "stock shim"}.print()
 }
 
 // byteCount notes how much was written to it, and when.

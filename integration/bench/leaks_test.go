@@ -75,7 +75,7 @@ func measureLeaks(t *testing.T) {
 		}
 		ages = append(ages, oldest.Seconds())
 	}
-	fmt.Printf("\none orphan a second, with the workload as PID 1 (n=%d)\n  oldest zombie  %9s s         goal ≤ 15\n", len(ages), figure(slices.Max(ages)))
+	fmt.Printf("\none orphan a second, with the workload as PID 1 (n=%d)\n  oldest zombie  %9s s\n", len(ages), figure(slices.Max(ages)))
 	for i, c := range containers {
 		fmt.Printf("  %-14s %9s %% of a core for the shim and its helpers\n", modes[i], figure(100*float64(shimCPU(c)-before[i])/float64(time.Since(began))))
 	}

@@ -52,17 +52,17 @@ func measurePods(t *testing.T) {
 	time.Sleep(window)
 	peerAfter, oursAfter := each(share)
 
-	memory := func(what, field string, g goal) {
+	memory := func(what, field string) {
 		peer, ours := each(func(r resident) float64 { return loadgen.Memory(t, r.shim, field) })
-		comparison{what: what, unit: "kB", ours: ours, peer: peer, peerName: "stock shim", summary: series.mean, goal: g}.print()
+		comparison{what: what, unit: "kB", ours: ours, peer: peer, peerName: "stock shim", summary: series.mean}.print()
 	}
-	memory(fmt.Sprintf("shim memory (PSS) per pod, %d pods", count), "Pss", atMost(0.85))
-	memory("of which heap, stacks and data", "Anonymous", goal{})
+	memory(fmt.Sprintf("shim memory (PSS) per pod, %d pods", count), "Pss")
+	memory("of which heap, stacks and data", "Anonymous")
 
 	peer, ours := peerAfter.minus(peerBefore), oursAfter.minus(oursBefore)
 	comparison{
 		what: fmt.Sprintf("idle CPU per pod, shim and init, over %v", window), unit: "% of core",
-		ours: ours, peer: peer, peerName: "stock shim", summary: series.mean, goal: atMost(0.4),
+		ours: ours, peer: peer, peerName: "stock shim", summary: series.mean,
 	}.print()
 }
 

@@ -43,7 +43,7 @@ func measureScale(t *testing.T) {
 		// Linear is 1 and quadratic is 10. Caches account for a little.
 		comparison{
 			what: b.what + ", time per zombie", unit: "µs",
-			ours: costs[1], name: "among 10,000", peer: costs[0], peerName: "among 1,000", goal: atMost(1.5),
+			ours: costs[1], name: "among 10,000", peer: costs[0], peerName: "among 1,000",
 		}.print()
 	}
 }

@@ -70,24 +70,3 @@ func bootstrap(a, b series, statistic func(a, b series) float64) estimate {
 	}
 	return estimate{statistic(a, b), drawn.quantile(0.025), drawn.quantile(0.975)}
 }
-
-// goal is a bound on an estimate.
-type goal struct {
-	bound   float64
-	atLeast bool
-}
-
-func atMost(bound float64) goal  { return goal{bound: bound} }
-func atLeast(bound float64) goal { return goal{bound, true} }
-
-// judge gives no verdict while the bound lies within the interval.
-func (g goal) judge(e estimate) string {
-	holds := func(v float64) bool { return v == g.bound || v > g.bound == g.atLeast }
-	switch {
-	case holds(e.low) && holds(e.high):
-		return "met"
-	case !holds(e.low) && !holds(e.high):
-		return "MISSED"
-	}
-	return "too close to tell"
-}

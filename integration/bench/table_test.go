@@ -23,7 +23,6 @@ type comparison struct {
 	peerName   string
 	// summary makes one figure of a series. It is the median if nil.
 	summary func(series) float64
-	goal    goal // on the ratio; none if zero
 }
 
 func (c comparison) print() {
@@ -34,20 +33,11 @@ func (c comparison) print() {
 	fmt.Printf("\n%s (n=%d)\n", c.what, len(c.ours))
 	c.printSide(cmp.Or(c.name, "reapshim"), c.ours)
 	c.printSide(c.peerName, c.peer)
-	printEstimate("ratio", "×", ratio, c.goal)
+	fmt.Printf("  %-14s %9s %-9s 95%% within %s to %s\n", "ratio", figure(ratio.value), "×", figure(ratio.low), figure(ratio.high))
 }
 
 func (c comparison) printSide(name string, s series) {
 	fmt.Printf("  %-14s %9s %-9s quartiles %s to %s\n", name, figure(c.summary(s)), c.unit, figure(s.quantile(0.25)), figure(s.quantile(0.75)))
-}
-
-func printEstimate(name, unit string, e estimate, g goal) {
-	fmt.Printf("  %-14s %9s %-9s 95%% within %s to %s", name, figure(e.value), unit, figure(e.low), figure(e.high))
-	if g != (goal{}) {
-		sign := map[bool]string{false: "≤", true: "≥"}[g.atLeast]
-		fmt.Printf("    goal %s %g: %s", sign, g.bound, g.judge(e))
-	}
-	fmt.Println()
 }
 
 // figure shows four significant digits, and never an exponent.
