@@ -64,7 +64,8 @@ func compile(root, name string) ([]byte, error) {
 
 func generate(plugin string, request []byte, dir string) error {
 	cmd := exec.Command("go", "tool", plugin)
-	cmd.Stdin, cmd.Stderr = bytes.NewReader(request), os.Stderr
+	cmd.Stdin = bytes.NewReader(request)
+	cmd.Stderr = os.Stderr
 	output, err := cmd.Output()
 	if err != nil {
 		return err

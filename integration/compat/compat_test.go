@@ -130,7 +130,8 @@ func testRestart(t *testing.T, d *node.Daemon, shim node.Shim) {
 	task := d.Run(t, node.Spec{Shim: shim, Args: node.Sh(stoppable)})
 	job.AwaitLog(t, "ready")
 	task.Stdout.Await(t, "ready")
-	serverPID, jobPID := server.PID(t), job.PID(t)
+	serverPID := server.PID(t)
+	jobPID := job.PID(t)
 	checkOrphans(t, server, shim)
 
 	d.Restart(t)
@@ -153,7 +154,9 @@ func testRestart(t *testing.T, d *node.Daemon, shim node.Shim) {
 	late := pod.Run(t, node.PodContainerSpec{Args: node.Sh(stoppable)})
 	late.AwaitLog(t, "ready")
 	task.Signal(t, syscall.SIGTERM)
-	if inPod, alone := late.Stop(t, 50), task.Wait(t); inPod != 7 || alone != 7 {
+	inPod := late.Stop(t, 50)
+	alone := task.Wait(t)
+	if inPod != 7 || alone != 7 {
 		t.Errorf("exit codes %d and %d, want 7", inPod, alone)
 	}
 

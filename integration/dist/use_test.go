@@ -48,7 +48,9 @@ func mainJob(t *testing.T, m *kube.Machine, namespace string) (ours kube.Pod) {
 func TestPackageRunsTheMainJobAndComesOffSafely(t *testing.T) {
 	for _, p := range managers {
 		t.Run(p.extension, func(t *testing.T) {
-			first, second, c := current(t), next(t), kube.Shared(t)
+			first := current(t)
+			second := next(t)
+			c := kube.Shared(t)
 			m := c.AddMachine(t, kube.MachineSpec{SystemdCgroup: true})
 			namespace := p.extension[1:]
 			p.add(t, m, first)
@@ -115,7 +117,8 @@ func TestBuildFromAGitURLRunsTheMainJob(t *testing.T) {
 // These are the commands of docs/reference/packaging.md, with a registry on the machine's loopback.
 func TestChartAndImageInstallFromARegistry(t *testing.T) {
 	const registry = "127.0.0.1:5000"
-	r, c := current(t), kube.Shared(t)
+	r := current(t)
+	c := kube.Shared(t)
 	m := c.AddMachine(t, kube.MachineSpec{SystemdCgroup: true})
 	program, err := exec.LookPath(filepath.Join(node.Tools(), "registry/usr/bin/docker-registry"))
 	node.Must(t, err)

@@ -74,7 +74,8 @@ func TestANodeOfTheFirstReleaseKeepsItsInit(t *testing.T) {
 		restarts := m.restartCount()
 		wantText(t, m.run("install", "--default"), "Warning", "--init=false")
 		wantText(t, m.run("doctor"), "warning  init", "--init=false")
-		if m.wantDefaultInit(true); m.restartCount() != restarts {
+		m.wantDefaultInit(true)
+		if m.restartCount() != restarts {
 			t.Errorf("with the record %s, containerd was restarted", record)
 		}
 	}

@@ -21,7 +21,8 @@ func TestKilledAtEveryStep(t *testing.T) {
 // killedAtEveryStep kills install, and then uninstall, at their first step,
 // their second, and so on. With boots, the node restarts after each kill.
 func killedAtEveryStep(m *machine, boots bool) {
-	t, stock := m.t, m.files()
+	t := m.t
+	stock := m.files()
 	m.tags = []string{"faults"}
 	install := []string{"install", "--default", "--report-only"}
 	killed := func(step int, args ...string) bool {
@@ -63,10 +64,12 @@ func killedAtEveryStep(m *machine, boots bool) {
 func TestKilledWhileAddingTheInit(t *testing.T) {
 	m := bootPlain(t, "2.4", plainFile("3"))
 	m.tags = []string{"faults"}
-	for step, code := 1, -1; code != 0; step++ {
+	code := -1
+	for step := 1; code != 0; step++ {
 		m.run("install", "--default")
 		m.env = []string{"REAPSHIM_KILL_AT_STEP=" + strconv.Itoa(step)}
-		if _, code = m.try("install", "--default", "--init"); code > 0 {
+		_, code = m.try("install", "--default", "--init")
+		if code > 0 {
 			t.Fatalf("install failed before step %d", step)
 		}
 		m.env = nil
@@ -79,11 +82,13 @@ func TestKilledWhileMovingTheShim(t *testing.T) {
 	m := boot(t, newRKE2, nil)
 	m.tags = []string{"faults"}
 	stock := m.files()
-	for step, code := 1, -1; code != 0 && !t.Failed(); step++ {
+	code := -1
+	for step := 1; code != 0 && !t.Failed(); step++ {
 		m.restore(released.First, "rke2-default")
 		old := m.pod(node.PodSpec{Handler: noClass, Name: "old"})
 		m.env = []string{"REAPSHIM_KILL_AT_STEP=" + strconv.Itoa(step)}
-		if _, code = m.try("install", "--default"); code > 0 {
+		_, code = m.try("install", "--default")
+		if code > 0 {
 			t.Fatalf("install failed before step %d", step)
 		}
 		m.env = nil

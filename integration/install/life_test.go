@@ -52,7 +52,8 @@ func TestTheLifeOfANode(t *testing.T) {
 }
 
 func live(m *machine, w way) {
-	t, installs := m.t, w.install != nil
+	t := m.t
+	installs := w.install != nil
 
 	t.Log("Install, under a running pod")
 	stock := m.workload(noClass, "stock", false)
@@ -81,7 +82,10 @@ func live(m *machine, w way) {
 	// With the last stock shim goes the reason to keep the old release's runc.
 	stock.Pod.Remove(t)
 	before := m.binDir()
-	m.change(func() { m.Containerd, m.DropIns = "2.4", true })
+	m.change(func() {
+		m.Containerd = "2.4"
+		m.DropIns = true
+	})
 	m.upgrade()
 	if _, err := os.Stat(before); (err != nil) != installs {
 		t.Fatalf("the old release is gone: %v, want %v", err != nil, installs)
@@ -146,9 +150,11 @@ func (m *machine) workload(handler, name string, init bool) *workload {
 // the stats, and starts and stops another container.
 func probe(all ...*workload) {
 	for _, c := range all {
-		t, name := c.t, c.Pod.Config.GetMetadata().GetName()
+		t := c.t
+		name := c.Pod.Config.GetMetadata().GetName()
 		t.Helper()
-		if wantInit(t, c.PodContainer, c.init); !procfs.Alive(c.first) {
+		wantInit(t, c.PodContainer, c.init)
+		if !procfs.Alive(c.first) {
 			t.Fatalf("pod %s has lost its process", name)
 		}
 		_, err := c.Pod.Daemon.CRI.ContainerStats(node.Context(t, node.CRINamespace), &cri.ContainerStatsRequest{ContainerId: c.ID})

@@ -63,7 +63,8 @@ func TestAnInstallMovesToWhereKillallFindsIt(t *testing.T) {
 
 	wantText(t, m.run("uninstall"), installedShim+", for ")
 	m.reboot()
-	if wantInit(t, old, true); old.PID(t) != pid {
+	wantInit(t, old, true)
+	if old.PID(t) != pid {
 		t.Error("the old pod has been restarted")
 	}
 	old.Pod.Remove(t)
@@ -79,7 +80,8 @@ func TestTheShimFollowsTheDataDirectory(t *testing.T) {
 	m.change(func() {
 		m.stop(syscall.SIGTERM)
 		node.Must(t, os.RemoveAll(m.DataDir))
-		m.Unit, m.DataDir = newRKE2.Unit, newRKE2.DataDir
+		m.Unit = newRKE2.Unit
+		m.DataDir = newRKE2.DataDir
 	})
 	m.reboot()
 	m.run("install", "--default")
@@ -93,7 +95,8 @@ func TestTheShimFollowsTheDataDirectory(t *testing.T) {
 	m.fails([]string{"doctor"}, "failed   binary", "reapctl install --default")
 	restarts := m.restartCount()
 	m.run("install", "--default")
-	if m.wantDefaultInit(false); m.restartCount() != restarts {
+	m.wantDefaultInit(false)
+	if m.restartCount() != restarts {
 		t.Error("putting the shim back has restarted the unit")
 	}
 }
@@ -156,7 +159,8 @@ func TestAShimThatContainerdCannotStartIsRefused(t *testing.T) {
 	m.fails([]string{"install", "--shim", denied}, "containerd cannot start the shim")
 
 	spaces, err := m.daemon.Client.NamespaceService().List(node.Context(t, node.CRINamespace))
-	if node.Must(t, err); slices.Contains(spaces, "reapshim-check") {
+	node.Must(t, err)
+	if slices.Contains(spaces, "reapshim-check") {
 		t.Error("the checks have left their namespace in containerd")
 	}
 }

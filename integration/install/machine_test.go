@@ -226,7 +226,8 @@ func (m *machine) wantFiles(want map[string]string) {
 // unchanged checks that a command changes no file and restarts nothing.
 func (m *machine) unchanged(command func()) {
 	m.t.Helper()
-	files, restarts := m.files(), m.restartCount()
+	files := m.files()
+	restarts := m.restartCount()
 	command()
 	m.wantFiles(files)
 	if m.restartCount() != restarts {

@@ -123,7 +123,8 @@ func TestUnderRunningPodsEverywhere(t *testing.T) {
 // k3s does not fail when its containerd does: it waits, and so does systemctl.
 func TestARestartThatHangsIsRolledBack(t *testing.T) {
 	m := boot(t, oldRKE2, nil)
-	stock, timeout := m.files(), node.Scale(20*time.Second)
+	stock := m.files()
+	timeout := node.Scale(20 * time.Second)
 	m.change(func() {
 		m.onRestart = func(int) ([]string, error) {
 			m.onRestart = nil
@@ -139,7 +140,8 @@ func TestARestartThatHangsIsRolledBack(t *testing.T) {
 func TestRollbackKeepsAnEarlierInstall(t *testing.T) {
 	m := boot(t, midK3s, nil)
 	m.run("install", "--report-only")
-	c, before := m.pod(node.PodSpec{Handler: "reap"}), m.files()
+	c := m.pod(node.PodSpec{Handler: "reap"})
+	before := m.files()
 	rejectOnce(m)
 	m.fails([]string{"install", "--default"}, "was rolled back")
 	m.wantHandlers(true, false)

@@ -16,7 +16,9 @@ import (
 // roundTrip takes a stock node through install, --default and uninstall, and
 // reads each result back through CRI and, if asked, by running pods.
 func roundTrip(m *machine, pods bool) {
-	t, stock, before := m.t, m.files(), m.loaded()
+	t := m.t
+	stock := m.files()
+	before := m.loaded()
 	check := func(reap, byDefault bool) {
 		t.Helper()
 		m.wantHandlers(reap, byDefault)
@@ -99,11 +101,13 @@ func TestReportOnlyChangesNoContainerAndNamesTheLeak(t *testing.T) {
 // underRunningPods installs, upgrades and uninstalls around pods that must not
 // notice.
 func underRunningPods(m *machine) {
-	t, stock := m.t, m.files()
+	t := m.t
+	stock := m.files()
 	old := m.pod(node.PodSpec{Handler: noClass, Namespace: "kube-system", Name: "kube-proxy",
 		Annotations: map[string]string{"kubernetes.io/config.source": "file"}})
 	wantText(t, m.run("install", "--default"), "kube-system/kube-proxy (static", "crictl")
-	named, unnamed := m.pod(node.PodSpec{Handler: "reap", Name: "named"}), m.pod(node.PodSpec{Handler: noClass})
+	named := m.pod(node.PodSpec{Handler: "reap", Name: "named"})
+	unnamed := m.pod(node.PodSpec{Handler: noClass})
 	pids := []int{old.PID(t), named.PID(t), unnamed.PID(t)}
 	undisturbed := func() {
 		t.Helper()

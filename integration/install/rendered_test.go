@@ -34,7 +34,8 @@ func upgrades(m *machine, later ...release) {
 		m.wantHandlers(true, true)
 		c := m.pod(node.PodSpec{Handler: noClass})
 		named := m.pod(node.PodSpec{Handler: "reap"})
-		if wantInit(t, named, true); c.Decision(t).Reason != "not-asked" {
+		wantInit(t, named, true)
+		if c.Decision(t).Reason != "not-asked" {
 			t.Errorf("a pod with no RuntimeClass has the decision %+v", c.Decision(t))
 		}
 		c.Pod.Remove(t)
@@ -43,7 +44,10 @@ func upgrades(m *machine, later ...release) {
 		if i == len(later) {
 			break
 		}
-		m.change(func() { m.Containerd, m.DropIns = later[i].Containerd, later[i].DropIns })
+		m.change(func() {
+			m.Containerd = later[i].Containerd
+			m.DropIns = later[i].DropIns
+		})
 		m.reboot()
 	}
 	m.wantCleanUninstall()

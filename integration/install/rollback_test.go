@@ -48,7 +48,8 @@ func configNamesOurShim() bool {
 
 func TestRollback(t *testing.T) {
 	m := bootPlain(t, "2.4", plainFile("3"))
-	c, stock := m.pod(node.PodSpec{Handler: noClass}), m.files()
+	c := m.pod(node.PodSpec{Handler: noClass})
+	stock := m.files()
 	install := []string{"install", "--default", "--report-only"}
 	asBefore := func() {
 		t.Helper()

@@ -78,9 +78,11 @@ func (r release) stage() error {
 			return err
 		}
 	}
-	link, target := r.DataDir+"/bin", r.binDir()
+	link := r.DataDir + "/bin"
+	target := r.binDir()
 	if strings.HasPrefix(r.Unit, "k3s") {
-		link, target = r.DataDir+"/data/current", filepath.Dir(target)
+		link = r.DataDir + "/data/current"
+		target = filepath.Dir(target)
 	}
 	err := errors.Join(os.RemoveAll(link), os.Symlink(target, link))
 
@@ -106,10 +108,12 @@ func (r release) render() error {
 	if strings.HasPrefix(r.Containerd, "1.") {
 		generations = generations[1:]
 	}
-	user, base := `{{ template "base" . }}`, generations[0][1]
+	user := `{{ template "base" . }}`
+	base := generations[0][1]
 	for _, g := range generations {
 		if text, err := os.ReadFile(filepath.Join(r.Dir(), g[0])); err == nil {
-			user, base = string(text), g[1]
+			user = string(text)
+			base = g[1]
 			break
 		}
 	}
@@ -226,7 +230,8 @@ func (s *service) start(extra ...string) error {
 		return err
 	}
 	exited := make(chan struct{})
-	s.process, s.exited = cmd.Process, exited
+	s.process = cmd.Process
+	s.exited = exited
 	go func() {
 		_ = cmd.Wait()
 		close(exited)

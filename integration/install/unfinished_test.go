@@ -13,7 +13,8 @@ import (
 // run fails.
 
 func TestRollbackFindsACopyOfAnUnfinishedRunsHandler(t *testing.T) {
-	const imported, head = "/etc/containerd/conf.d/a.toml", "version = 2\nimports = ['/etc/containerd/conf.d/*.toml']\n"
+	const imported = "/etc/containerd/conf.d/a.toml"
+	const head = "version = 2\nimports = ['/etc/containerd/conf.d/*.toml']\n"
 	const copied = "/etc/containerd/conf.d/b.toml"
 	for name, again := range map[string][]string{"same flags": {"install"}, "other flags": {"install", "--default"}} {
 		t.Run(name, func(t *testing.T) {

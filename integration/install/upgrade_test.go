@@ -23,7 +23,8 @@ func TestPodsOutliveTheReleaseThatStartedThem(t *testing.T) {
 		t.Run(r.Unit, func(t *testing.T) {
 			m := boot(t, r, nil)
 			m.run("install")
-			c, abandoned := m.pod(node.PodSpec{Handler: "reap"}), m.pod(node.PodSpec{Handler: "reap"})
+			c := m.pod(node.PodSpec{Handler: "reap"})
+			abandoned := m.pod(node.PodSpec{Handler: "reap"})
 			m.upgrade()
 			if _, err := os.Stat(r.binDir()); err == nil {
 				t.Fatalf("the upgrade has left %s", r.binDir())

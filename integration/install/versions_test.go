@@ -44,7 +44,8 @@ Root = "/run/other-runc"
 }
 
 func TestAnImportOfAnOlderVersion(t *testing.T) {
-	const imports, newRunc = "imports = ['/etc/containerd/conf.d/*.toml']\n", `[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc]
+	const imports = "imports = ['/etc/containerd/conf.d/*.toml']\n"
+	const newRunc = `[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 `
 	const dropIn = "version = 2\n" + oldRunc + "options = { Root = '/run/other-runc' }\n"

@@ -77,7 +77,8 @@ func (m comparison) await(id string, wanted func(container) bool) {
 // returns a leaker, and a container that met a broken node config. Those that
 // hold zombies have collect=off, since each release's auto may act differently.
 func (m comparison) runContainers() (app *node.PodContainer, broken *node.Container) {
-	t, d := m.t, m.d
+	t := m.t
+	d := m.d
 	node.SetConfig(t, `collect = "sometimes"`)
 	broken = d.Run(t, node.Spec{ID: "broken", Args: idle})
 	node.SetConfig(t, node.ReadFile(t, "testdata/every-key.toml"))
@@ -256,7 +257,8 @@ type troubledShim struct {
 func (s troubledShim) Status(ctx context.Context, r *api.StatusRequest) (*api.StatusResponse, error) {
 	reply, err := s.shim.Status(ctx, r)
 	if err == nil {
-		reply.ShimPanics, reply.Containers[0].Census = 1, &api.Census{Truncated: true}
+		reply.ShimPanics = 1
+		reply.Containers[0].Census = &api.Census{Truncated: true}
 	}
 	return reply, err
 }

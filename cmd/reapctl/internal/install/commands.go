@@ -64,7 +64,8 @@ The flags say all that is wanted: a run without --default, --init or
 		Example: "  reapctl install --default --dry-run\n  reapctl install --default --report-only",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if o.initGiven = cmd.Flags().Changed("init"); o.init && !o.makeDefault {
+			o.initGiven = cmd.Flags().Changed("init")
+			if o.init && !o.makeDefault {
 				return exitcode.With(exitcode.Usage, errors.New("--init needs --default: pods with runtimeClassName: reap get the init without it"))
 			}
 			return change(cmd, o, (*installer).install, (*result).afterInstall)

@@ -27,7 +27,7 @@ func (in *installer) converge(ctx context.Context, goal plan.Goal, result *resul
 		return in.rollBack(ctx, err)
 	}
 	if st.restart && in.noRestart {
-		return nil // the run stays unfinished, for the one after the user's restart
+		return nil // the next run finishes this one, after the user has restarted containerd
 	}
 	in.record.Goal = goal
 	if goal.Handler != plan.Active && in.record.Version == 0 {
@@ -61,7 +61,7 @@ func (in *installer) begin(st steps) error {
 	for _, path := range st.shimPaths {
 		r.willWrite(path)
 	}
-	// A rollback of a move must know the new path for ours.
+	// Record the new path now, so that a rollback recognises it as our shim.
 	if st.goal.Shim != r.Goal.Shim {
 		r.Goal.OtherShim = st.goal.Shim
 	}
@@ -82,9 +82,11 @@ func (in *installer) apply(ctx context.Context, st steps) error {
 	if err := in.putShims(ctx, st); err != nil {
 		return err
 	}
-	first, last := st.reportOnly, []plan.Change(nil)
-	if !in.reportOnly {
-		first, last = last, first
+	var first, last []plan.Change
+	if in.reportOnly {
+		first = st.reportOnly
+	} else {
+		last = st.reportOnly
 	}
 	if err := in.write(slices.Concat(first, st.config)); err != nil {
 		return err
@@ -122,7 +124,9 @@ func (in *installer) await(ctx context.Context) error {
 	return err
 }
 
-// The rollback's restart makes the user's own edits part of "before".
+// ifIntended ends the error for a difference that the user's own edit may have
+// caused. The rollback restarts containerd with that edit, so the next run sees no
+// difference.
 const ifIntended = " (if an edit of yours did that, run this again)"
 
 // verify checks that containerd has what we added, can start it, and has lost
@@ -132,13 +136,14 @@ func (in *installer) verify(ctx context.Context, goal plan.Goal) error {
 		return fmt.Errorf("containerd did not take the new config: %w", err)
 	}
 	if goal.Handler == plan.Active {
-		// A link that works proves the binary too.
+		// If DefaultShim is the link, starting it also starts the binary.
 		if err := cri.StartShim(ctx, in.record.Address, goal.DefaultShim()); err != nil {
 			return fmt.Errorf("checking %s: %w", goal.DefaultShim(), err)
 		}
 	}
 	before := in.record.Pending
-	// Without our template k3s may move to a newer base, with other defaults.
+	// Compare only after an install. Once uninstall has removed our template, k3s
+	// may render a newer base template, which has other handlers and CNI settings.
 	if before == nil || len(before.Changes) == 0 || goal.Handler != plan.Active {
 		return nil
 	}

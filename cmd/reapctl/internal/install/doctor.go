@@ -83,7 +83,8 @@ func doctorCommand() *cobra.Command {
 }
 
 func examine(ctx context.Context, o options) []finding {
-	root, forks := os.DirFS("/"), checkForks(watch.CheckForkRecord())
+	root := os.DirFS("/")
+	forks := checkForks(watch.CheckForkRecord())
 	kernel, probeErr := collect.Probe()
 	features := checkFeatures(watch.KernelHasPidfds(), kernel, probeErr)
 	in, err := newInstaller(o)
@@ -149,7 +150,8 @@ func (in *installer) checkBinary(ctx context.Context) finding {
 	if err == nil {
 		err = cri.StartShim(ctx, in.record.Address, path)
 	}
-	switch dataDir := in.dataDir(); {
+	dataDir := in.dataDir()
+	switch {
 	case err != nil:
 		return failed("binary", err.Error(), "Run "+in.reinstall()+". If that mount is noexec, or fapolicyd or SELinux denies the file, allow it, or choose another place with --bin-dir.")
 	case dataDir != "" && !killallFinds(dataDir, path):

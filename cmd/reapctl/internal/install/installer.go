@@ -65,10 +65,13 @@ func (in *installer) askContainerd(ctx context.Context) error {
 	if in.record.Version != 0 {
 		return nil
 	}
-	// With the record lost, a rollback must still return to what was installed.
+	// The node has no record. Take the goal from what containerd runs, so that a
+	// rollback returns to that.
 	running := in.inUse()
-	if target := in.target(); running.Handler == plan.Absent || running.Shim != in.shimPath() {
-		if in.record.Goal = at(in.record.Goal, target); !exists(in.record.Goal.OtherShim) {
+	target := in.target()
+	if running.Handler == plan.Absent || running.Shim != in.shimPath() {
+		in.record.Goal = at(in.record.Goal, target)
+		if !exists(in.record.Goal.OtherShim) {
 			in.record.Goal.OtherShim = ""
 		}
 	}

@@ -36,9 +36,11 @@ func checkKernel(root fs.FS) finding {
 }
 
 func checkCgroups(root fs.FS, systemdDriver bool) finding {
-	layout, pids := "v1", has(root, "sys/fs/cgroup/pids/cgroup.procs")
+	layout := "v1"
+	pids := has(root, "sys/fs/cgroup/pids/cgroup.procs")
 	if controllers, ok := readText(root, "sys/fs/cgroup/cgroup.controllers"); ok {
-		layout, pids = "v2", slices.Contains(strings.Fields(controllers), "pids")
+		layout = "v2"
+		pids = slices.Contains(strings.Fields(controllers), "pids")
 	}
 	switch {
 	case !pids:

@@ -42,7 +42,8 @@ func isUsualBinDir(dir string) bool {
 // containerd needs that file for as long as a container runs that it started.
 func at(goal plan.Goal, path string) plan.Goal {
 	if goal.Shim != path {
-		goal.Shim, goal.OtherShim = path, goal.Shim
+		goal.OtherShim = goal.Shim
+		goal.Shim = path
 	}
 	return goal
 }
@@ -51,11 +52,14 @@ func at(goal plan.Goal, path string) plan.Goal {
 // had only without the move: a handler that was added by hand is not ours to edit.
 func (in *installer) moved(goal plan.Goal) plan.Goal {
 	there := at(goal, in.target())
-	if node, err := in.readNode(); err == nil {
-		_, refusal := plan.Make(node, there)
-		if _, err := plan.Make(node, goal); refusal != nil && err == nil {
-			return goal
-		}
+	node, err := in.readNode()
+	if err != nil {
+		return there // decide reports the error
+	}
+	_, errMoving := plan.Make(node, there)
+	_, errStaying := plan.Make(node, goal)
+	if errMoving != nil && errStaying == nil {
+		return goal
 	}
 	return there
 }

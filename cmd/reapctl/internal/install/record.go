@@ -48,8 +48,8 @@ type record struct {
 // has proved that it runs with the last.
 type unfinishedRun struct {
 	Changes []plan.Change `json:"changes"`
-	// Mixed is set once a Before may hold an unfinished run's text among the
-	// user's later edits, so that putting it back is not enough.
+	// Mixed says that the user edited a file between two unfinished runs. Its Before
+	// then holds the first run's settings, so a rollback must also take those out.
 	Mixed bool `json:"mixed,omitempty"`
 	// InitChosen says that the run knew of --init and chose for or against it. If
 	// it is false, a default handler in these changes gives every pod the init.

@@ -48,8 +48,10 @@ func (in *installer) restoreConfig() error {
 func (in *installer) planBack(node plan.Node) error {
 	goal := in.record.Goal
 	changes, err := plan.Make(node, goal)
-	if refusal := err; refusal != nil && goal.Default {
-		goal.Default, goal.Init = false, plan.InitInherited
+	if err != nil && goal.Default {
+		refusal := err
+		goal.Default = false
+		goal.Init = plan.InitInherited
 		if changes, err = plan.Make(node, goal); err == nil {
 			in.drop("--default", refusal)
 		}
@@ -81,7 +83,8 @@ func (in *installer) restoreReportOnly(configRestored bool) error {
 	}
 	changes, err := reportOnlyChange(had)
 	if err != nil {
-		// The user's later text stands, and containerd does not depend on it.
+		// The user has edited the file since, and the edit rules out our line. Keep
+		// the edit: containerd starts with or without the line.
 		in.drop("--report-only", err)
 		return nil
 	}

@@ -56,17 +56,22 @@ func newResult() *result {
 
 func (r *result) add(in *installer, st steps) {
 	r.addChanges(slices.Concat(st.config, st.reportOnly))
-	if r.shimPaths = slices.Concat(st.shimPaths, st.links); len(r.shimPaths) > 0 {
-		r.Changed, r.Shim = true, "install"
+	r.shimPaths = slices.Concat(st.shimPaths, st.links)
+	if len(r.shimPaths) > 0 {
+		r.Changed = true
+		r.Shim = "install"
 	}
 	if st.restart && st.cannotRestart == nil {
-		r.Changed, r.Restart, r.Unit = true, true, string(in.record.Unit)
+		r.Changed = true
+		r.Restart = true
+		r.Unit = string(in.record.Unit)
 	}
 }
 
 func (r *result) addChanges(changes []plan.Change) {
 	for _, c := range changes {
-		r.Changed, r.Files = true, append(r.Files, fileDiff{c.Path, diff(c, udiff.DefaultContextLines)})
+		r.Changed = true
+		r.Files = append(r.Files, fileDiff{c.Path, diff(c, udiff.DefaultContextLines)})
 	}
 }
 

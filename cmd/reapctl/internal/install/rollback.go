@@ -28,10 +28,10 @@ func (in *installer) rollBack(ctx context.Context, cause error) error {
 	err := in.restoreConfig()
 	restart := in.restarted || in.containerd.Handlers.Check(in.record.Goal) != nil
 	if err != nil {
-		// The files may do all the same. Only a containerd that is down has
-		// nothing to lose by trying them.
-		_, silent := cri.Ask(ctx, in.record.Address)
-		restart = silent != nil
+		// The files were not restored, so a restart could take containerd down. If
+		// it is down already, restart it anyway: the files may work as they are.
+		_, askErr := cri.Ask(ctx, in.record.Address)
+		restart = askErr != nil
 	}
 	err = errors.Join(err, in.restoreReportOnly(err == nil))
 	mayRestart := !in.noRestart && in.record.Unit != ""
@@ -66,9 +66,11 @@ type rolledBack struct {
 }
 
 func (r rolledBack) Error() string {
-	text, outcome := r.cause.Error()+"\nThe change was rolled back", ", and containerd is running as before"
+	text := r.cause.Error() + "\nThe change was rolled back"
+	outcome := ", and containerd is running as before"
 	if len(r.dropped) > 0 {
-		text, outcome = text+" without "+strings.Join(r.dropped, " and "), ", and containerd is running"
+		text += " without " + strings.Join(r.dropped, " and ")
+		outcome = ", and containerd is running"
 	}
 	if r.needsRestart {
 		outcome = ": restart containerd to apply that"

@@ -42,7 +42,8 @@ func (in *installer) install(ctx context.Context, result *result) error {
 // installation is the goal of install.
 func (in *installer) installation() plan.Goal {
 	goal := in.record.Goal
-	goal.Handler, goal.Default = plan.Active, in.makeDefault
+	goal.Handler = plan.Active
+	goal.Default = in.makeDefault
 	switch {
 	case !in.makeDefault || !in.initGiven && in.inheritsInit():
 		goal.Init = plan.InitInherited
@@ -64,9 +65,12 @@ func (in *installer) inheritsInit() bool {
 	case last.Default:
 		return last.Init == plan.InitInherited
 	case slices.Contains(last.Binaries(), in.containerd.Handlers.DefaultPath()):
-		return true // such a run has not finished, and yet containerd has restarted
+		// The record does not say --default, but containerd starts our binary as its
+		// default. An unfinished run wrote that, and containerd has restarted since.
+		return true
 	}
-	// Or containerd has not. decide reports files that cannot be read.
+	// If containerd has not restarted since such a run, only its files show it.
+	// Ignore an error here: decide reads the files again, and reports it.
 	node, err := in.readNode()
 	if err != nil {
 		return false
@@ -105,7 +109,8 @@ func (in *installer) withdraw(ctx context.Context, result *result) error {
 	case err != nil:
 		return err
 	case len(users) > 0:
-		// report-only stays too: that shim would start a restarted container.
+		// Keep report-only too. When a container of such a pod restarts, our shim
+		// creates it, and reads the node config again.
 		for _, path := range slices.Sorted(maps.Keys(users)) {
 			result.keep("%s, for %s that it started", path, count(users[path], "running container"))
 		}
@@ -126,7 +131,9 @@ func (in *installer) removeShim(goal plan.Goal, result *result) error {
 	for _, path := range goal.Paths() {
 		installed := exists(path)
 		if installed {
-			result.Changed, result.Shim, result.shimPaths = true, "remove", append(result.shimPaths, path)
+			result.Changed = true
+			result.Shim = "remove"
+			result.shimPaths = append(result.shimPaths, path)
 		}
 		if in.dryRun {
 			continue

@@ -8,7 +8,8 @@ import (
 
 // `make test-vm-selinux` asks a real policy.
 func TestSELinuxCheck(t *testing.T) {
-	const enforce, label = "sys/fs/selinux/enforce", "system_u:system_r:dockerd_t:s0"
+	const enforce = "sys/fs/selinux/enforce"
+	const label = "system_u:system_r:dockerd_t:s0"
 	enforcing := machine(enforce, "1", "proc/7/attr/current", label+"\x00")
 	denying := func(denied string, err error) policyQuery {
 		return func(source, _, _, permission string) (bool, error) {

@@ -44,7 +44,8 @@ func (in *installer) decide(ctx context.Context, goal plan.Goal) (st steps, err 
 	st.naming = node.Naming(goal.Paths()...)
 	st.restart = len(st.config) > 0 || in.containerd.Handlers.Check(goal) != nil
 	if st.restart && !in.noRestart {
-		if st.cannotRestart = in.findUnit(ctx, node); st.cannotRestart != nil && !in.dryRun {
+		st.cannotRestart = in.findUnit(ctx, node)
+		if st.cannotRestart != nil && !in.dryRun {
 			return st, st.cannotRestart
 		}
 		in.warnOfEdits(node)
@@ -59,9 +60,11 @@ func (in *installer) decide(ctx context.Context, goal plan.Goal) (st steps, err 
 		return st, nil
 	}
 
-	if onDisk, err := node.Handlers(); err != nil {
+	onDisk, err := node.Handlers()
+	if err != nil {
 		return st, err
-	} else if err := plan.Agree(onDisk, in.containerd.Handlers); err != nil && st.restart {
+	}
+	if err := plan.Agree(onDisk, in.containerd.Handlers); err != nil && st.restart {
 		return st, fmt.Errorf("%w: restart containerd to apply the edits in %s first, or name the right file with --config", err, node.Config)
 	}
 	if st.reportOnly, err = reportOnlyChange(in.reportOnly); err != nil {
@@ -98,7 +101,7 @@ func reportOnlyChange(on bool) ([]plan.Change, error) {
 	before, err := host.Read(settings.DefaultPath, host.MaxText)
 	if err != nil {
 		if !on {
-			return nil, nil // a line of ours is not in what cannot be read
+			return nil, nil // install cannot have added its line to a file that it cannot read
 		}
 		return nil, fmt.Errorf("reading the node config, for --report-only: %w", err)
 	}
@@ -155,7 +158,8 @@ func outdated(ctx context.Context, goal plan.Goal, binary string, needed []strin
 func (in *installer) putShims(ctx context.Context, st steps) error {
 	for _, path := range st.shimPaths {
 		err := host.Write(path, st.shim, 0o755, func(candidate string) error {
-			// Not the mode of the old one, which may be why it is replaced.
+			// Write keeps the old file's mode, but a wrong mode may be the very fault
+			// that this run repairs.
 			if err := os.Chmod(candidate, 0o755); err != nil || path != st.goal.Shim {
 				return err
 			}
@@ -190,7 +194,8 @@ func (in *installer) write(changes []plan.Change) error {
 		}
 		verb := "Wrote"
 		if c.After == nil {
-			verb, err = "Removed", host.Remove(c.Path)
+			verb = "Removed"
+			err = host.Remove(c.Path)
 		} else {
 			err = host.Write(c.Path, *c.After, 0o644, nil)
 		}

@@ -13,7 +13,8 @@ import (
 	"github.com/reapshim/reapshim/runtime/text"
 )
 
-// checkRules warns of what a valid node config says in vain.
+// checkRules warns of likely mistakes in a valid node config, such as a rule that
+// can match nothing.
 func checkRules() (findings []finding) {
 	if _, err := settings.Load(settings.DefaultPath); err != nil {
 		return nil // checkSettings reports it

@@ -81,7 +81,7 @@ func Command() *cobra.Command {
 			if s.etc, err = os.OpenRoot(etc); err != nil {
 				return fmt.Errorf("open the agent's /etc: %w", err)
 			}
-			// The node's links lead to the right files only from inside its root.
+			// An absolute symbolic link on the node resolves correctly only inside its root.
 			if err := unix.Chroot(nodeRoot); err != nil {
 				return fmt.Errorf("enter the node's file system, which needs hostPID, SYS_PTRACE and SYS_CHROOT: %w", err)
 			}
@@ -138,8 +138,8 @@ func (s *step) run() error {
 
 func (c change) takesPlace() bool { return c.action == write || c.action == replace }
 
-// mayCopy reports whether the agent may get copies of the node's files. A file
-// that is then left out would read as the defaults.
+// mayCopy reports whether the agent may get copies of the node's files. A file that
+// cannot be read is then an error: without its copy the agent would use the defaults.
 func (s *step) mayCopy() bool {
 	return s.mode == modeAgent && (s.reportOnly || slices.ContainsFunc(s.files, func(f *file) bool { return f.wanted != "" }))
 }

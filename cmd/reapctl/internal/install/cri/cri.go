@@ -99,7 +99,8 @@ func dial(address string) (conn *grpc.ClientConn, pid *atomic.Int32, err error) 
 // Await is Ask for a containerd that is starting. It tries until ctx ends.
 func Await(ctx context.Context, address string) (d *Daemon, err error) {
 	clock.Until(ctx, pollInterval, func() bool {
-		// Not cut short, so that the last error is containerd's and not ours.
+		// Let the last try outlast ctx, so that the caller gets containerd's error and
+		// not "context deadline exceeded".
 		d, err = Ask(context.WithoutCancel(ctx), address)
 		return err == nil || errors.Is(err, ErrNoCRI)
 	})
@@ -118,7 +119,7 @@ func peer(socket *net.UnixConn) (pid int32) {
 }
 
 func ask(ctx context.Context, client api.RuntimeServiceClient) (*Daemon, error) {
-	// First, because it fails until containerd has recovered its pods.
+	// List the pods first: that call fails until containerd has recovered them.
 	sandboxes, err := client.ListPodSandbox(ctx, &api.ListPodSandboxRequest{})
 	if err != nil {
 		return nil, err

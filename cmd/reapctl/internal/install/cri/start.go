@@ -36,7 +36,8 @@ func StartShim(ctx context.Context, address, path string) error {
 	}
 	defer conn.Close()
 	ctx = metadata.AppendToOutgoingContext(ctx, "containerd-namespace", checkNamespace)
-	records, id := containers.NewContainersClient(conn), "check-"+rand.Text()
+	records := containers.NewContainersClient(conn)
+	id := "check-" + rand.Text()
 	defer removeChecks(ctx, records, namespaces.NewNamespacesClient(conn), id)
 
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)

@@ -25,7 +25,7 @@ func runCommand(ctx context.Context, name string, args ...string) (stdout, stder
 	if err := cmd.Start(); err != nil {
 		return "", "", err
 	}
-	// The pid cannot pass to another process before Wait.
+	// The kernel cannot reuse the pid before Wait, so this identifies our child.
 	if child, err := procfs.Identify(cmd.Process.Pid); err == nil {
 		defer context.AfterFunc(ctx, func() { _ = procfs.Signal(child, unix.SIGKILL, nil) })()
 	}

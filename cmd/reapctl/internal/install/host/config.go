@@ -21,7 +21,8 @@ func ConfigOf(pid int, root string) string {
 		}
 		return filepath.Clean(path)
 	}
-	// k3s blanks its command lines, but keeps both below its data directory.
+	// k3s blanks its command lines. It keeps containerd's root and config in one data
+	// directory, so the root shows where the config is.
 	if dataDir, ok := strings.CutSuffix(root, "/agent/containerd"); ok {
 		return filepath.Join(dataDir, plan.RenderedConfig)
 	}

@@ -21,7 +21,8 @@ func must(t *testing.T, err error) {
 
 func TestWriteKeepsLinkAndMode(t *testing.T) {
 	dir := t.TempDir()
-	file, link := filepath.Join(dir, "file"), filepath.Join(dir, "link")
+	file := filepath.Join(dir, "file")
+	link := filepath.Join(dir, "link")
 	must(t, os.WriteFile(file, []byte("old"), 0o600))
 	must(t, os.Symlink("file", link))
 

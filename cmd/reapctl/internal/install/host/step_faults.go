@@ -14,7 +14,8 @@ var steps int
 
 // step kills the process at the step that REAPSHIM_KILL_AT_STEP counts to.
 func step() {
-	if steps++; strconv.Itoa(steps) == os.Getenv("REAPSHIM_KILL_AT_STEP") {
+	steps++
+	if strconv.Itoa(steps) == os.Getenv("REAPSHIM_KILL_AT_STEP") {
 		self, _ := procfs.Identify(os.Getpid())
 		if err := procfs.Signal(self, syscall.SIGKILL, nil); err != nil {
 			panic(err)

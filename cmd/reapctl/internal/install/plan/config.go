@@ -63,7 +63,9 @@ func readConfig(node Node, files map[string]string) (config, error) {
 		if node.Release.v1() {
 			// A file that has any CRI setting replaces all those before it.
 			if tomltext.At(s.tree, section[:2]...) != nil {
-				c.merged, c.home, c.stockFile = nil, s.path, ""
+				c.merged = nil
+				c.home = s.path
+				c.stockFile = ""
 			}
 		} else if tomltext.At(s.tree, section...) == nil {
 			section = s.section()
@@ -74,7 +76,8 @@ func readConfig(node Node, files map[string]string) (config, error) {
 		}
 		c.merged = tomltext.Merge(c.merged, table)
 		if tomltext.At(table, "runtimes", stockHandler) != nil {
-			c.stockFile, c.stockKey = s.path, section.With("runtimes", stockHandler)
+			c.stockFile = s.path
+			c.stockKey = section.With("runtimes", stockHandler)
 		}
 	}
 	return c, nil
@@ -209,10 +212,11 @@ func (c config) settings(goal Goal) string {
 	return text
 }
 
-// admits says why the goal cannot be had on this config, which holds nothing
-// of ours.
+// admits returns nil if the goal can be reached from this config, and else the
+// reason. The caller has already taken our own settings out of the config.
 func (c config) admits(goal Goal) *Refusal {
-	handlers, stock := c.handlers(), c.stock()
+	handlers := c.handlers()
+	stock := c.stock()
 	if handlers.Default == HandlerName && !goal.Default {
 		if _, foreign := handlers.ByName[HandlerName]; !foreign {
 			return refuse(`the config has default_runtime_name = "reap", which reapctl did not write: remove that line first`)
@@ -235,7 +239,8 @@ func (c config) admits(goal Goal) *Refusal {
 	case goal.Handler == Active && handlers.ByName[handlers.Default].SystemdCgroup() && !handlers.ByName[stockHandler].SystemdCgroup():
 		return refuse("the default handler, %s, has SystemdCgroup = true and runc does not, so a copy of runc would have the wrong cgroup driver: %s, set SystemdCgroup = true in its options, and restart containerd", handlers.Default, giveType)
 	case goal.Handler == Active && c.lacksType() && !slices.Equal(c.section, firstSection):
-		// The lines to add by hand to version 1 have it.
+		// Do not refuse config version 1 here: the lines that install prints for it
+		// include runtime_type.
 		return refuse("the config has no runc handler with a runtime_type to copy, and containerd %s does not fill one in: %s, and restart containerd", c.release, giveType)
 	case goal.Default && newHandler(tomltext.At(c.merged, "default_runtime")).settings["runtimetype"] != "":
 		return refuse("the config chooses its default handler with the table default_runtime: remove that, or install without --default")

@@ -40,7 +40,8 @@ func NewHandlers(defaultName string, runtimes tomltext.Table) Handlers {
 func newHandler(t tomltext.Table) Handler {
 	h := Handler{settings: map[string]string{}}
 	for name, value := range t {
-		switch name = fold(name); name {
+		name = fold(name)
+		switch name {
 		case "runtimepath":
 			h.Path, _ = value.(string)
 		case "podannotations":
@@ -155,7 +156,8 @@ func (h Handlers) Check(goal Goal) error {
 
 // CheckCopy returns nil if a handler is like runc and lets our annotations through.
 func (h Handlers) CheckCopy(name string) error {
-	handler, stock := h.ByName[name], h.ByName[stockHandler]
+	handler := h.ByName[name]
+	stock := h.ByName[stockHandler]
 	for _, pattern := range append([]string{Annotations}, stock.PodAnnotations...) {
 		if !slices.Contains(handler.PodAnnotations, pattern) {
 			return fmt.Errorf("the handler %s's pod_annotations lack %q", name, pattern)
@@ -177,7 +179,7 @@ func Agree(files, running Handlers) error {
 		return errors.New("containerd has no handler named runc to clone")
 	}
 	name := stock.differs(files.ByName[stockHandler], func(name string) bool {
-		// Other keys come and go with containerd's releases.
+		// Compare only these keys, because the others differ between containerd's releases.
 		return strings.HasPrefix(name, "options.") || name == "baseruntimespec" || name == "runtimetype"
 	})
 	if name != "" {

@@ -37,7 +37,7 @@ func (d *draft) editPlain() error {
 			return err
 		}
 	}
-	// Reading the result back is what makes editing text safe.
+	// A text edit can miss its table, so parse the result and check it against the goal.
 	result, err := readConfig(d.node, d.files)
 	if err == nil {
 		err = result.handlers().Check(d.goal)
@@ -87,7 +87,8 @@ func dependsOnVersion(tree tomltext.Table) bool {
 func (d *draft) addHandlers(c config) error {
 	// On 1.x a table "runtimes" replaces the built-in one, runc included.
 	if c.stockFile == "" && (d.goal.Default || d.node.Release.v1()) {
-		c.stockFile, c.stockKey = c.home, c.key(stockHandler)
+		c.stockFile = c.home
+		c.stockKey = c.key(stockHandler)
 		d.files[c.home] = tomltext.Append(d.files[c.home], builtInLines(c.key(stockHandler)))
 	}
 	if d.goal.Default {

@@ -24,7 +24,9 @@ const (
 )
 
 var (
-	v17, v20, v22 = Release{1, 7, 27}, Release{2, 0, 2}, Release{2, 2, 6}
+	v17 = Release{1, 7, 27}
+	v20 = Release{2, 0, 2}
+	v22 = Release{2, 2, 6}
 
 	handlerOnly = Goal{Handler: Active, Shim: shim}
 	asDefault   = Goal{Handler: Active, Default: true, Shim: shim}
@@ -48,7 +50,8 @@ func plainNode(release Release, texts ...string) Node {
 func apply(n Node, changes []Change) Node {
 	n.Files = maps.Clone(n.Files)
 	for _, c := range changes {
-		if delete(n.Files, c.Path); c.After != nil {
+		delete(n.Files, c.Path)
+		if c.After != nil {
 			n.Files[c.Path] = *c.After
 		}
 	}

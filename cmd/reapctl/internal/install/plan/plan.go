@@ -149,7 +149,8 @@ func Make(node Node, goal Goal) ([]Change, error) {
 	// A setting that an import hides comes back when the import goes, and must
 	// not name a shim that uninstall has removed by then.
 	hidden := goal.Handler != Active && len(node.Naming(goal.Paths()...)) > 0
-	// A rendered config says nothing about what will be rendered next.
+	// On k3s and rke2, check the templates even if the config is right: they may
+	// have changed since it was rendered.
 	if reached && !hidden && !node.Rendered() {
 		return nil, nil
 	}
@@ -167,7 +168,7 @@ func Make(node Node, goal Goal) ([]Change, error) {
 	case err == nil:
 		return d.changes(), nil
 	case reached && goal.Handler == Active:
-		return nil, nil // by hand, after an earlier refusal
+		return nil, nil // we cannot edit this config, but the user has added the handler by hand
 	default:
 		return nil, err
 	}

@@ -131,7 +131,8 @@ func (d *draft) cleanRendered() (config, error) {
 		if err != nil {
 			return config{}, refuse("cannot edit %s safely: %v", path, err)
 		}
-		if d.files[path] = removeImport(text); text == createdTemplate {
+		d.files[path] = removeImport(text)
+		if text == createdTemplate {
 			delete(d.files, path)
 		}
 	}
@@ -181,7 +182,8 @@ func (d *draft) addTables(c config) error {
 	if d.goal.Default {
 		name := HandlerName
 		if d.goal.UsesLink() {
-			name, clone["runtime_path"] = DefaultHandlerName, d.goal.DefaultShim()
+			name = DefaultHandlerName
+			clone["runtime_path"] = d.goal.DefaultShim()
 			tables += tomltext.Format(c.key(name), clone)
 		}
 		// 1.x obeys the first and ignores the second, and 2.x does the reverse.
@@ -193,7 +195,7 @@ func (d *draft) addTables(c config) error {
 	}
 	return d.editTemplate(c, func(text string) (string, error) {
 		if usesBase(text) && c.stockFile == d.node.Config {
-			// k3s decides this anew at every start.
+			// k3s chooses this value at every start, so the template must not fix it.
 			tables = systemdCgroup.ReplaceAllString(tables, "SystemdCgroup = {{ .SystemdCgroup }}")
 		}
 		return tomltext.Append(text, block(tables)), nil

@@ -22,9 +22,13 @@ func render(t *testing.T, n Node) Node {
 	if !ok {
 		user = callBase
 	}
-	base, runtimes, dropIns := "version = 3\n", newRuntimes, newDropIns
+	base := "version = 3\n"
+	runtimes := newRuntimes
+	dropIns := newDropIns
 	if filepath.Base(n.template()) == oldTemplate {
-		base, runtimes, dropIns = "version = 2\n", oldRuntimes, oldDropIns
+		base = "version = 2\n"
+		runtimes = oldRuntimes
+		dropIns = oldDropIns
 	}
 	if !n.Release.before(2, 3, 0) {
 		base += `imports = ["` + etc + dropIns + `/*.toml"]` + "\n"
@@ -38,7 +42,8 @@ func render(t *testing.T, n Node) Node {
 		t.Fatal(err)
 	}
 	n.Files = maps.Clone(n.Files)
-	n.Files[n.Config], n.Loaded = out.String(), []string{n.Config}
+	n.Files[n.Config] = out.String()
+	n.Loaded = []string{n.Config}
 	for _, pattern := range Imports(n.Release, n.Config, out.String()) {
 		for _, path := range slices.Sorted(maps.Keys(n.Files)) {
 			if ok, _ := filepath.Match(pattern, path); ok {

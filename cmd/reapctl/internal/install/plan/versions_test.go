@@ -66,7 +66,9 @@ func TestAMissingRuntimeTypeIsAskedFor(t *testing.T) {
 }
 
 func TestImportsOfAnotherVersion(t *testing.T) {
-	v2, v3, v24 := "version = 2\n"+runcTables(oldRuntimes), "version = 3\n"+runcTables(newRuntimes), Release{2, 4, 2}
+	v2 := "version = 2\n" + runcTables(oldRuntimes)
+	v3 := "version = 3\n" + runcTables(newRuntimes)
+	v24 := Release{2, 4, 2}
 	for name, c := range map[string]struct {
 		node Node
 		runc string // the file whose runc handler has the last word

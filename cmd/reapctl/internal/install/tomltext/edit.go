@@ -28,7 +28,8 @@ func Append(text, lines string) string {
 // Cut removes text[start:end], which are whole lines, and the line end that
 // Append put before them unless the lines around them now need it.
 func Cut(text string, start, end int) string {
-	before, after := text[:start], text[end:]
+	before := text[:start]
+	after := text[end:]
 	shorter := strings.TrimSuffix(strings.TrimSuffix(before, "\n"), "\r")
 	if after == "" || strings.HasSuffix(shorter, "\n") {
 		return shorter + after

@@ -52,7 +52,8 @@ func Scan(text string) []Statement {
 			last span
 		)
 		for parts := node.Key(); parts.Next(); {
-			key, last = append(key, string(parts.Node().Data)), at(parts.Node().Raw)
+			key = append(key, string(parts.Node().Data))
+			last = at(parts.Node().Raw)
 		}
 		s := Statement{Key: key, Header: true}
 		end := last.end
@@ -68,7 +69,8 @@ func Scan(text string) []Statement {
 		} else {
 			table = key
 		}
-		s.Start, s.End = max(top, strings.LastIndexByte(text[:last.start], '\n')+1), len(text)
+		s.Start = max(top, strings.LastIndexByte(text[:last.start], '\n')+1)
+		s.End = len(text)
 		if i := strings.IndexByte(text[end:], '\n'); i >= 0 {
 			s.End = end + i + 1
 		}
