@@ -49,6 +49,9 @@ func TestDefaultLeavesPID1AloneUnlessToldOtherwise(t *testing.T) {
 	if out := m.run("install", "--default", "--init"); strings.Contains(out, "Warning") {
 		t.Error("a choice that was made gets a warning")
 	}
+	if _, err := os.Lstat(installedLink); err == nil {
+		t.Error("the link has outlived the last pod that it started")
+	}
 
 	m.run("install", "--default")
 	m.wantDefaultInit(false)
@@ -64,7 +67,6 @@ func TestANodeOfTheFirstReleaseKeepsItsInit(t *testing.T) {
 	before := m.files()
 	rejectOnce(m)
 	m.fails([]string{"install", "--default", "--init=false"}, "was rolled back")
-	node.Must(t, os.Remove(installedLink)) // like the shim, it stays until uninstall
 	m.wantFiles(before)
 
 	for _, record := range []string{"kept", "lost"} {

@@ -60,8 +60,8 @@ func killedAtEveryStep(m *machine, boots bool) {
 	}
 }
 
-// The config that a rollback returns to names the link, so the link must stay.
-func TestKilledWhileAddingTheInit(t *testing.T) {
+// A rollback must never return to a config that names a link which has gone.
+func TestKilledWhileGivingUpTheLink(t *testing.T) {
 	m := bootPlain(t, "2.4", plainFile("3"))
 	m.tags = []string{"faults"}
 	code := -1

@@ -36,11 +36,16 @@ func (in *installer) converge(ctx context.Context, goal plan.Goal, result *resul
 	return in.finish()
 }
 
-// finish records that no run is under way.
+// finish records that no run is under way. Only then may a link go: until then a
+// rollback could bring back a config that names it.
 func (in *installer) finish() error {
 	in.record.Pending.close()
 	in.record.Pending = nil
-	return in.record.save()
+	if err := in.record.save(); err != nil {
+		return err
+	}
+	in.removeUnusedLinks()
+	return nil
 }
 
 // begin records what the run is about to change, so that it can be undone.

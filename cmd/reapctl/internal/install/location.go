@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
 	"github.com/reapshim/reapshim/internal/datadir"
 	"github.com/reapshim/reapshim/internal/shimname"
@@ -76,6 +77,31 @@ func (in *installer) lostShims() ([]string, error) {
 
 func describeLost(paths []string) string {
 	return "a restart of containerd would drop running containers, because the shim that started them is gone: " + strings.Join(paths, ", ")
+}
+
+// removeUnusedLinks removes the default handler's link once no container, handler
+// or config names it, as after a rollback of --default. If it cannot tell, or
+// cannot remove the link, the link stays until uninstall.
+func (in *installer) removeUnusedLinks() {
+	goal := in.record.Goal
+	if goal.Handler != plan.Active || goal.UsesLink() {
+		return
+	}
+	users, err := in.shimUsers()
+	if err != nil {
+		return
+	}
+	node, err := in.readNode()
+	if err != nil {
+		return
+	}
+	for _, binary := range goal.Binaries() {
+		link := plan.LinkTo(binary)
+		used := users[link] > 0 || in.containerd.Handlers.Runs(link) || len(node.Naming(link)) > 0
+		if exists(link) && !used {
+			_ = host.Remove(link)
+		}
+	}
 }
 
 // killallFinds reports whether the killall script of k3s or rke2 stops the pods
