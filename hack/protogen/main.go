@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,19 +20,26 @@ import (
 )
 
 func main() {
-	log.SetFlags(0)
-	if len(os.Args) != 4 {
-		log.Fatal("usage: protogen ROOT FILE OUTDIR")
+	if err := run(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
 	}
-	request, err := compile(os.Args[1], os.Args[2])
+}
+
+func run(args []string) error {
+	if len(args) != 3 {
+		return errors.New("usage: protogen ROOT FILE OUTDIR")
+	}
+	request, err := compile(args[0], args[1])
 	if err != nil {
-		log.Fatal(err)
+		return err
 	}
 	for _, plugin := range []string{"protoc-gen-go", "protoc-gen-go-ttrpc"} {
-		if err := generate(plugin, request, os.Args[3]); err != nil {
-			log.Fatalf("%s: %v", plugin, err)
+		if err := generate(plugin, request, args[2]); err != nil {
+			return fmt.Errorf("%s: %w", plugin, err)
 		}
 	}
+	return nil
 }
 
 // compile returns the plugins' input. The file may import only protobuf's
@@ -58,7 +64,8 @@ func compile(root, name string) ([]byte, error) {
 
 func generate(plugin string, request []byte, dir string) error {
 	cmd := exec.Command("go", "tool", plugin)
-	cmd.Stdin, cmd.Stderr = bytes.NewReader(request), os.Stderr
+	cmd.Stdin = bytes.NewReader(request)
+	cmd.Stderr = os.Stderr
 	output, err := cmd.Output()
 	if err != nil {
 		return err

@@ -13,7 +13,7 @@ import (
 
 var syscallNumbers = map[string]uint32{
 	"capget": unix.SYS_CAPGET, "capset": unix.SYS_CAPSET, "clone": unix.SYS_CLONE, "close": unix.SYS_CLOSE,
-	"dup3": unix.SYS_DUP3, "execve": unix.SYS_EXECVE, "exit_group": unix.SYS_EXIT_GROUP, "ioctl": unix.SYS_IOCTL,
+	"dup3": unix.SYS_DUP3, "execve": unix.SYS_EXECVE, "exit": unix.SYS_EXIT, "exit_group": unix.SYS_EXIT_GROUP, "ioctl": unix.SYS_IOCTL,
 	"kill": unix.SYS_KILL, "openat": unix.SYS_OPENAT, "pipe2": unix.SYS_PIPE2, "prctl": unix.SYS_PRCTL,
 	"read": unix.SYS_READ, "rt_sigprocmask": unix.SYS_RT_SIGPROCMASK, "rt_sigqueueinfo": unix.SYS_RT_SIGQUEUEINFO,
 	"rt_sigtimedwait": unix.SYS_RT_SIGTIMEDWAIT, "setsid": unix.SYS_SETSID, "wait4": unix.SYS_WAIT4,

@@ -4,7 +4,6 @@ package api
 
 import (
 	context "context"
-
 	ttrpc "github.com/containerd/ttrpc"
 )
 

@@ -22,3 +22,23 @@ TEXT ·call(SB),NOSPLIT,$0-56
 	SYSCALL
 	MOVQ AX, ret+48(FP)
 	RET
+
+// The thread shares our stack, so it must not touch it.
+TEXT ·useUpPID(SB),NOSPLIT,$0-8
+	MOVQ $56, AX // clone
+	MOVQ $const_threadFlags, DI
+	XORL SI, SI
+	XORL DX, DX
+	XORL R10, R10
+	XORL R8, R8
+	SYSCALL
+	TESTQ AX, AX
+	JZ   thread
+	MOVQ AX, ret+0(FP)
+	RET
+
+thread:
+	MOVQ $60, AX // exit
+	XORL DI, DI
+	SYSCALL
+	UD2

@@ -22,3 +22,21 @@ TEXT ·call(SB),NOSPLIT,$0-56
 	SVC
 	MOVD R0, ret+48(FP)
 	RET
+
+// The thread shares our stack, so it must not touch it.
+TEXT ·useUpPID(SB),NOSPLIT,$0-8
+	MOVD $220, R8 // clone
+	MOVD $const_threadFlags, R0
+	MOVD ZR, R1
+	MOVD ZR, R2
+	MOVD ZR, R3
+	MOVD ZR, R4
+	SVC
+	CBZ  R0, thread
+	MOVD R0, ret+0(FP)
+	RET
+
+thread:
+	MOVD $93, R8 // exit
+	SVC
+	UNDEF

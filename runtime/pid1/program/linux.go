@@ -3,6 +3,8 @@ package program
 import (
 	"syscall"
 	"unsafe"
+
+	"github.com/reapshim/reapshim/runtime/pid1/wire"
 )
 
 // Constants that package syscall lacks. They are the same on amd64 and arm64.
@@ -34,10 +36,15 @@ func exit(code int) { call(syscall.SYS_EXIT_GROUP, uintptr(code), 0, 0, 0, 0) }
 
 func fork() int { return call(syscall.SYS_CLONE, uintptr(syscall.SIGCHLD), 0, 0, 0, 0) }
 
-// setsid returns the caller's pid.
-func setsid() int { return call(syscall.SYS_SETSID, 0, 0, 0, 0, 0) }
+const threadFlags = wire.ThreadFlags
 
-func waitFor(pid int) { call(syscall.SYS_WAIT4, uintptr(pid), 0, 0, 0, 0) }
+// Only the assembler refers to it.
+var _ = threadFlags
+
+// useUpPID starts a thread that exits at once, and returns its id or a negated errno.
+func useUpPID() int
+
+func setsid() { call(syscall.SYS_SETSID, 0, 0, 0, 0, 0) }
 
 func execve(file *path, c *command) int {
 	return call(syscall.SYS_EXECVE, uintptr(unsafe.Pointer(&file.bytes[0])),

@@ -82,25 +82,20 @@ func start(workload *command, plan *wire.Plan, mask signalSet) int {
 	return 0
 }
 
-// forkAsWorkload forks until the child has the workload's pid. runc's threads have
+// forkAsWorkload gives the workload the same pid at every start. runc's threads have
 // used up a number of pids that varies, and a program that finds another pid than
 // its own in last time's lock file may refuse to start.
 func forkAsWorkload() int {
-	for {
-		pid := fork()
-		switch {
-		case pid == 0:
-			// Under runc the workload leads its own session. This also keeps us
-			// out of reach of the signals that it sends to its group.
-			if own := setsid(); own > 0 && own < wire.WorkloadPID {
-				exit(0)
-			}
-			return 0
-		case pid < 0 || pid >= wire.WorkloadPID:
-			return pid
-		}
-		waitFor(pid)
+	for used := 1; used > 0 && used < wire.WorkloadPID-1; {
+		used = useUpPID()
 	}
+	pid := fork()
+	if pid == 0 {
+		// Under runc the workload leads its own session. This also keeps us
+		// out of reach of the signals that it sends to its group.
+		setsid()
+	}
+	return pid
 }
 
 // dropInherited drops the capabilities, streams and arguments that only the workload needs.

@@ -75,3 +75,8 @@ const (
 // WorkloadPID is the workload's pid behind the init. It is above what the threads
 // of runc use up.
 const WorkloadPID = 16
+
+// ThreadFlags are the flags of clone with which the init uses up a pid: VM, FS, FILES,
+// SIGHAND, VFORK and THREAD. Such a thread costs far less than a fork, and is
+// nobody's child.
+const ThreadFlags = 0x100 | 0x200 | 0x400 | 0x800 | 0x4000 | 0x10000

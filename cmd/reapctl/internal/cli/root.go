@@ -7,11 +7,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/agent"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/checkconfig"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/nodeconfig"
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/rollout"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/kube"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/nodeconfig"
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/rollout"
 	"github.com/reapshim/reapshim/internal/version"
 )
 
@@ -34,7 +33,7 @@ func Root() *cobra.Command {
 	root.AddCommand(agent.Command())
 	root.AddCommand(rollout.Command(), nodeconfig.Command())
 	root.AddCommand(install.Commands()...)
-	root.AddCommand(checkconfig.Command())
+	root.AddCommand(checkConfigCommand())
 	kube.Advertise(root)
 	return root
 }

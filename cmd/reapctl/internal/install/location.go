@@ -24,24 +24,27 @@ const (
 func (in *installer) dataDir() string { return plan.DataDir(in.configPath()) }
 
 // target returns the path at which install puts the shim. On k3s and rke2 that is
-// their data directory, unless the user has chosen another place. The first
-// release did not record such a choice, but only a choice led away from /opt.
+// in their data directory, unless the user has chosen another place.
 func (in *installer) target() string {
-	// The record outlives a data directory that was moved or uninstalled.
-	dir := filepath.Dir(in.shimPath())
-	earlier, _ := datadir.OfBin(dir)
-	chosen := in.record.BinDirGiven || dir != defaultBinDir && dir != datadir.ShimDir(earlier)
-	if dataDir := in.dataDir(); dataDir != "" && !chosen {
+	if dataDir := in.dataDir(); dataDir != "" && !in.record.BinDirGiven {
 		return filepath.Join(datadir.ShimDir(dataDir), shimname.Binary)
 	}
 	return in.record.Goal.Shim
+}
+
+// isUsualBinDir reports whether install may choose dir without --bin-dir. Any data
+// directory counts, because the node's may have been moved or uninstalled since.
+func isUsualBinDir(dir string) bool {
+	dataDir, _ := datadir.OfBin(dir)
+	return dir == defaultBinDir || dir == datadir.ShimDir(dataDir)
 }
 
 // at returns the goal with the shim at path. The path that it had stays ours:
 // containerd needs that file for as long as a container runs that it started.
 func at(goal plan.Goal, path string) plan.Goal {
 	if goal.Shim != path {
-		goal.Shim, goal.OtherShim = path, goal.Shim
+		goal.OtherShim = goal.Shim
+		goal.Shim = path
 	}
 	return goal
 }
@@ -50,11 +53,14 @@ func at(goal plan.Goal, path string) plan.Goal {
 // had only without the move: a handler that was added by hand is not ours to edit.
 func (in *installer) moved(goal plan.Goal) plan.Goal {
 	there := at(goal, in.target())
-	if node, err := in.readNode(); err == nil {
-		_, refusal := plan.Make(node, there)
-		if _, err := plan.Make(node, goal); refusal != nil && err == nil {
-			return goal
-		}
+	node, err := in.readNode()
+	if err != nil {
+		return there // decide reports the error
+	}
+	_, errMoving := plan.Make(node, there)
+	_, errStaying := plan.Make(node, goal)
+	if errMoving != nil && errStaying == nil {
+		return goal
 	}
 	return there
 }
@@ -73,26 +79,29 @@ func describeLost(paths []string) string {
 	return "a restart of containerd would drop running containers, because the shim that started them is gone: " + strings.Join(paths, ", ")
 }
 
-// removeUnusedLinks leaves a node that no longer needs the default handler's link
-// as one that never had it, which release 3bdb0da's reapctl can manage again. In
-// doubt a link stays. The caller saves the record.
+// removeUnusedLinks removes the default handler's link once no container, handler
+// or config names it, as after a rollback of --default. If it cannot tell, or
+// cannot remove the link, the link stays until uninstall.
 func (in *installer) removeUnusedLinks() {
-	r := in.record
-	if r.Version != linkFormat || r.Goal.Handler != plan.Active || r.Goal.UsesLink() {
+	goal := in.record.Goal
+	if goal.Handler != plan.Active || goal.UsesLink() {
 		return
 	}
-	users, usersErr := in.shimUsers()
-	node, nodeErr := in.readNode()
-	if usersErr != nil || nodeErr != nil {
+	users, err := in.shimUsers()
+	if err != nil {
 		return
 	}
-	for _, binary := range r.Goal.Binaries() {
+	node, err := in.readNode()
+	if err != nil {
+		return
+	}
+	for _, binary := range goal.Binaries() {
 		link := plan.LinkTo(binary)
-		if users[link] > 0 || in.containerd.Handlers.Runs(link) || len(node.Naming(link)) > 0 || host.Remove(link) != nil {
-			return
+		used := users[link] > 0 || in.containerd.Handlers.Runs(link) || len(node.Naming(link)) > 0
+		if exists(link) && !used {
+			_ = host.Remove(link)
 		}
 	}
-	r.Version = firstFormat
 }
 
 // killallFinds reports whether the killall script of k3s or rke2 stops the pods

@@ -1,6 +1,4 @@
-// Package checkconfig is `reapctl check-config`, which checks a node config or a
-// file of units before it is put in place.
-package checkconfig
+package cli
 
 import (
 	"errors"
@@ -20,8 +18,8 @@ import (
 	"github.com/reapshim/reapshim/runtime/text"
 )
 
-// Command returns the command.
-func Command() *cobra.Command {
+// checkConfigCommand checks a node config or a file of units before it is put in place.
+func checkConfigCommand() *cobra.Command {
 	var target string
 	var annotations map[string]string
 	cmd := &cobra.Command{
@@ -41,7 +39,7 @@ func Command() *cobra.Command {
 			if len(args) > 0 {
 				path = args[0]
 			}
-			data, err := read(path, cmd.InOrStdin())
+			data, err := readConfigFile(path, cmd.InOrStdin())
 			if err != nil {
 				return fmt.Errorf("read the file to check: %w", err)
 			}
@@ -65,7 +63,7 @@ func Command() *cobra.Command {
 }
 
 // read stops one byte past the limit, which Parse then reports.
-func read(path string, input io.Reader) ([]byte, error) {
+func readConfigFile(path string, input io.Reader) ([]byte, error) {
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {

@@ -1,0 +1,28 @@
+package nodeconfig
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/node"
+	"github.com/reapshim/reapshim/internal/shimname"
+)
+
+// anyShimRuns reports whether one of our shims runs a container on this node.
+func anyShimRuns() bool {
+	executables, _ := filepath.Glob("/proc/[0-9]*/exe")
+	for _, exe := range executables {
+		// Compare only the start: after an upgrade the link ends in " (deleted)".
+		path, _ := os.Readlink(exe)
+		if !strings.HasPrefix(filepath.Base(path), shimname.Binary) {
+			continue
+		}
+		// containerd starts a shim in the bundle of its first container.
+		dir, _ := os.Readlink(filepath.Join(filepath.Dir(exe), "cwd"))
+		if _, ok := node.ReadBundle(dir); ok {
+			return true
+		}
+	}
+	return false
+}
