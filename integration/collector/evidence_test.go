@@ -78,7 +78,7 @@ func TestOrphansOfAWorkloadThatIsPID1(t *testing.T) {
 		annotations map[string]string
 	}{
 		"sleep":  {busybox, "echo ready; exec sleep infinity", 0, nil},
-		"Go":     {golang, "exec @ idle", 1, nil},
+		"Go":     {golang, "exec @ idle", 0, nil},
 		"Python": {python, "exec @ epoll", 1, shortGrace()},
 		"Node":   {nodeJS, "exec @ idle", 0, nil},
 		"JVM":    {java, "exec @ idle", 0, nil},
@@ -107,7 +107,8 @@ func TestOrphansOfAWorkloadThatIsPID1(t *testing.T) {
 				node.Eventually(t, "the collection", func() bool { return statusOf(t, ours.Bundle()).Collected >= uint64(collected) })
 			}
 			awaitZombies(t, ours, 0, pid1.stay)
-			if status := statusOf(t, ours.Bundle()); status.CollectedOn["none"] > 0 || pid1.stay > 0 && status.CollectedOn["adopted"] < uint64(len(orphanMakers)) {
+			// The second round is in the record of forks, unless Go's own evidence has made that needless.
+			if status := statusOf(t, ours.Bundle()); status.CollectedOn["none"] > 0 || name == "Python" && status.CollectedOn["adopted"] < uint64(len(orphanMakers)) {
 				t.Errorf("collected on %v", status.CollectedOn)
 			}
 		})

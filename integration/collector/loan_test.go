@@ -48,7 +48,7 @@ func TestALoanIsShownAndFollowsUpdates(t *testing.T) {
 		return strings.Contains(string(out), "used of 100; 49 more are on loan")
 	})
 	stats := strings.Join(strings.Fields(string(must(c.Daemon.Ctr("task", "metrics", c.ID).Output()))), " ")
-	if !strings.Contains(stats, "pids.limit 100 ") {
+	if !strings.Contains(stats+" ", "pids.limit 100 ") {
 		t.Errorf("the task's stats do not have the operator's limit: %s", stats)
 	}
 

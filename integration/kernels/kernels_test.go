@@ -56,7 +56,8 @@ func TestPerfAndBPFRefused(t *testing.T) {
 	eachWay(t, kernel.Start, func(t *testing.T, w way) {
 		w.checkDoctor(t, "forks", "permission denied", "collected late, or stays")
 		w.checkCollects(t)
-		c := w.server(t, nil)
+		// A Go program would give evidence of its own.
+		c := w.serverOf(t, map[string]string{"reapshim/grace": "1s"}, "busybox", "awk", `BEGIN { print "ready"; fflush(); system("exec sleep 1000") }`)
 		awaitGone := orphan(t, c, hiddenOrphan)
 		switch w.shim {
 		case node.Ours:

@@ -91,8 +91,14 @@ var eager = map[string]string{"reapshim/collect": "eager", "reapshim/grace": "1s
 // server starts a pod's container that never waits.
 func (w way) server(t *testing.T, annotations map[string]string) *node.PodContainer {
 	t.Helper()
+	return w.serverOf(t, annotations, "/fixture", "idle")
+}
+
+// serverOf is server with another program, which must print "ready".
+func (w way) serverOf(t *testing.T, annotations map[string]string, args ...string) *node.PodContainer {
+	t.Helper()
 	pod := w.RunPod(t, node.PodSpec{Shim: w.shim, Annotations: annotations})
-	c := pod.Run(t, node.PodContainerSpec{Args: []string{"/fixture", "idle"}})
+	c := pod.Run(t, node.PodContainerSpec{Args: args})
 	c.AwaitLog(t, "ready")
 	if w.agent == nil && c.Decision(t).Injected != (w.shim == node.Ours) {
 		t.Fatalf("the decision is %+v", c.Decision(t))
