@@ -29,7 +29,7 @@ type leak struct {
 var cases = []leak{
 	{name: "probes with busybox timeout", workload: []string{"/fixture", "idle"}, exec: []string{"timeout", "5", "true"}},
 	{name: "daemonised helpers", workload: node.Sh("echo ready; exec sleep infinity"), exec: node.Sh("(setsid sleep 0.1 >&- 2>&- &)")},
-	{name: "children never waited for", workload: []string{"/fixture", "drop", fmt.Sprint(leaks), "true"}},
+	{name: "children never waited for", workload: []string{"env", "DROP=1", "/fixture", "forget", fmt.Sprint(leaks), "true"}},
 }
 
 var setups = []struct {

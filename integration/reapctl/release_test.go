@@ -85,14 +85,14 @@ func (m comparison) runContainers() (app *node.PodContainer, broken *node.Contai
 	node.SetConfig(t, node.ReadFile(t, "testdata/every-key.toml"))
 
 	// More children than the bus takes in a burst, so that it sums some.
-	app = d.RunPod(t, node.PodSpec{Namespace: "shop", Name: "cart"}).Run(t, node.PodContainerSpec{Name: "app", Args: []string{"/fixture", "drop", "90", "wc"}})
+	app = d.RunPod(t, node.PodSpec{Namespace: "shop", Name: "cart"}).Run(t, node.PodContainerSpec{Name: "app", Args: []string{"env", "DROP=1", "/fixture", "forget", "90", "wc"}})
 	for name, namespace := range map[string]string{"etcd": "kube-system", "audited": "audit", "disabled": "shop"} {
 		d.Run(t, node.Spec{ID: name, Args: idle, Annotations: map[string]string{
 			"io.kubernetes.cri.sandbox-namespace": namespace, "io.kubernetes.cri.sandbox-name": name, "io.kubernetes.cri.container-name": name,
 		}})
 	}
 	d.Run(t, node.Spec{ID: "ended", Args: []string{"true"}}).Wait(t)
-	d.Run(t, node.Spec{ID: "stock", Shim: node.Stock, Pids: 500, Args: []string{"/fixture", "drop", "12", "sh", "-c", "exit $$"}})
+	d.Run(t, node.Spec{ID: "stock", Shim: node.Stock, Pids: 500, Args: []string{"env", "DROP=1", "/fixture", "forget", "12", "sh", "-c", "exit $$"}})
 	host := d.Run(t, node.Spec{ID: "host", Args: idle, Opts: []oci.SpecOpts{oci.WithHostNamespace(specs.PIDNamespace)}})
 	host.Exec(t, node.Sh(orphanThat("exit 2"))...)
 	traced := d.Run(t, node.Spec{

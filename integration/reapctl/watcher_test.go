@@ -33,7 +33,7 @@ func TestReapctlAsksTheAgent(t *testing.T) {
 	contains(t, expect(t, 3, d, "collect", "--pid", fmt.Sprint(protected.PID(t)), patient), "report-only")
 	hasZombies(t, protected, 5)
 
-	d.RunPod(t, node.PodSpec{Shim: node.Stock, Namespace: "shop", Name: "web"}).Run(t, node.PodContainerSpec{Name: "app", Args: []string{"/fixture", "drop", "4", "wc"}})
+	d.RunPod(t, node.PodSpec{Shim: node.Stock, Namespace: "shop", Name: "web"}).Run(t, node.PodContainerSpec{Name: "app", Args: []string{"env", "DROP=1", "/fixture", "forget", "4", "wc"}})
 	await(t, d, "shop/web/app", func(c container) bool { return c.Totals.Collected == 4 })
 	contains(t, expect(t, 0, d, "explain", "shop/web", patient), "has collected 4 zombies", "grace=2m0s (the node config)")
 	node.Eventually(t, "the events", func() bool {

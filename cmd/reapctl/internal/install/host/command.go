@@ -19,7 +19,8 @@ func runCommand(ctx context.Context, name string, args ...string) (stdout, stder
 	}
 	var out, errOut bytes.Buffer
 	cmd := exec.Command(name, args...)
-	cmd.Stdout, cmd.Stderr = &out, &errOut
+	cmd.Stdout = &out
+	cmd.Stderr = &errOut
 	// A child of the program may keep the pipes open after it has ended.
 	cmd.WaitDelay = time.Second
 	if err := cmd.Start(); err != nil {
