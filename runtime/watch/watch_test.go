@@ -184,6 +184,11 @@ func TestAParentThatWaitsAfterAFailedCollectionGetsCredit(t *testing.T) {
 	s.parent.Do(t, "zombies 1 0")
 	s.nextRequest().reply(nil, &model.Skip{Reason: "refused"})
 	s.awaitReport("the skip", func(r Report) bool { return r.Outcomes[0].Skip != nil })
+	// A zombie that goes between a visit and the next census may have been collected.
+	// A dry run waits for the visit to end, and takes that census.
+	if _, err := s.CollectNow(t.Context(), true); err != nil {
+		t.Fatal(err)
+	}
 	s.parent.Do(t, "reap 1")
 	s.parent.Do(t, "zombies 2 0")
 	if p := s.awaitReport("the new pile", func(r Report) bool { return r.Snapshot.Zombies() == 2 }).Snapshot.Parents[0]; p.LongestDelay < time.Second {
