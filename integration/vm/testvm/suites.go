@@ -42,7 +42,7 @@ var suites = []suite{
 	{name: "yama", pkg: "./integration/kernels", node: true, programs: []string{"./cmd/reapctl"},
 		prelude: "echo 3 >/proc/sys/kernel/yama/ptrace_scope",
 		leftOut: []omission{{pattern: "^Test(PerfAndBPFRefused|Linux418)$", reason: "they need ptrace"}}},
-	{name: "collector", pkg: "./integration/collector", node: true, leftOut: []omission{
+	{name: "collector", pkg: "./integration/collector", node: true, programs: []string{"./cmd/reapctl"}, leftOut: []omission{
 		{pattern: "^TestLateWaitersGetEveryStatus$/^(ForkExec_in_Go|Go_before_1.23)$", reason: "the guest has no Go to build these two"},
 		{pattern: "^Test(CorrectPrograms|RandomPrograms|Ulimit)", reason: "the guest has no Go, Ruby or PHP"},
 	}},
