@@ -34,7 +34,7 @@ func TestWarningNamesTheProgramOnARealAPIServer(t *testing.T) {
 	flags := []string{"--pod-events", "--kubeconfig", kubeconfig, "--node-name=node1", "--leak-after=1s"}
 
 	refused := startAgent(t, d, flags...)
-	refused.stderr.Await(t, "403 Forbidden")
+	refused.stderr.Await(t, "events is forbidden")
 	refused.await(t, `reapshim_zombies{container="app",namespace="shop",pod="piling"} 25`)
 	node.Must(t, refused.Process.Kill())
 
