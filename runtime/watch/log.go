@@ -22,29 +22,48 @@ import (
 const (
 	logBurst = 30
 	logEvery = time.Minute
+	// summaryEvery spaces the sums of the collections that were no news.
+	summaryEvery = time.Hour
+	// maxKinds bounds the kinds of collection that are remembered. Further ones are
+	// only summed.
+	maxKinds = 64
 
 	listedStatuses = 12
 	listedFailures = 8
 	maxDetail      = 512
 )
 
-// logger writes a container's log lines. Collections beyond its rate are summed
-// into a later line, so that every status taken is accounted for.
+// logger writes a container's log lines. Only the first collection of each kind
+// gets one. The others are summed into a later line, so that every status taken is
+// accounted for.
 type logger struct {
 	write   func(msg string, fields map[string]string)
 	limiter *rate.Limiter
 
 	// mu also keeps helpers from calling write, or Config.Collected, at once.
 	mu       sync.Mutex
+	logged   map[kind]bool
 	unlogged batch
 	troubles map[string]string // the last error under each message
 }
 
+// kind is what tells one leak from another.
+type kind struct {
+	parent, child string
+	reason        policy.Reason
+	evidence      model.Evidence
+	failed        bool
+}
+
 // batch counts collected zombies by their status, and by their evidence.
-type batch struct{ statuses, evidence map[string]int }
+type batch struct {
+	began              time.Time
+	statuses, evidence map[string]int
+}
 
 func (b *batch) add(exits []model.Exit) {
 	if b.statuses == nil {
+		b.began = time.Now()
 		b.statuses = map[string]int{}
 		b.evidence = map[string]int{}
 	}
@@ -64,7 +83,7 @@ func newLogger(write func(string, map[string]string)) *logger {
 	if write == nil {
 		write = func(string, map[string]string) {}
 	}
-	return &logger{write: write, limiter: rate.NewLimiter(rate.Every(logEvery), logBurst)}
+	return &logger{write: write, logged: map[kind]bool{}, limiter: rate.NewLimiter(rate.Every(logEvery), logBurst)}
 }
 
 // collected logs the exits of one visit, and passes each to tell if that is not nil.
@@ -80,20 +99,27 @@ func (l *logger) collected(d policy.Decision, exits []model.Exit, tell func(mode
 			failures = append(failures, fmt.Sprintf("%s[%d] %s", text.Clean(e.Name, model.MaxName), e.InnerPID, model.Describe(e.Status, e.Signal)))
 		}
 	}
-	switch {
-	case len(exits) == 0:
-	case len(l.unlogged.statuses) > 0 || !l.limiter.Allow():
-		l.unlogged.add(exits)
-	default:
-		var b batch
-		b.add(exits)
-		fields := b.fields(about(d, string(d.Reason), d.Detail))
-		fields["child"] = text.Clean(exits[0].Name, model.MaxName)
-		if len(failures) > 0 {
-			fields["failures"] = strings.Join(failures, ", ")
-		}
-		l.write("collected zombies", fields)
+	if len(exits) == 0 {
+		return
 	}
+	k := kind{d.Parent.Name, exits[0].Name, d.Reason, exits[0].Evidence, len(failures) > 0}
+	// What an operator asks for is always news.
+	known := (l.logged[k] || len(l.logged) >= maxKinds) && d.Reason != policy.Requested
+	if known || !l.limiter.Allow() {
+		l.unlogged.add(exits)
+		return
+	}
+	if len(l.logged) < maxKinds {
+		l.logged[k] = true
+	}
+	var b batch
+	b.add(exits)
+	fields := b.fields(about(d, string(d.Reason), d.Detail))
+	fields["child"] = text.Clean(exits[0].Name, model.MaxName)
+	if len(failures) > 0 {
+		fields["failures"] = strings.Join(failures, ", ")
+	}
+	l.write("collected zombies", fields)
 }
 
 func (l *logger) skipped(d policy.Decision, skip *model.Skip) {
@@ -123,17 +149,17 @@ func (l *logger) trouble(msg string, err error) {
 	}
 }
 
-// catchUp logs the sum of what was held back, if the rate allows.
-func (l *logger) catchUp() { l.flushIf(l.limiter.Allow) }
+// catchUp logs the sum of what was held back, if that is due.
+func (l *logger) catchUp() { l.sumUp(summaryEvery) }
 
-func (l *logger) flush() { l.flushIf(func() bool { return true }) }
+func (l *logger) flush() { l.sumUp(0) }
 
-func (l *logger) flushIf(allowed func() bool) {
+func (l *logger) sumUp(after time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if held := l.unlogged; len(held.statuses) > 0 && allowed() {
+	if held := l.unlogged; len(held.statuses) > 0 && time.Since(held.began) >= after {
 		l.unlogged = batch{}
-		l.write("collected more zombies", held.fields(map[string]string{}))
+		l.write("collected more zombies", held.fields(map[string]string{"since": held.began.UTC().Format(time.RFC3339)}))
 	}
 }
 

@@ -26,7 +26,7 @@ func TestALogLineNamesTheStatusesAndStaysText(t *testing.T) {
 	}
 }
 
-func TestTheLogIsBoundedAndLosesNoCount(t *testing.T) { synctest.Test(t, logForAnHour) }
+func TestASteadyLeakIsLoggedOnceAnHourAndLosesNoCount(t *testing.T) { synctest.Test(t, logForAnHour) }
 
 func logForAnHour(t *testing.T) {
 	lines, size, logged, taken := 0, 0, 0, 0
@@ -45,7 +45,31 @@ func logForAnHour(t *testing.T) {
 		taken += len(exits)
 	}
 	l.flush()
-	if lines > logBurst+61 || size > 512 || logged != taken {
+	if lines > 3 || size > 512 || logged != taken {
 		t.Errorf("%d lines of up to %d bytes account for %d of %d zombies", lines, size, logged, taken)
+	}
+}
+
+func TestAChangeInALeakIsLoggedAtOnce(t *testing.T) {
+	lines := 0
+	l := newLogger(func(string, map[string]string) { lines++ })
+	for i, step := range []struct {
+		reason policy.Reason
+		exit   model.Exit
+		want   int
+	}{
+		{policy.Evidence, model.Exit{Name: "wc"}, 1},
+		{policy.Evidence, model.Exit{Name: "wc"}, 1},
+		{policy.Evidence, model.Exit{Name: "wc", Status: 1}, 2},
+		{policy.Evidence, model.Exit{Name: "ssh"}, 3},
+		{policy.Pressure, model.Exit{Name: "wc"}, 4},
+		{policy.Evidence, model.Exit{Name: "wc"}, 4},
+		{policy.Requested, model.Exit{Name: "wc"}, 5},
+		{policy.Requested, model.Exit{Name: "wc"}, 6},
+	} {
+		l.collected(policy.Decision{Reason: step.reason}, []model.Exit{step.exit}, nil)
+		if lines != step.want {
+			t.Fatalf("%d lines after step %d, want %d", lines, i, step.want)
+		}
 	}
 }
