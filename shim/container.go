@@ -25,9 +25,11 @@ type container struct {
 	id, dir     string
 	sandbox     bool
 	cgroupsPath string
-	settings    settings.Settings
-	configError string       // why the node config was not used, if it was not
-	init        *inject.Init // nil unless the init is mounted
+	specRead    bool
+	annotations map[string]string // those of the spec that settings go by
+	settings    settings.Settings // as of its creation; see settingsNow
+	configError string            // why the node config was not used then, if it was not
+	init        *inject.Init      // nil unless the init is mounted
 
 	unregistered sync.Once
 	stats        cgstats.Reader
@@ -50,7 +52,7 @@ type containerState struct {
 	// These are set on the way to running.
 	started    time.Time      // when our init was started
 	watcher    *watch.Watcher // for use while isWatched
-	watchBegan bool           // not in a sandbox, when disabled, or after watchError
+	watchBegan bool           // not in a sandbox, or after watchError
 	watchError string
 	stops      []func() // they end the readers of the init's pipes, and the watcher
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/reapshim/reapshim/runtime/inject"
 	"github.com/reapshim/reapshim/runtime/settings"
-	"github.com/reapshim/reapshim/runtime/text"
 )
 
 // prepare finds c's settings and, if they and the spec allow, puts the init into
@@ -27,11 +26,12 @@ func (c *container) prepare(r *taskapi.CreateTaskRequest) error {
 	if bundle.Spec.Linux != nil {
 		c.cgroupsPath = bundle.Spec.Linux.CgroupsPath
 	}
+	c.specRead = true
+	c.annotations = settings.Relevant(bundle.Spec.Annotations)
 
 	config, configErr := settings.Load(settings.DefaultPath)
 	if configErr != nil {
-		const maxMessage = 512
-		c.configError = text.Clean(configErr.Error(), maxMessage)
+		c.configError = describeConfigError(configErr)
 		c.state.decision = inject.Leave(inject.BadNodeConfig, "acting as the stock shim: "+c.configError)
 	} else {
 		c.settings = config.Resolve(bundle.Spec.Annotations)

@@ -67,14 +67,18 @@ func (s *service) followInit(c *container, state *containerState) {
 	})
 }
 
-// startWatcher has the container's zombies counted and collected.
+// startWatcher has the container's zombies counted and collected. While the node
+// config disables that, the watcher only waits for it to change.
 func (s *service) startWatcher(c *container, state *containerState) {
-	if c.sandbox || c.settings.Disabled {
+	if c.sandbox || !c.specRead {
 		return
 	}
 	watcher, err := watch.Start(watch.Config{
 		Container: census.Container{PID: state.pid, StartTime: state.startTime, ID: c.id, CgroupsPath: c.cgroupsPath, Init: state.decision.Injected},
-		Settings:  c.settings,
+		Settings: func() settings.Settings {
+			now, _ := c.settingsNow()
+			return now
+		},
 		Spawn:     s.children.spawn,
 		Collected: s.hub.Add,
 		Log: func(message string, fields map[string]string) {

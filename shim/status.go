@@ -20,14 +20,15 @@ func (s *service) reaperService() reaper.Service {
 
 func (c *container) describe() reaper.Container {
 	state := c.snapshot()
-	out := reaper.Container{ID: c.id, PID: state.pid, Init: state.decision, Settings: c.settings, ConfigError: c.configError, WatchError: state.watchError}
-	if state.isWatched() {
+	set, configError := c.settingsNow()
+	out := reaper.Container{ID: c.id, PID: state.pid, Init: state.decision, Settings: set, ConfigError: configError, WatchError: state.watchError}
+	if state.isWatched() && !set.Disabled {
 		out.Watcher = state.watcher
 	}
 	switch {
-	case c.configError != "":
-		out.CannotCollect = "the node's config was broken when the container was created: " + c.configError
-	case c.settings.Disabled:
+	case configError != "":
+		out.CannotCollect = "the node's config is broken: " + configError
+	case set.Disabled:
 		out.CannotCollect = "the node's config disables reapshim for this container"
 	case c.sandbox:
 		out.CannotCollect = "a pod's sandbox reaps by itself"

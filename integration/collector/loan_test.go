@@ -82,21 +82,19 @@ func TestLiveProcessesGetNoLoan(t *testing.T) {
 }
 
 func TestWhereNothingIsLent(t *testing.T) {
-	node.SetConfig(t, "report-only = true")
-	reportOnly := run(t, holder(t), node.Default, nil)
-	node.SetConfig(t, "lend-pids = false")
-	forbidden := run(t, holder(t), node.Default, nil)
-	peaks := muslStatic.spec(t, "exec @ peaks")
-	peaks.Pids = limit
-	peaking := run(t, peaks, node.Default, nil)
-	node.SetConfig(t, "")
-	off, control := run(t, holder(t), node.Default, collecting("off")), run(t, holder(t), node.Default, nil)
-
-	awaitFigure(t, control, lent)
-	for _, c := range []*node.Container{reportOnly, forbidden, off} {
+	staysAtTheLimit := func(c *node.Container) {
 		awaitParent(t, c, "the zombies to age", func(p *api.Parent) bool { return p.DeadFor.AsDuration() > 3*time.Second })
 		awaitFigure(t, c, limit)
 	}
+	off := run(t, holder(t), node.Default, collecting("off"))
+	awaitFigure(t, run(t, holder(t), node.Default, nil), lent)
+	staysAtTheLimit(off)
+
+	node.SetConfig(t, "lend-pids = false")
+	peaks := muslStatic.spec(t, "exec @ peaks")
+	peaks.Pids = limit
+	peaking := run(t, peaks, node.Default, nil)
+	staysAtTheLimit(run(t, holder(t), node.Default, nil))
 	// Without a loan it takes a failed fork, however short the peak.
 	await(t, peaking.Stdout.String, "refused\nrecovered")
 	node.Eventually(t, "the log", func() bool { return strings.Contains(peaking.Daemon.LogOf(peaking.ID), "reason=fork-failed") })

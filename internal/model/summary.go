@@ -28,6 +28,9 @@ type Census struct {
 	ForkRecordError string `json:"fork_record_error,omitempty"`
 	// LoanError says why the last loan of pids could not be made.
 	LoanError string `json:"loan_error,omitempty"`
+	// WaitedAfterAll counts the zombies that a rehearsal would have collected, and
+	// that their parent has waited for since.
+	WaitedAfterAll uint64 `json:"waited_after_all,omitempty"`
 }
 
 // Held is Zombies, or 0 where there is no census.
@@ -36,6 +39,19 @@ func (c *Census) Held() int {
 		return 0
 	}
 	return c.Zombies
+}
+
+// WouldCollect sums up the piles' forecasts.
+func (c *Census) WouldCollect() (n int) {
+	if c == nil {
+		return 0
+	}
+	for _, p := range c.Parents {
+		if p.Forecast != nil {
+			n += p.Forecast.WouldCollect
+		}
+	}
+	return n
 }
 
 // Tightest returns the pids limit with the least room, and whether it is the
@@ -77,6 +93,34 @@ type Pile struct {
 	UnprovenFailures int `json:"unproven_failures,omitempty"`
 	// PerMinute is how fast the zombies that it holds were started.
 	PerMinute float64 `json:"per_minute,omitempty"`
+	// Forecast is set under report-only.
+	Forecast *Forecast `json:"forecast,omitempty"`
+	Source
+}
+
+// Forecast says what would have become of a pile without report-only.
+type Forecast struct {
+	WouldCollect int    `json:"would_collect"`
+	Reason       string `json:"reason"`
+	Detail       string `json:"detail"`
+}
+
+// Source is what is known of the source code of a parent's program.
+type Source struct {
+	// Language is a code such as "go" or "python"; empty if it is not known.
+	Language string `json:"language,omitempty"`
+	// Starts are the places where it starts a child, the likeliest to leak first.
+	Starts []CallSite `json:"starts,omitempty"`
+}
+
+// CallSite is one call in a program's source code.
+type CallSite struct {
+	Callee   string `json:"callee"`
+	Function string `json:"function"`
+	File     string `json:"file"`
+	Line     int    `json:"line"`
+	// Own says that it is in the program's own module.
+	Own bool `json:"own,omitempty"`
 }
 
 // Children are a parent's zombies of one name.

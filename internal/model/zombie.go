@@ -35,6 +35,7 @@ type Parent struct {
 	// ReportsLostStatus says that its runtime reports a status that has been
 	// taken away as an error. Others may read it as success.
 	ReportsLostStatus bool
+	Source            Source
 }
 
 // Process returns the parent's identity.

@@ -108,7 +108,7 @@ func collectable(in Input) int {
 // uses the extra pids. A real leak does use them, so we can detect it before a
 // fork fails.
 func Loan(in Input, limit model.Limit) int {
-	if !collects(in.Settings) || !in.Settings.LendPids || 2*max(limit.Used, limit.Peak) < limit.Max {
+	if !Lends(in.Settings) || 2*max(limit.Used, limit.Peak) < limit.Max {
 		return 0
 	}
 	if n := min(collectable(in), limit.Dead); n >= limit.Least() {
@@ -116,3 +116,6 @@ func Loan(in Input, limit model.Limit) int {
 	}
 	return 0
 }
+
+// Lends reports whether the settings allow a loan.
+func Lends(set settings.Settings) bool { return collects(set) && set.LendPids }

@@ -151,6 +151,11 @@ func Manual(in Input) []Decision {
 	return decisions
 }
 
+// Allows reports whether the settings still allow a decision that was made under others.
+func Allows(set settings.Settings, d Decision) bool {
+	return collects(set) || d.Reason == Requested && !forbidden(set)
+}
+
 func forbidden(set settings.Settings) bool { return set.Disabled || set.LeftAlone != "" }
 
 func leaveAlone(p model.Parent, set settings.Settings) Decision {

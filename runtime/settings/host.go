@@ -123,7 +123,12 @@ func (c *Config) ForUnit(units Units, name string) (s Settings, named bool) {
 	for _, u := range units {
 		if matchesAny(u.names, name) {
 			named = true
-			if s.LeftAlone == "" {
+			switch {
+			case s.Rehearsal != "":
+				s = s.Rehearsed()
+				u.apply(&s)
+				s = s.withReportOnly()
+			case s.LeftAlone == "":
 				u.apply(&s)
 			}
 		}

@@ -14,11 +14,12 @@ type jsonSettings struct {
 	Collect      CollectMode `json:"collect"`
 	GraceSeconds float64     `json:"grace_seconds"`
 	MaxZombies   int         `json:"max_zombies"`
+	Rehearsal    CollectMode `json:"rehearsal,omitempty"`
 }
 
 // MarshalJSON implements json.Marshaler.
 func (s Settings) MarshalJSON() ([]byte, error) {
-	return json.Marshal(jsonSettings{s.Disabled, s.LeftAlone, s.Init, s.Signals, s.Collect, s.Grace.Seconds(), s.MaxZombies})
+	return json.Marshal(jsonSettings{s.Disabled, s.LeftAlone, s.Init, s.Signals, s.Collect, s.Grace.Seconds(), s.MaxZombies, s.Rehearsal})
 }
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -27,7 +28,7 @@ func (s *Settings) UnmarshalJSON(data []byte) error {
 	err := json.Unmarshal(data, &j)
 	*s = Settings{
 		Disabled: j.Disabled, LeftAlone: j.LeftAlone, Init: j.Init, Signals: j.Signals, Collect: j.Collect,
-		Grace: time.Duration(j.GraceSeconds * float64(time.Second)), MaxZombies: j.MaxZombies,
+		Grace: time.Duration(j.GraceSeconds * float64(time.Second)), MaxZombies: j.MaxZombies, Rehearsal: j.Rehearsal,
 	}
 	return err
 }

@@ -31,7 +31,7 @@ func (c *Config) Origins(annotations map[string]string) []Origin {
 			}
 		}
 	}
-	if s.LeftAlone == "" || s.BadAnnotation != "" {
+	if s.LeftAlone == "" || s.BadAnnotation != "" || s.Rehearsal != "" {
 		for _, name := range annotationsFor(annotations, container) {
 			key, _, _ := strings.Cut(strings.TrimPrefix(name, AnnotationPrefix), ".")
 			scratch := s

@@ -26,6 +26,17 @@ var controlPlane = rule{
 	containers: []string{"etcd", "kube-apiserver"},
 }
 
+// Relevant returns those of a spec's annotations that Resolve reads.
+func Relevant(annotations map[string]string) map[string]string {
+	relevant := map[string]string{}
+	for name, value := range annotations {
+		if strings.HasPrefix(name, AnnotationPrefix) || name == NamespaceAnnotation || name == ContainerAnnotation {
+			relevant[name] = value
+		}
+	}
+	return relevant
+}
+
 // Resolve returns the settings of the container whose OCI spec has these
 // annotations. A bad annotation leaves the container alone. Failing the container
 // would stop a workload that ran before reapshim was installed. Ignoring the
@@ -33,11 +44,17 @@ var controlPlane = rule{
 func (c *Config) Resolve(annotations map[string]string) Settings {
 	container := annotations[ContainerAnnotation]
 	node := c.forContainer(annotations[NamespaceAnnotation], container)
-	if node.LeftAlone != "" {
+	switch {
+	case node.Rehearsal != "" && !c.protects(annotations[NamespaceAnnotation], container):
+		return c.withAnnotations(node.Rehearsed(), annotations).withReportOnly()
+	case node.LeftAlone != "":
 		return node
 	}
-	s := node
-	for _, name := range annotationsFor(annotations, container) {
+	return c.withAnnotations(node, annotations)
+}
+
+func (c *Config) withAnnotations(s Settings, annotations map[string]string) Settings {
+	for _, name := range annotationsFor(annotations, annotations[ContainerAnnotation]) {
 		// The others still apply, because they may ask for more care than the node does.
 		if err := c.annotate(&s, name, annotations[name]); err != nil && s.BadAnnotation == "" {
 			s.BadAnnotation = fmt.Sprintf("annotation %s: %v", quote(name), err)
@@ -85,22 +102,23 @@ func (c *Config) forContainer(namespace, container string) Settings {
 			reportOnly = cmp.Or(r.reportOnly, reportOnly)
 		}
 	}
-	switch {
-	case c.Disabled() || isOn(disabled):
+	if c.Disabled() || isOn(disabled) {
 		// disabled at the top of the file is for emergencies, so no rule overrides it.
 		s.Disabled = true
-		s.LeftAlone = "the node config says disabled"
-	case isOn(reportOnly):
-		s.LeftAlone = "the node config says report-only"
-	case !c.touchControlPlane && controlPlane.matches(namespace, container):
-		// This overrides the rules, so that a rule for all of kube-system spares etcd.
-		s.LeftAlone = "etcd and the API server are left alone unless protect-control-plane is false"
-	default:
-		return s
+		return s.leftAlone("the node config says disabled")
 	}
-	s.Init = InitNever
-	s.Collect = CollectOff
+	if c.protects(namespace, container) {
+		// This overrides the rules, so that a rule for all of kube-system spares etcd.
+		s = s.leftAlone("etcd and the API server are left alone unless protect-control-plane is false")
+	}
+	if isOn(reportOnly) {
+		return s.withReportOnly()
+	}
 	return s
+}
+
+func (c *Config) protects(namespace, container string) bool {
+	return !c.touchControlPlane && controlPlane.matches(namespace, container)
 }
 
 // isOn and isOff are both false for a key that is not set.

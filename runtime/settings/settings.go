@@ -3,8 +3,8 @@
 //
 // From weakest to strongest: the defaults, the top of the config file, its
 // matching rules in order, the pod's annotations, the container's annotations.
-// The switches disabled and report-only belong to the node alone, and no
-// annotation is even read while one of them is on.
+// The switches disabled and report-only belong to the node alone. While one of
+// them is on, annotations change only what a rehearsal forecasts.
 package settings
 
 import (
@@ -54,6 +54,8 @@ type Settings struct {
 	// LeftAlone, when not empty, says why nothing may be changed about the
 	// container. Init is then InitNever and Collect is CollectOff.
 	LeftAlone string
+	// Rehearsal is set under report-only: it is what Collect would be without that.
+	Rehearsal CollectMode
 	// BadAnnotation describes an annotation that cannot be used, if there is one.
 	BadAnnotation string
 
@@ -79,6 +81,30 @@ func Default() Settings {
 		MaxZombies: 256,
 		LendPids:   true,
 	}
+}
+
+// Rehearsed returns the settings that the policy would go by without report-only.
+func (s Settings) Rehearsed() Settings {
+	if s.Rehearsal != "" {
+		s.Collect = s.Rehearsal
+		s.LeftAlone = ""
+		s.Rehearsal = ""
+	}
+	return s
+}
+
+// withReportOnly forbids any change, and keeps the mode for the rehearsal.
+func (s Settings) withReportOnly() Settings {
+	s.Rehearsal = s.Collect
+	s.BadAnnotation = ""
+	return s.leftAlone("the node config says report-only")
+}
+
+func (s Settings) leftAlone(why string) Settings {
+	s.LeftAlone = why
+	s.Init = InitNever
+	s.Collect = CollectOff
+	return s
 }
 
 const (

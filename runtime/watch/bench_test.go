@@ -16,7 +16,7 @@ import (
 func BenchmarkStart(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
-		w, err := Start(Config{Container: census.Container{PID: os.Getpid()}})
+		w, err := Start(Config{Container: census.Container{PID: os.Getpid()}, Settings: settings.Default})
 		if err != nil {
 			b.Fatal(err)
 		}
@@ -43,7 +43,7 @@ func BenchmarkIdle(b *testing.B) {
 			if container.limit > 0 {
 				g.Limit(b, container.limit)
 			}
-			w, err := Start(Config{Container: census.Container{PID: p.PID, CgroupsPath: string(g)}, Settings: settings.Default()})
+			w, err := Start(Config{Container: census.Container{PID: p.PID, CgroupsPath: string(g)}, Settings: settings.Default})
 			if err != nil {
 				b.Fatal(err)
 			}

@@ -31,14 +31,17 @@ const (
 )
 
 // Held is the reason for a Skip while the container is being paused or
-// checkpointed. All other reasons are those of package collect.
+// checkpointed, or after a change of its settings. All other reasons are those of package collect.
 const Held collect.Reason = "held"
+
+var errBraked = &model.Skip{Reason: Held, Detail: "the node's config has changed, and now forbids it"}
 
 // Outcome is what became of a decision.
 type Outcome struct {
 	policy.Decision
 	Collected int
-	Skip      *model.Skip // nil if nothing stood in the way
+	Skip      *model.Skip     // nil if nothing stood in the way
+	Forecast  *model.Forecast // nil except under report-only
 }
 
 // helper is a *collect.Helper, except in tests.
@@ -142,6 +145,9 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	var tracing model.Tracing
 	possible := make(map[int]model.Exit, len(take))
 	err := w.withCensus(ctx, func() error {
+		if !policy.Allows(w.settings, d) {
+			return errBraked
+		}
 		tracing = w.histories.of(d.Parent).tracing
 		for _, z := range take {
 			status, signal := model.Decode(z.Status)

@@ -12,6 +12,9 @@ import (
 // poll reads the pid usage, and counts or scans the processes if the pace allows.
 // It returns the decisions to carry out now, the urgent ones first.
 func (w *Watcher) poll() ([]Outcome, error) {
+	if w.settings.Disabled {
+		return nil, nil
+	}
 	container, pod, err := w.census.Usage()
 	if err != nil {
 		return nil, err
@@ -48,6 +51,9 @@ func (w *Watcher) poll() ([]Outcome, error) {
 
 	in := w.input()
 	w.lend(policy.Loan(in, w.snapshot.Container), policy.Loan(in, w.snapshot.Pod))
+	if w.settings.Rehearsal != "" {
+		w.rehearse()
+	}
 	var urgent, others []Outcome
 	for _, d := range policy.Decide(in) {
 		w.pace.remind(d.Due)
@@ -69,7 +75,7 @@ func (w *Watcher) poll() ([]Outcome, error) {
 }
 
 func (w *Watcher) collectsOnEvidence() bool {
-	mode := w.config.Settings.Collect
+	mode := w.settings.Rehearsed().Collect
 	return mode == settings.CollectAuto || mode == settings.CollectEager
 }
 
@@ -84,7 +90,8 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 		snapshot.Parents = slices.DeleteFunc(snapshot.Parents, w.config.Exempt)
 	}
 	w.histories.learn(snapshot)
-	search := evidence.Search{Now: snapshot.Now, Grace: w.config.Settings.Grace, Forks: &w.forks.ForkRecord, ReadRuntime: w.readRuntime}
+	w.rehearsal.learn(snapshot)
+	search := evidence.Search{Now: snapshot.Now, Grace: w.settings.Grace, Forks: &w.forks.ForkRecord, ReadRuntime: w.readRuntime}
 	w.forks.Read() // up to the newest zombie's fork
 	for i := range snapshot.Parents {
 		p := &snapshot.Parents[i]
@@ -109,7 +116,7 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 }
 
 func (w *Watcher) input() policy.Input {
-	in := policy.Input{Snapshot: w.snapshot, Settings: w.config.Settings, Stuck: map[int]bool{}}
+	in := policy.Input{Snapshot: w.snapshot, Settings: w.settings, Stuck: map[int]bool{}}
 	for _, p := range w.snapshot.Parents {
 		in.Stuck[p.PID] = w.histories.of(p).backoff.stuck()
 	}

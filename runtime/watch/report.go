@@ -24,6 +24,8 @@ type Report struct {
 	Outcomes []Outcome
 	// Collected counts the zombies collected since the container started.
 	Collected uint64
+	// WaitedAfterAll is as in model.Census.
+	WaitedAfterAll uint64
 	// LoanError says why the last loan of pids could not be made.
 	LoanError error
 	// ForkRecordError says why the kernel's record of forks could not be opened.
@@ -51,13 +53,14 @@ func (w *Watcher) report(ctx context.Context, trustPolls bool) (Report, error) {
 					return err
 				}
 			}
-			report = Report{Snapshot: w.snapshot, Collected: w.collected.Load(), ForkRecordError: w.forks.err, LoanError: w.loan.err}
-			for _, d := range policy.Decide(w.input()) {
-				outcome := Outcome{Decision: d}
-				if s := w.histories.of(d.Parent).backoff; s.attempts > 0 {
-					outcome.Skip = &s.Skip
+			report = Report{
+				Snapshot: w.snapshot, Outcomes: w.outcomes(policy.Decide(w.input())), Collected: w.collected.Load(),
+				WaitedAfterAll: w.rehearsal.waitedAfterAll, ForkRecordError: w.forks.err, LoanError: w.loan.err,
+			}
+			for i, o := range report.Outcomes {
+				if s := w.histories.of(o.Parent).backoff; s.attempts > 0 {
+					report.Outcomes[i].Skip = &s.Skip
 				}
-				report.Outcomes = append(report.Outcomes, outcome)
 			}
 			return nil
 		})
@@ -78,13 +81,9 @@ func (w *Watcher) CollectNow(ctx context.Context, dryRun bool) ([]Outcome, error
 			return nil, err
 		}
 		defer w.deciding.Release(1)
-		decisions, err := w.decideManually(ctx)
+		outcomes, err := w.decideManually(ctx)
 		if err != nil {
 			return nil, err
-		}
-		outcomes := make([]Outcome, len(decisions))
-		for i, d := range decisions {
-			outcomes[i].Decision = d
 		}
 		if !dryRun {
 			w.collectRequested(ctx, outcomes)
@@ -110,7 +109,8 @@ func (w *Watcher) collectRequested(ctx context.Context, outcomes []Outcome) {
 
 // showsEvidence reports whether an operator who asks is told the evidence.
 func (w *Watcher) showsEvidence() bool {
-	return w.config.Settings.Collect != settings.CollectBounded && w.config.Settings.LeftAlone == ""
+	set := w.settings.Rehearsed()
+	return set.Collect != settings.CollectBounded && set.LeftAlone == ""
 }
 
 // letSettle returns once the zombies that are there now are old enough to take.
@@ -118,7 +118,7 @@ func (w *Watcher) letSettle(ctx context.Context) error {
 	decisions, err := w.decideManually(ctx)
 	var until time.Duration
 	for _, d := range decisions {
-		if d.Due > 0 {
+		if d.Due > 0 || d.Forecast != nil {
 			until = max(until, d.Parent.Zombies[len(d.Parent.Zombies)-1].Died+policy.Settle)
 		}
 	}
@@ -128,7 +128,7 @@ func (w *Watcher) letSettle(ctx context.Context) error {
 	return err
 }
 
-func (w *Watcher) decideManually(ctx context.Context) (decisions []policy.Decision, err error) {
+func (w *Watcher) decideManually(ctx context.Context) (outcomes []Outcome, err error) {
 	err = w.withCensus(ctx, func() error {
 		if !w.census.Running() {
 			return ErrStopped
@@ -136,10 +136,10 @@ func (w *Watcher) decideManually(ctx context.Context) (decisions []policy.Decisi
 		if _, err := w.scan(true, w.showsEvidence()); err != nil {
 			return err
 		}
-		decisions = policy.Manual(w.input())
+		outcomes = w.outcomes(policy.Manual(w.input()))
 		return nil
 	})
-	return decisions, err
+	return outcomes, err
 }
 
 // serve runs fn in another goroutine, so that the caller keeps its deadline even

@@ -36,6 +36,7 @@ func (r Report) Summary() *model.Census {
 		return model.Pids{Used: uint64(l.Used), Limit: uint64(l.Max), FailedForks: uint64(l.FailedForks), Lent: uint64(l.Lent)}
 	}
 	out := &model.Census{Zombies: s.Zombies(), Truncated: s.Truncated, Parents: []model.Pile{}, Pids: pids(s.Container), PodPids: pids(s.Pod)}
+	out.WaitedAfterAll = r.WaitedAfterAll
 	if r.LoanError != nil {
 		out.LoanError = text.Clean(r.LoanError.Error(), model.MaxSentence)
 	}
@@ -82,7 +83,7 @@ func pileOf(d Outcome, now time.Duration) model.Pile {
 		PID: p.InnerPID, HostPID: p.PID, Name: text.Clean(p.Name, model.MaxName), Zombies: len(p.Zombies),
 		Shape: shape(p), Children: children(p.Zombies), PerMinute: perMinute(p.Zombies, now),
 		Due: len(d.Take), Reason: string(d.Reason), Detail: text.Clean(d.Detail, model.MaxSentence),
-		Evidence: map[model.Evidence]uint64{},
+		Evidence: map[model.Evidence]uint64{}, Source: p.Source,
 	}
 	firstDeath := now
 	lastStart := time.Duration(0)
@@ -97,6 +98,9 @@ func pileOf(d Outcome, now time.Duration) model.Pile {
 	}
 	out.DeadForSeconds = (now - firstDeath).Truncate(time.Millisecond).Seconds()
 	out.FromStartup = lastStart-p.Started() < startup
+	if f := d.Forecast; f != nil {
+		out.Forecast = &model.Forecast{WouldCollect: f.WouldCollect, Reason: f.Reason, Detail: text.Clean(f.Detail, model.MaxSentence)}
+	}
 	if skip := d.Skip; skip != nil {
 		out.Skip = &model.Skip{Reason: skip.Reason, Detail: text.Clean(skip.Detail, model.MaxSentence)}
 	}

@@ -3,6 +3,7 @@
 //
 //	poll.go     takes a census when one is worth its cost, adds each parent's
 //	            history and the evidence, and asks the policy
+//	rehearse.go notes what it would have chosen, under report-only
 //	loan.go     lends the container the pids that its zombies take up
 //	collect.go  has a helper collect what the policy chose, and tells of it
 //	history.go  keeps what became of it for the next round
@@ -24,6 +25,7 @@ import (
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/collect"
 	"github.com/reapshim/reapshim/runtime/guard"
+	"github.com/reapshim/reapshim/runtime/policy"
 	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
@@ -35,8 +37,10 @@ var ErrStopped = errors.New("the container is no longer watched")
 // Config describes the container to watch.
 type Config struct {
 	Container census.Container
-	Settings  settings.Settings
-	Spawn     collect.Spawner
+	// Settings returns those in force. It is called before each poll, visit and
+	// report, so a change takes effect within seconds. It must not call the Watcher.
+	Settings func() settings.Settings
+	Spawn    collect.Spawner
 	// Frugal looks at an idle container less often, for a process that watches a whole node.
 	Frugal bool
 	// Exempt, if not nil, picks parents that are neither reported nor touched.
@@ -71,6 +75,7 @@ type Watcher struct {
 	// Report need not wait for one.
 	reading     *semaphore.Weighted
 	census      *census.Census // nil until the first poll
+	settings    settings.Settings
 	snapshot    model.Snapshot
 	stale       bool // a parent has been visited since the snapshot was taken
 	pace        pace
@@ -78,6 +83,7 @@ type Watcher struct {
 	forks       forkRecord
 	executables executables
 	loan        loan
+	rehearsal   rehearsal
 }
 
 // Start begins to watch a container. It only sets a timer: the first poll comes
@@ -173,7 +179,7 @@ func (w *Watcher) round() (sleep time.Duration, err error) {
 	err = w.withCensus(w.ctx, func() (err error) {
 		due, err = w.poll()
 		limit = max(w.snapshot.Container.Max, w.snapshot.Pod.Max)
-		sleep = w.pace.sleep(census.Now(), w.config.Settings)
+		sleep = w.pace.sleep(census.Now(), w.settings.Rehearsed())
 		if len(due) > 0 {
 			patience = w.pace.patience(due[0].Urgent())
 		}
@@ -205,6 +211,25 @@ func (w *Watcher) withCensus(ctx context.Context, fn func() error) error {
 		}
 		w.census = opened
 		w.pace.thorough.at = census.Now()
+		w.settings = w.config.Settings()
+	} else if now := w.config.Settings(); now != w.settings {
+		w.changeSettings(now)
 	}
 	return fn()
+}
+
+// changeSettings takes back what the old settings allowed, and has the policy
+// asked again. What is known of the parents stays.
+func (w *Watcher) changeSettings(now settings.Settings) {
+	w.settings = now
+	w.rehearsal = rehearsal{}
+	w.stale = true
+	w.pace.remind(census.Now())
+	if !policy.Lends(now) {
+		w.lend(0, 0)
+	}
+	if now.Disabled {
+		w.forks.Close()
+	}
+	w.Poke()
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -29,6 +30,7 @@ type scene struct {
 	cgroup   fakecontainer.Cgroup
 	parent   *fakecontainer.Process
 	requests chan request
+	inForce  atomic.Pointer[settings.Settings]
 
 	mu    sync.Mutex
 	exits []model.Exit
@@ -47,8 +49,8 @@ func newScene(t *testing.T, edit func(*settings.Settings)) *scene {
 	t.Parallel()
 	s := &scene{t: t, cgroup: fakecontainer.NewCgroup(t), requests: make(chan request)}
 	s.parent = s.cgroup.Start(t)
-	config := Config{Container: census.Container{PID: s.parent.PID, CgroupsPath: string(s.cgroup)}, Settings: settings.Default()}
-	edit(&config.Settings)
+	config := Config{Container: census.Container{PID: s.parent.PID, CgroupsPath: string(s.cgroup)}, Settings: func() settings.Settings { return *s.inForce.Load() }}
+	s.configure(edit)
 	config.Collected = func(e model.Exit) { s.locked(func() { s.exits = append(s.exits, e) }) }
 	config.Log = func(msg string, f map[string]string) {
 		if !strings.Contains(msg, "who starts whom") { // the fake container has a cgroup for pids only
@@ -63,6 +65,12 @@ func newScene(t *testing.T, edit func(*settings.Settings)) *scene {
 	return s
 }
 
+func (s *scene) configure(edit func(*settings.Settings)) {
+	set := settings.Default()
+	edit(&set)
+	s.inForce.Store(&set)
+}
+
 func off(s *settings.Settings)   { s.Collect = settings.CollectOff }
 func eager(s *settings.Settings) { s.Collect, s.Grace = settings.CollectEager, time.Second }
 
@@ -74,8 +82,8 @@ func (s *scene) locked(fn func()) {
 
 func (s *scene) Close() {}
 
-func (s *scene) ReadRuntime(context.Context, model.Parent) (evidence.Runtime, error) {
-	return evidence.OtherRuntime, nil
+func (s *scene) ReadRuntime(context.Context, model.Parent) (unknown evidence.Runtime, _ error) {
+	return unknown, nil
 }
 
 func (s *scene) Collect(ctx context.Context, parent model.Parent, take []model.Zombie, haste collect.Haste, _ *model.Tracing) ([]int, error) {
@@ -278,7 +286,7 @@ func TestAContainerThatCannotBeFoundSaysWhy(t *testing.T) {
 		t.Error("started without a process")
 	}
 	logged := make(chan string, 1)
-	w, err := Start(Config{Container: census.Container{PID: os.Getpid(), CgroupsPath: "/no/such/cgroup"}, Log: func(_ string, f map[string]string) { logged <- f["error"] }})
+	w, err := Start(Config{Container: census.Container{PID: os.Getpid(), CgroupsPath: "/no/such/cgroup"}, Settings: settings.Default, Log: func(_ string, f map[string]string) { logged <- f["error"] }})
 	if err != nil {
 		t.Fatal(err)
 	}

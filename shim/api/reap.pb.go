@@ -142,8 +142,7 @@ type Container struct {
 	Pid      uint32    `protobuf:"varint,2,opt,name=pid,proto3" json:"pid,omitempty"`
 	Init     *Init     `protobuf:"bytes,3,opt,name=init,proto3" json:"init,omitempty"`
 	Settings *Settings `protobuf:"bytes,4,opt,name=settings,proto3" json:"settings,omitempty"`
-	// What was wrong with the node's config when the container was created. If
-	// set, the container runs as under the stock shim.
+	// What is wrong with the node's config. If set, nothing is collected.
 	ConfigError  string `protobuf:"bytes,5,opt,name=config_error,json=configError,proto3" json:"config_error,omitempty"`
 	ReapedByInit uint64 `protobuf:"varint,6,opt,name=reaped_by_init,json=reapedByInit,proto3" json:"reaped_by_init,omitempty"`
 	// Counted on the sandbox if several containers share the host's PID namespace.
@@ -378,12 +377,14 @@ type Settings struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Disabled bool                   `protobuf:"varint,1,opt,name=disabled,proto3" json:"disabled,omitempty"`
 	// If set, why the node forbids any change to the container.
-	LeftAlone     string               `protobuf:"bytes,2,opt,name=left_alone,json=leftAlone,proto3" json:"left_alone,omitempty"`
-	Init          string               `protobuf:"bytes,3,opt,name=init,proto3" json:"init,omitempty"`
-	Signals       string               `protobuf:"bytes,4,opt,name=signals,proto3" json:"signals,omitempty"`
-	Collect       string               `protobuf:"bytes,5,opt,name=collect,proto3" json:"collect,omitempty"`
-	Grace         *durationpb.Duration `protobuf:"bytes,6,opt,name=grace,proto3" json:"grace,omitempty"`
-	MaxZombies    uint32               `protobuf:"varint,7,opt,name=max_zombies,json=maxZombies,proto3" json:"max_zombies,omitempty"`
+	LeftAlone  string               `protobuf:"bytes,2,opt,name=left_alone,json=leftAlone,proto3" json:"left_alone,omitempty"`
+	Init       string               `protobuf:"bytes,3,opt,name=init,proto3" json:"init,omitempty"`
+	Signals    string               `protobuf:"bytes,4,opt,name=signals,proto3" json:"signals,omitempty"`
+	Collect    string               `protobuf:"bytes,5,opt,name=collect,proto3" json:"collect,omitempty"`
+	Grace      *durationpb.Duration `protobuf:"bytes,6,opt,name=grace,proto3" json:"grace,omitempty"`
+	MaxZombies uint32               `protobuf:"varint,7,opt,name=max_zombies,json=maxZombies,proto3" json:"max_zombies,omitempty"`
+	// Under report-only, what collect would be without it.
+	Rehearsal     string `protobuf:"bytes,8,opt,name=rehearsal,proto3" json:"rehearsal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -467,6 +468,13 @@ func (x *Settings) GetMaxZombies() uint32 {
 	return 0
 }
 
+func (x *Settings) GetRehearsal() string {
+	if x != nil {
+		return x.Rehearsal
+	}
+	return ""
+}
+
 type Census struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Zombies uint32                 `protobuf:"varint,1,opt,name=zombies,proto3" json:"zombies,omitempty"`
@@ -479,9 +487,12 @@ type Census struct {
 	// Why the kernel's record of forks, which proves adoption, cannot be read.
 	ForkRecordError string `protobuf:"bytes,6,opt,name=fork_record_error,json=forkRecordError,proto3" json:"fork_record_error,omitempty"`
 	// Why the last loan of pids could not be made.
-	LoanError     string `protobuf:"bytes,7,opt,name=loan_error,json=loanError,proto3" json:"loan_error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	LoanError string `protobuf:"bytes,7,opt,name=loan_error,json=loanError,proto3" json:"loan_error,omitempty"`
+	// The zombies that a rehearsal would have collected, and that their parent has
+	// waited for since. Collecting would have cost it their statuses.
+	WaitedAfterAll uint64 `protobuf:"varint,8,opt,name=waited_after_all,json=waitedAfterAll,proto3" json:"waited_after_all,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Census) Reset() {
@@ -561,6 +572,13 @@ func (x *Census) GetLoanError() string {
 		return x.LoanError
 	}
 	return ""
+}
+
+func (x *Census) GetWaitedAfterAll() uint64 {
+	if x != nil {
+		return x.WaitedAfterAll
+	}
+	return 0
 }
 
 // Pids is the state of a pids cgroup.
@@ -662,7 +680,13 @@ type Parent struct {
 	// The zombies without evidence that did not exit with 0.
 	UnprovenFailures uint32 `protobuf:"varint,14,opt,name=unproven_failures,json=unprovenFailures,proto3" json:"unproven_failures,omitempty"`
 	// How fast its zombies were started; 0 for a burst, or a pile that stands still.
-	PerMinute     float64 `protobuf:"fixed64,15,opt,name=per_minute,json=perMinute,proto3" json:"per_minute,omitempty"`
+	PerMinute float64 `protobuf:"fixed64,15,opt,name=per_minute,json=perMinute,proto3" json:"per_minute,omitempty"`
+	// Set under report-only.
+	Forecast *Forecast `protobuf:"bytes,16,opt,name=forecast,proto3" json:"forecast,omitempty"`
+	// The language of its program, such as "go" or "python"; empty if not known.
+	Language string `protobuf:"bytes,17,opt,name=language,proto3" json:"language,omitempty"`
+	// Where its program starts children, the likeliest to leak first; at most 8.
+	Starts        []*CallSite `protobuf:"bytes,18,rep,name=starts,proto3" json:"starts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -802,6 +826,169 @@ func (x *Parent) GetPerMinute() float64 {
 	return 0
 }
 
+func (x *Parent) GetForecast() *Forecast {
+	if x != nil {
+		return x.Forecast
+	}
+	return nil
+}
+
+func (x *Parent) GetLanguage() string {
+	if x != nil {
+		return x.Language
+	}
+	return ""
+}
+
+func (x *Parent) GetStarts() []*CallSite {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
+}
+
+// Forecast says what would have become of a parent's zombies without report-only.
+type Forecast struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many of those that it holds would be gone, or would go within seconds.
+	WouldCollect uint32 `protobuf:"varint,1,opt,name=would_collect,json=wouldCollect,proto3" json:"would_collect,omitempty"`
+	// As in Parent.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	Detail        string `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Forecast) Reset() {
+	*x = Forecast{}
+	mi := &file_shim_api_reap_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Forecast) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Forecast) ProtoMessage() {}
+
+func (x *Forecast) ProtoReflect() protoreflect.Message {
+	mi := &file_shim_api_reap_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Forecast.ProtoReflect.Descriptor instead.
+func (*Forecast) Descriptor() ([]byte, []int) {
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Forecast) GetWouldCollect() uint32 {
+	if x != nil {
+		return x.WouldCollect
+	}
+	return 0
+}
+
+func (x *Forecast) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Forecast) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+// CallSite is one call in a program's source code. Its text may be forged.
+type CallSite struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What is called, such as "os/exec.(*Cmd).Start".
+	Callee   string `protobuf:"bytes,1,opt,name=callee,proto3" json:"callee,omitempty"`
+	Function string `protobuf:"bytes,2,opt,name=function,proto3" json:"function,omitempty"`
+	File     string `protobuf:"bytes,3,opt,name=file,proto3" json:"file,omitempty"`
+	Line     uint32 `protobuf:"varint,4,opt,name=line,proto3" json:"line,omitempty"`
+	// It is in the program's own module.
+	Own           bool `protobuf:"varint,5,opt,name=own,proto3" json:"own,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CallSite) Reset() {
+	*x = CallSite{}
+	mi := &file_shim_api_reap_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CallSite) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CallSite) ProtoMessage() {}
+
+func (x *CallSite) ProtoReflect() protoreflect.Message {
+	mi := &file_shim_api_reap_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CallSite.ProtoReflect.Descriptor instead.
+func (*CallSite) Descriptor() ([]byte, []int) {
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *CallSite) GetCallee() string {
+	if x != nil {
+		return x.Callee
+	}
+	return ""
+}
+
+func (x *CallSite) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *CallSite) GetFile() string {
+	if x != nil {
+		return x.File
+	}
+	return ""
+}
+
+func (x *CallSite) GetLine() uint32 {
+	if x != nil {
+		return x.Line
+	}
+	return 0
+}
+
+func (x *CallSite) GetOwn() bool {
+	if x != nil {
+		return x.Own
+	}
+	return false
+}
+
 // Children are a parent's zombies of one name.
 type Children struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -817,7 +1004,7 @@ type Children struct {
 
 func (x *Children) Reset() {
 	*x = Children{}
-	mi := &file_shim_api_reap_proto_msgTypes[8]
+	mi := &file_shim_api_reap_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -829,7 +1016,7 @@ func (x *Children) String() string {
 func (*Children) ProtoMessage() {}
 
 func (x *Children) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[8]
+	mi := &file_shim_api_reap_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -842,7 +1029,7 @@ func (x *Children) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Children.ProtoReflect.Descriptor instead.
 func (*Children) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{8}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Children) GetName() string {
@@ -883,7 +1070,7 @@ type Skip struct {
 
 func (x *Skip) Reset() {
 	*x = Skip{}
-	mi := &file_shim_api_reap_proto_msgTypes[9]
+	mi := &file_shim_api_reap_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -895,7 +1082,7 @@ func (x *Skip) String() string {
 func (*Skip) ProtoMessage() {}
 
 func (x *Skip) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[9]
+	mi := &file_shim_api_reap_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -908,7 +1095,7 @@ func (x *Skip) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Skip.ProtoReflect.Descriptor instead.
 func (*Skip) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{9}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Skip) GetReason() string {
@@ -935,7 +1122,7 @@ type ExitsRequest struct {
 
 func (x *ExitsRequest) Reset() {
 	*x = ExitsRequest{}
-	mi := &file_shim_api_reap_proto_msgTypes[10]
+	mi := &file_shim_api_reap_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -947,7 +1134,7 @@ func (x *ExitsRequest) String() string {
 func (*ExitsRequest) ProtoMessage() {}
 
 func (x *ExitsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[10]
+	mi := &file_shim_api_reap_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -960,7 +1147,7 @@ func (x *ExitsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExitsRequest.ProtoReflect.Descriptor instead.
 func (*ExitsRequest) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{10}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ExitsRequest) GetReplay() bool {
@@ -983,7 +1170,7 @@ type ExitsResponse struct {
 
 func (x *ExitsResponse) Reset() {
 	*x = ExitsResponse{}
-	mi := &file_shim_api_reap_proto_msgTypes[11]
+	mi := &file_shim_api_reap_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -995,7 +1182,7 @@ func (x *ExitsResponse) String() string {
 func (*ExitsResponse) ProtoMessage() {}
 
 func (x *ExitsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[11]
+	mi := &file_shim_api_reap_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1008,7 +1195,7 @@ func (x *ExitsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExitsResponse.ProtoReflect.Descriptor instead.
 func (*ExitsResponse) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{11}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ExitsResponse) GetExits() []*Exit {
@@ -1052,7 +1239,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_shim_api_reap_proto_msgTypes[12]
+	mi := &file_shim_api_reap_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1251,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[12]
+	mi := &file_shim_api_reap_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1264,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{12}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Exit) GetContainerId() string {
@@ -1155,7 +1342,7 @@ type Summary struct {
 
 func (x *Summary) Reset() {
 	*x = Summary{}
-	mi := &file_shim_api_reap_proto_msgTypes[13]
+	mi := &file_shim_api_reap_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1167,7 +1354,7 @@ func (x *Summary) String() string {
 func (*Summary) ProtoMessage() {}
 
 func (x *Summary) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[13]
+	mi := &file_shim_api_reap_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1180,7 +1367,7 @@ func (x *Summary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Summary.ProtoReflect.Descriptor instead.
 func (*Summary) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{13}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Summary) GetContainerId() string {
@@ -1215,7 +1402,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_shim_api_reap_proto_msgTypes[14]
+	mi := &file_shim_api_reap_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1227,7 +1414,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[14]
+	mi := &file_shim_api_reap_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1240,7 +1427,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{14}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CollectRequest) GetContainerId() string {
@@ -1271,7 +1458,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_shim_api_reap_proto_msgTypes[15]
+	mi := &file_shim_api_reap_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1283,7 +1470,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[15]
+	mi := &file_shim_api_reap_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1296,7 +1483,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{15}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CollectResponse) GetCollections() []*Collection {
@@ -1338,7 +1525,7 @@ type Collection struct {
 
 func (x *Collection) Reset() {
 	*x = Collection{}
-	mi := &file_shim_api_reap_proto_msgTypes[16]
+	mi := &file_shim_api_reap_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1350,7 +1537,7 @@ func (x *Collection) String() string {
 func (*Collection) ProtoMessage() {}
 
 func (x *Collection) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[16]
+	mi := &file_shim_api_reap_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1363,7 +1550,7 @@ func (x *Collection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Collection.ProtoReflect.Descriptor instead.
 func (*Collection) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{16}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Collection) GetParent() *Parent {
@@ -1421,7 +1608,7 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"\x04Init\x12\x1a\n" +
 	"\binjected\x18\x01 \x01(\bR\binjected\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"\xdf\x01\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"\xfd\x01\n" +
 	"\bSettings\x12\x1a\n" +
 	"\bdisabled\x18\x01 \x01(\bR\bdisabled\x12\x1d\n" +
 	"\n" +
@@ -1431,7 +1618,8 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"\acollect\x18\x05 \x01(\tR\acollect\x12/\n" +
 	"\x05grace\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x1f\n" +
 	"\vmax_zombies\x18\a \x01(\rR\n" +
-	"maxZombies\"\xa2\x02\n" +
+	"maxZombies\x12\x1c\n" +
+	"\trehearsal\x18\b \x01(\tR\trehearsal\"\xcc\x02\n" +
 	"\x06Census\x12\x18\n" +
 	"\azombies\x18\x01 \x01(\rR\azombies\x12-\n" +
 	"\aparents\x18\x02 \x03(\v2\x13.reapshim.v1.ParentR\aparents\x128\n" +
@@ -1440,12 +1628,13 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"\ttruncated\x18\x05 \x01(\bR\ttruncated\x12*\n" +
 	"\x11fork_record_error\x18\x06 \x01(\tR\x0fforkRecordError\x12\x1d\n" +
 	"\n" +
-	"loan_error\x18\a \x01(\tR\tloanError\"g\n" +
+	"loan_error\x18\a \x01(\tR\tloanError\x12(\n" +
+	"\x10waited_after_all\x18\b \x01(\x04R\x0ewaitedAfterAll\"g\n" +
 	"\x04Pids\x12\x12\n" +
 	"\x04used\x18\x01 \x01(\x04R\x04used\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x04R\x05limit\x12!\n" +
 	"\ffailed_forks\x18\x03 \x01(\x04R\vfailedForks\x12\x12\n" +
-	"\x04lent\x18\x04 \x01(\x04R\x04lent\"\xb6\x04\n" +
+	"\x04lent\x18\x04 \x01(\x04R\x04lent\"\xb4\x05\n" +
 	"\x06Parent\x12\x19\n" +
 	"\bhost_pid\x18\x01 \x01(\rR\ahostPid\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12\x12\n" +
@@ -1463,10 +1652,23 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"\bevidence\x18\r \x03(\v2!.reapshim.v1.Parent.EvidenceEntryR\bevidence\x12+\n" +
 	"\x11unproven_failures\x18\x0e \x01(\rR\x10unprovenFailures\x12\x1d\n" +
 	"\n" +
-	"per_minute\x18\x0f \x01(\x01R\tperMinute\x1a;\n" +
+	"per_minute\x18\x0f \x01(\x01R\tperMinute\x121\n" +
+	"\bforecast\x18\x10 \x01(\v2\x15.reapshim.v1.ForecastR\bforecast\x12\x1a\n" +
+	"\blanguage\x18\x11 \x01(\tR\blanguage\x12-\n" +
+	"\x06starts\x18\x12 \x03(\v2\x15.reapshim.v1.CallSiteR\x06starts\x1a;\n" +
 	"\rEvidenceEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"d\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"_\n" +
+	"\bForecast\x12#\n" +
+	"\rwould_collect\x18\x01 \x01(\rR\fwouldCollect\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"x\n" +
+	"\bCallSite\x12\x16\n" +
+	"\x06callee\x18\x01 \x01(\tR\x06callee\x12\x1a\n" +
+	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x12\n" +
+	"\x04file\x18\x03 \x01(\tR\x04file\x12\x12\n" +
+	"\x04line\x18\x04 \x01(\rR\x04line\x12\x10\n" +
+	"\x03own\x18\x05 \x01(\bR\x03own\"d\n" +
 	"\bChildren\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x16\n" +
@@ -1523,7 +1725,7 @@ func file_shim_api_reap_proto_rawDescGZIP() []byte {
 	return file_shim_api_reap_proto_rawDescData
 }
 
-var file_shim_api_reap_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_shim_api_reap_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_shim_api_reap_proto_goTypes = []any{
 	(*StatusRequest)(nil),         // 0: reapshim.v1.StatusRequest
 	(*StatusResponse)(nil),        // 1: reapshim.v1.StatusResponse
@@ -1533,55 +1735,59 @@ var file_shim_api_reap_proto_goTypes = []any{
 	(*Census)(nil),                // 5: reapshim.v1.Census
 	(*Pids)(nil),                  // 6: reapshim.v1.Pids
 	(*Parent)(nil),                // 7: reapshim.v1.Parent
-	(*Children)(nil),              // 8: reapshim.v1.Children
-	(*Skip)(nil),                  // 9: reapshim.v1.Skip
-	(*ExitsRequest)(nil),          // 10: reapshim.v1.ExitsRequest
-	(*ExitsResponse)(nil),         // 11: reapshim.v1.ExitsResponse
-	(*Exit)(nil),                  // 12: reapshim.v1.Exit
-	(*Summary)(nil),               // 13: reapshim.v1.Summary
-	(*CollectRequest)(nil),        // 14: reapshim.v1.CollectRequest
-	(*CollectResponse)(nil),       // 15: reapshim.v1.CollectResponse
-	(*Collection)(nil),            // 16: reapshim.v1.Collection
-	nil,                           // 17: reapshim.v1.Container.CollectedOnEntry
-	nil,                           // 18: reapshim.v1.Container.SettingOriginsEntry
-	nil,                           // 19: reapshim.v1.Parent.EvidenceEntry
-	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*Forecast)(nil),              // 8: reapshim.v1.Forecast
+	(*CallSite)(nil),              // 9: reapshim.v1.CallSite
+	(*Children)(nil),              // 10: reapshim.v1.Children
+	(*Skip)(nil),                  // 11: reapshim.v1.Skip
+	(*ExitsRequest)(nil),          // 12: reapshim.v1.ExitsRequest
+	(*ExitsResponse)(nil),         // 13: reapshim.v1.ExitsResponse
+	(*Exit)(nil),                  // 14: reapshim.v1.Exit
+	(*Summary)(nil),               // 15: reapshim.v1.Summary
+	(*CollectRequest)(nil),        // 16: reapshim.v1.CollectRequest
+	(*CollectResponse)(nil),       // 17: reapshim.v1.CollectResponse
+	(*Collection)(nil),            // 18: reapshim.v1.Collection
+	nil,                           // 19: reapshim.v1.Container.CollectedOnEntry
+	nil,                           // 20: reapshim.v1.Container.SettingOriginsEntry
+	nil,                           // 21: reapshim.v1.Parent.EvidenceEntry
+	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
 }
 var file_shim_api_reap_proto_depIdxs = []int32{
 	2,  // 0: reapshim.v1.StatusResponse.containers:type_name -> reapshim.v1.Container
 	3,  // 1: reapshim.v1.Container.init:type_name -> reapshim.v1.Init
 	4,  // 2: reapshim.v1.Container.settings:type_name -> reapshim.v1.Settings
-	17, // 3: reapshim.v1.Container.collected_on:type_name -> reapshim.v1.Container.CollectedOnEntry
-	12, // 4: reapshim.v1.Container.recent_exits:type_name -> reapshim.v1.Exit
-	12, // 5: reapshim.v1.Container.last_collected:type_name -> reapshim.v1.Exit
+	19, // 3: reapshim.v1.Container.collected_on:type_name -> reapshim.v1.Container.CollectedOnEntry
+	14, // 4: reapshim.v1.Container.recent_exits:type_name -> reapshim.v1.Exit
+	14, // 5: reapshim.v1.Container.last_collected:type_name -> reapshim.v1.Exit
 	5,  // 6: reapshim.v1.Container.census:type_name -> reapshim.v1.Census
-	9,  // 7: reapshim.v1.Container.refusal:type_name -> reapshim.v1.Skip
-	18, // 8: reapshim.v1.Container.setting_origins:type_name -> reapshim.v1.Container.SettingOriginsEntry
-	20, // 9: reapshim.v1.Settings.grace:type_name -> google.protobuf.Duration
+	11, // 7: reapshim.v1.Container.refusal:type_name -> reapshim.v1.Skip
+	20, // 8: reapshim.v1.Container.setting_origins:type_name -> reapshim.v1.Container.SettingOriginsEntry
+	22, // 9: reapshim.v1.Settings.grace:type_name -> google.protobuf.Duration
 	7,  // 10: reapshim.v1.Census.parents:type_name -> reapshim.v1.Parent
 	6,  // 11: reapshim.v1.Census.container_pids:type_name -> reapshim.v1.Pids
 	6,  // 12: reapshim.v1.Census.pod_pids:type_name -> reapshim.v1.Pids
-	8,  // 13: reapshim.v1.Parent.children:type_name -> reapshim.v1.Children
-	20, // 14: reapshim.v1.Parent.dead_for:type_name -> google.protobuf.Duration
-	9,  // 15: reapshim.v1.Parent.skip:type_name -> reapshim.v1.Skip
-	19, // 16: reapshim.v1.Parent.evidence:type_name -> reapshim.v1.Parent.EvidenceEntry
-	12, // 17: reapshim.v1.ExitsResponse.exits:type_name -> reapshim.v1.Exit
-	13, // 18: reapshim.v1.ExitsResponse.summaries:type_name -> reapshim.v1.Summary
-	21, // 19: reapshim.v1.Exit.time:type_name -> google.protobuf.Timestamp
-	16, // 20: reapshim.v1.CollectResponse.collections:type_name -> reapshim.v1.Collection
-	7,  // 21: reapshim.v1.Collection.parent:type_name -> reapshim.v1.Parent
-	0,  // 22: reapshim.v1.Reaper.Status:input_type -> reapshim.v1.StatusRequest
-	10, // 23: reapshim.v1.Reaper.Exits:input_type -> reapshim.v1.ExitsRequest
-	14, // 24: reapshim.v1.Reaper.Collect:input_type -> reapshim.v1.CollectRequest
-	1,  // 25: reapshim.v1.Reaper.Status:output_type -> reapshim.v1.StatusResponse
-	11, // 26: reapshim.v1.Reaper.Exits:output_type -> reapshim.v1.ExitsResponse
-	15, // 27: reapshim.v1.Reaper.Collect:output_type -> reapshim.v1.CollectResponse
-	25, // [25:28] is the sub-list for method output_type
-	22, // [22:25] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	10, // 13: reapshim.v1.Parent.children:type_name -> reapshim.v1.Children
+	22, // 14: reapshim.v1.Parent.dead_for:type_name -> google.protobuf.Duration
+	11, // 15: reapshim.v1.Parent.skip:type_name -> reapshim.v1.Skip
+	21, // 16: reapshim.v1.Parent.evidence:type_name -> reapshim.v1.Parent.EvidenceEntry
+	8,  // 17: reapshim.v1.Parent.forecast:type_name -> reapshim.v1.Forecast
+	9,  // 18: reapshim.v1.Parent.starts:type_name -> reapshim.v1.CallSite
+	14, // 19: reapshim.v1.ExitsResponse.exits:type_name -> reapshim.v1.Exit
+	15, // 20: reapshim.v1.ExitsResponse.summaries:type_name -> reapshim.v1.Summary
+	23, // 21: reapshim.v1.Exit.time:type_name -> google.protobuf.Timestamp
+	18, // 22: reapshim.v1.CollectResponse.collections:type_name -> reapshim.v1.Collection
+	7,  // 23: reapshim.v1.Collection.parent:type_name -> reapshim.v1.Parent
+	0,  // 24: reapshim.v1.Reaper.Status:input_type -> reapshim.v1.StatusRequest
+	12, // 25: reapshim.v1.Reaper.Exits:input_type -> reapshim.v1.ExitsRequest
+	16, // 26: reapshim.v1.Reaper.Collect:input_type -> reapshim.v1.CollectRequest
+	1,  // 27: reapshim.v1.Reaper.Status:output_type -> reapshim.v1.StatusResponse
+	13, // 28: reapshim.v1.Reaper.Exits:output_type -> reapshim.v1.ExitsResponse
+	17, // 29: reapshim.v1.Reaper.Collect:output_type -> reapshim.v1.CollectResponse
+	27, // [27:30] is the sub-list for method output_type
+	24, // [24:27] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_shim_api_reap_proto_init() }
@@ -1595,7 +1801,7 @@ func file_shim_api_reap_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shim_api_reap_proto_rawDesc), len(file_shim_api_reap_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -33,9 +33,16 @@ func decodePile(p *api.Parent) model.Pile {
 		DeadForSeconds: p.GetDeadFor().AsDuration().Truncate(time.Millisecond).Seconds(),
 		Due:            int(p.GetDue()), Reason: p.GetReason(), Detail: p.GetDetail(),
 		Evidence: decodeCounts(p.GetEvidence()), UnprovenFailures: int(p.GetUnprovenFailures()), PerMinute: p.GetPerMinute(),
+		Source: model.Source{Language: p.GetLanguage()},
 	}
 	for _, c := range p.GetChildren() {
 		out.Children = append(out.Children, model.Children{Name: c.GetName(), Count: int(c.GetCount()), Failed: int(c.GetFailed()), Killed: int(c.GetKilled())})
+	}
+	for _, c := range p.GetStarts() {
+		out.Starts = append(out.Starts, model.CallSite{Callee: c.GetCallee(), Function: c.GetFunction(), File: c.GetFile(), Line: int(c.GetLine()), Own: c.GetOwn()})
+	}
+	if f := p.GetForecast(); f != nil {
+		out.Forecast = &model.Forecast{WouldCollect: int(f.GetWouldCollect()), Reason: f.GetReason(), Detail: f.GetDetail()}
 	}
 	out.Skip = DecodeSkip(p.GetSkip())
 	return out
@@ -48,7 +55,7 @@ func DecodeCensus(c *api.Census) *model.Census {
 	}
 	out := &model.Census{
 		Zombies: int(c.GetZombies()), Truncated: c.GetTruncated(), Parents: []model.Pile{}, ForkRecordError: c.GetForkRecordError(),
-		Pids: pids(c.GetContainerPids()), PodPids: pids(c.GetPodPids()), LoanError: c.GetLoanError(),
+		Pids: pids(c.GetContainerPids()), PodPids: pids(c.GetPodPids()), LoanError: c.GetLoanError(), WaitedAfterAll: c.GetWaitedAfterAll(),
 	}
 	for _, p := range c.GetParents() {
 		out.Parents = append(out.Parents, decodePile(p))
@@ -61,6 +68,7 @@ func DecodeSettings(s *api.Settings) *settings.Settings {
 	return &settings.Settings{
 		Disabled: s.GetDisabled(), LeftAlone: s.GetLeftAlone(), Init: settings.InitMode(s.GetInit()), Signals: settings.SignalMode(s.GetSignals()),
 		Collect: settings.CollectMode(s.GetCollect()), Grace: s.GetGrace().AsDuration(), MaxZombies: int(s.GetMaxZombies()),
+		Rehearsal: settings.CollectMode(s.GetRehearsal()),
 	}
 }
 

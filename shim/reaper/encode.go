@@ -20,7 +20,7 @@ func encodeCensus(c *model.Census) *api.Census {
 	}
 	out := &api.Census{
 		Zombies: uint32(c.Zombies), ContainerPids: pids(c.Pids), PodPids: pids(c.PodPids),
-		Truncated: c.Truncated, ForkRecordError: c.ForkRecordError, LoanError: c.LoanError,
+		Truncated: c.Truncated, ForkRecordError: c.ForkRecordError, LoanError: c.LoanError, WaitedAfterAll: c.WaitedAfterAll,
 	}
 	for _, p := range c.Parents {
 		out.Parents = append(out.Parents, encodePile(p))
@@ -42,9 +42,16 @@ func encodePile(p model.Pile) *api.Parent {
 		DeadFor: durationpb.New(time.Duration(p.DeadForSeconds * float64(time.Second)).Round(time.Millisecond)),
 		Due:     uint32(p.Due), Reason: p.Reason, Detail: p.Detail, Shape: p.Shape, FromStartup: p.FromStartup,
 		Evidence: encodeCounts(p.Evidence), UnprovenFailures: uint32(p.UnprovenFailures), PerMinute: p.PerMinute,
+		Language: p.Language,
 	}
 	for _, c := range p.Children {
 		out.Children = append(out.Children, &api.Children{Name: c.Name, Count: uint32(c.Count), Failed: uint32(c.Failed), Killed: uint32(c.Killed)})
+	}
+	for _, c := range p.Starts {
+		out.Starts = append(out.Starts, &api.CallSite{Callee: c.Callee, Function: c.Function, File: c.File, Line: uint32(c.Line), Own: c.Own})
+	}
+	if f := p.Forecast; f != nil {
+		out.Forecast = &api.Forecast{WouldCollect: uint32(f.WouldCollect), Reason: f.Reason, Detail: f.Detail}
 	}
 	out.Skip = encodeSkip(p.Skip)
 	return out
@@ -83,7 +90,7 @@ func encodeSkip(s *model.Skip) *api.Skip {
 func encodeSettings(s settings.Settings) *api.Settings {
 	return &api.Settings{
 		Disabled: s.Disabled, LeftAlone: sentence(s.LeftAlone), Init: string(s.Init), Signals: string(s.Signals),
-		Collect: string(s.Collect), Grace: durationpb.New(s.Grace), MaxZombies: uint32(s.MaxZombies),
+		Collect: string(s.Collect), Grace: durationpb.New(s.Grace), MaxZombies: uint32(s.MaxZombies), Rehearsal: string(s.Rehearsal),
 	}
 }
 

@@ -57,6 +57,7 @@ func (s *Search) Mark(parent *model.Parent, program *Program) {
 		program.refresh(s, p)
 	}
 	parent.ReportsLostStatus = program.reportsLostStatus()
+	parent.Source = program.source
 
 	var names map[string]bool // of p's threads, once needed
 	for i := range p.Zombies {

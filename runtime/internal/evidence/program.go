@@ -24,8 +24,9 @@ const helperCost = 10 * time.Millisecond
 
 // Program is what is known of the program that one parent runs.
 type Program struct {
-	file executable // the rest holds until the parent runs another
-	kind Runtime
+	file   executable // the rest holds until the parent runs another
+	kind   Runtime
+	source model.Source
 	// reread is when to try again to recognise it; 0 once that is settled.
 	firstSeen, reread time.Duration
 	checked           time.Duration // when its runtime was last asked

@@ -140,7 +140,8 @@ func (c *collector) updateContainers(ctx context.Context, bundles []node.Bundle)
 }
 
 // withoutShims leaves out sandboxes, and the containers that a shim of ours watches.
-// A shim that does not answer may well be at work.
+// A shim that does not answer may well be at work. One that stands by is asked
+// again, because it takes up its work once the node config lets it.
 func (c *collector) withoutShims(ctx context.Context, bundles []node.Bundle) []node.Bundle {
 	standsBy := make([]bool, len(bundles))
 	watches := make([]bool, len(bundles))
@@ -149,11 +150,12 @@ func (c *collector) withoutShims(ctx context.Context, bundles []node.Bundle) []n
 		key := subjectKey{b.Dir, b.PID}
 		standsBy[i] = c.containers[key] != nil
 		watches[i] = c.shimWatches[key]
-		if b.Ours && !b.Sandbox && !standsBy[i] && !watches[i] {
+		if b.Ours && !b.Sandbox && !watches[i] {
 			group.Go(func() {
-				var known bool
-				standsBy[i], known = c.machine.ShimStandsBy(ctx, b)
-				watches[i] = known && !standsBy[i]
+				if answer, known := c.machine.ShimStandsBy(ctx, b); known {
+					standsBy[i] = answer
+					watches[i] = !answer
+				}
 			})
 		}
 	}
@@ -226,13 +228,17 @@ func (c *collector) stop() {
 }
 
 // watchArrivals asks for a reading once a new container has had time to start. A
-// fast leak would fill its limit before the next interval.
+// fast leak would fill its limit before the next interval. It also asks for one
+// when the node's files change, since that may be an order to stop.
 func (c *collector) watchArrivals(ctx context.Context, arrivals chan<- struct{}) {
 	const every = time.Second
 	var known []string
 	arrived := false
+	files := settings.Stamp()
 	for tick := time.Tick(every); ctx.Err() == nil; <-tick {
-		if arrived {
+		filesBefore := files
+		files = settings.Stamp()
+		if arrived || files != filesBefore {
 			select {
 			case arrivals <- struct{}{}:
 			default:

@@ -21,13 +21,17 @@ var (
 	readableDesc = describe("container_readable",
 		"1 if the container could be read in full, 0 if for instance its shim did not answer.")
 	configErrorDesc = describe("container_config_error",
-		"1 if the container runs as under the stock shim because the node's config was broken when it was created.")
+		"1 if nothing is collected from the container because the node's config is broken.")
 	refusedDesc = describe("container_refused",
 		"1 if the agent, which was told to collect, collects nothing from the container.", "reason")
 	zombiesDesc = describe("zombies",
 		"Dead processes in the container that their parents have not waited for.")
 	skippedDesc = describe("zombies_uncollectable",
 		"Zombies whose parent the collector had to skip.", "reason")
+	forecastDesc = describe("zombies_would_collect",
+		"Under report-only, zombies that would have been collected, by the policy's reason.", "reason")
+	waitedDesc = describe("waited_after_all_total",
+		"Under report-only, zombies that would have been collected, and that their parent has waited for since.")
 	reapedDesc = describe("reaped_total",
 		"Dead processes that reapshim has put to rest, by its init, the shim or the collector.", "by")
 	collectedDesc = describe("collected_total",
@@ -63,8 +67,6 @@ type metrics struct {
 	containers map[labels]record.Target
 }
 
-type labels struct{ namespace, pod, container string }
-
 func newMetrics() *metrics {
 	m := &metrics{
 		registry: prometheus.NewRegistry(),
@@ -90,15 +92,6 @@ func newMetrics() *metrics {
 	m.registry.MustRegister(m, m.lastReading, m.readErrors, m.unitsError, m.podEvents, build,
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
-}
-
-func labelsOf(c record.Target) labels {
-	const maxLabel = 253 // the longest name of a pod
-	l := labels{c.Pod.Namespace, c.Pod.Name, c.Name}
-	if c.Pod.Name == "" || c.Name == "" && !c.Sandbox {
-		l.container = c.Namespace + "/" + c.ID
-	}
-	return labels{text.Clean(l.namespace, maxLabel), text.Clean(l.pod, maxLabel), text.Clean(l.container, maxLabel)}
 }
 
 func (m *metrics) set(containers []record.Target) {
@@ -130,7 +123,7 @@ func (m *metrics) update(containers []record.Target, err error, now time.Time) {
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		infoDesc, readableDesc, configErrorDesc, zombiesDesc, skippedDesc, reapedDesc, pidsUsedDesc, pidsLimitDesc, pidsLentDesc, panicsDesc,
-		collectedDesc, failuresDesc, failedForksDesc, refusedDesc,
+		collectedDesc, failuresDesc, failedForksDesc, refusedDesc, forecastDesc, waitedDesc,
 	} {
 		out <- desc
 	}
@@ -199,6 +192,18 @@ func (s series) container(c record.Target) {
 	}
 	for reason, n := range skipped {
 		s.write(skippedDesc, gauge, n, reason)
+	}
+	if c.Settings != nil && c.Settings.Rehearsal != "" {
+		s.write(waitedDesc, counter, c.WaitedAfterAll)
+	}
+	forecasts := map[string]uint64{}
+	for _, p := range c.Parents {
+		if p.Forecast != nil {
+			forecasts[text.Clean(p.Forecast.Reason, maxCode)] += uint64(p.Forecast.WouldCollect)
+		}
+	}
+	for reason, n := range forecasts {
+		s.write(forecastDesc, gauge, n, reason)
 	}
 	for scope, pids := range map[string]model.Pids{"container": c.Pids, "pod": c.PodPids} {
 		if pids.Used > 0 {

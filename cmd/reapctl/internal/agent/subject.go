@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/node"
@@ -18,12 +19,14 @@ import (
 	"github.com/reapshim/reapshim/shim/reaper"
 )
 
-// subject is a container or a unit that the agent watches. It gets a new watcher
-// whenever its settings change, and the hub keeps its totals meanwhile.
+// subject is a container or a unit that the agent watches. A unit gets a new
+// watcher when it restarts, and the hub keeps its totals meanwhile.
 type subject struct {
 	reaper.Container
-	log *slog.Logger
-	hub *exits.Hub
+	// inForce is Settings again, for the watcher.
+	inForce atomic.Pointer[settings.Settings]
+	log     *slog.Logger
+	hub     *exits.Hub
 }
 
 // newSubject takes the subject's id in the API, and its attributes in the log.
@@ -31,8 +34,8 @@ func (c *collector) newSubject(id string, attributes ...any) *subject {
 	return &subject{Container: reaper.Container{ID: id}, log: c.log.With(attributes...), hub: c.hub}
 }
 
-// configure stops a watcher whose settings are no longer those in force. A
-// subject that is refused is still watched, for its metrics.
+// configure puts settings in force. A subject that is refused is still watched,
+// for its metrics.
 func (s *subject) configure(set settings.Settings, refusal *model.Skip) {
 	s.ConfigError = ""
 	if refusal != nil {
@@ -49,8 +52,9 @@ func (s *subject) configure(set settings.Settings, refusal *model.Skip) {
 			s.log.Warn("collecting nothing", "reason", refusal.Reason, "detail", refusal.Detail)
 		}
 	}
-	if set != s.Settings {
-		s.stop()
+	s.inForce.Store(&set)
+	if set != s.Settings && s.Watcher != nil {
+		s.Watcher.Poke()
 	}
 	s.Settings = set
 	s.Refusal = refusal
@@ -59,13 +63,15 @@ func (s *subject) configure(set settings.Settings, refusal *model.Skip) {
 func (s *subject) start(ctx context.Context, timeout time.Duration, find func() (census.Container, error), exempt func(model.Parent) bool) {
 	scope, err := node.Within(ctx, s.ID, timeout, find)
 	if err == nil {
-		s.Watcher, err = node.Watch(watch.Config{Container: scope, Settings: s.Settings, Frugal: true, Exempt: exempt, Collected: s.count, Log: s.write})
+		s.Watcher, err = node.Watch(watch.Config{Container: scope, Settings: s.settings, Frugal: true, Exempt: exempt, Collected: s.count, Log: s.write})
 	}
 	s.WatchError = ""
 	if err != nil && !procfs.Gone(err) {
 		s.WatchError = err.Error()
 	}
 }
+
+func (s *subject) settings() settings.Settings { return *s.inForce.Load() }
 
 func (s *subject) stopIfEnded(ctx context.Context, timeout time.Duration) {
 	if s.Watcher == nil {

@@ -19,7 +19,7 @@ func Watch(config watch.Config) (*watch.Watcher, error) {
 // caller must stop it.
 func watchOnDemand(scope census.Container, s settings.Settings) (*watch.Watcher, error) {
 	s.Collect = settings.CollectOff
-	return Watch(watch.Config{Container: scope, Settings: s})
+	return Watch(watch.Config{Container: scope, Settings: func() settings.Settings { return s }})
 }
 
 // censusWithEvidence takes a second if there are zombies. It has no verdicts,

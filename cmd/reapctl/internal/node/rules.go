@@ -42,6 +42,7 @@ type Rules struct {
 	address string // containerd's
 	timeout time.Duration
 
+	file   *settings.Follower
 	config *settings.Config // the default one while broken is set
 	broken *model.Skip
 	// latest is config again, for Exempt.
@@ -61,8 +62,11 @@ func (r *Rules) Load(path, address string, timeout time.Duration) {
 	r.timeout = timeout
 	r.asked = false
 	r.broken = nil
+	if r.file == nil {
+		r.file = settings.Follow(path)
+	}
 	var err error
-	if r.config, err = settings.Load(path); err != nil {
+	if r.config, err = r.file.Load(); err != nil {
 		r.config = &settings.Config{}
 		r.broken = refuse(BadNodeConfig, "the node's config is broken: %v", err)
 	}
@@ -73,11 +77,14 @@ func (r *Rules) Load(path, address string, timeout time.Duration) {
 // they are those of the node config alone.
 func (r *Rules) Container(ctx context.Context, b Bundle) (settings.Settings, *model.Skip) {
 	s, refusal := r.byNode(b)
-	if refusal != nil || s.LeftAlone != "" {
+	if refusal != nil || s.LeftAlone != "" && s.Rehearsal == "" {
 		return s, refusal
 	}
 	annotations, err := r.annotationsOf(ctx, b)
-	if err != nil {
+	if err != nil && s.Rehearsal != "" {
+		s.Rehearsal = settings.CollectOff // as the refusal would have it
+		return s, nil
+	} else if err != nil {
 		return s, refuse(AnnotationsUnknown, "the pod's annotations cannot be read, and may opt out: %v", err)
 	}
 	s = r.config.Resolve(annotations)

@@ -28,41 +28,6 @@ func NewDocument[Container, Process any](containers []Container, host []Process)
 	return Document[Container, Process]{Version: Version, Containers: append([]Container{}, containers...), Host: host}
 }
 
-// Pod names a Kubernetes pod. It is zero for a container outside any.
-type Pod struct {
-	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-	UID       string `json:"uid,omitempty"`
-}
-
-func (p Pod) String() string {
-	if p.Name == "" {
-		return ""
-	}
-	return p.Namespace + "/" + p.Name
-}
-
-// Identity names a container.
-type Identity struct {
-	ID        string `json:"id"`
-	Namespace string `json:"namespace"` // containerd's
-	Pod       Pod    `json:"pod,omitzero"`
-	Name      string `json:"name,omitempty"`    // the container's name in its pod
-	Sandbox   bool   `json:"sandbox,omitempty"` // it is the pod's pause container
-	SandboxID string `json:"sandbox_id,omitempty"`
-}
-
-// Label returns the name that a person knows the container by.
-func (i Identity) Label() string {
-	switch {
-	case i.Pod.Name == "":
-		return i.ID
-	case i.Sandbox || i.Name == "":
-		return i.Pod.String()
-	}
-	return i.Pod.String() + "/" + i.Name
-}
-
 // Kind says what a Target is.
 type Kind int
 
@@ -111,6 +76,9 @@ type Target struct {
 	// Programs describes parents by their host pid. Only explain reads them.
 	Programs map[int]Program `json:"programs,omitempty"`
 
+	// Probes are its exec probes or its health check, where they are known.
+	Probes []Probe `json:"probes,omitempty"`
+
 	// Totals is nil unless a watcher has answered.
 	Totals        *model.Totals `json:"totals,omitempty"`
 	RecentExits   []model.Exit  `json:"recent_exits,omitempty"`
@@ -129,11 +97,18 @@ type Program struct {
 	UID          int    `json:"uid,omitempty"`
 }
 
+// Probe is a command that is run in a container again and again.
+type Probe struct {
+	// Kind is "liveness", "readiness", "startup" or "healthcheck".
+	Kind    string   `json:"kind"`
+	Command []string `json:"command"`
+}
+
 // Ours reports whether the container runs under reapshim.
 func (t Target) Ours() bool { return t.Shim == OurShim }
 
 // ShimStandsBy reports whether our shim has said that it acts as the stock one,
-// because the node's config was broken or disabled it when the container was created.
+// because the node's config is broken or disables it.
 func (t Target) ShimStandsBy() bool {
 	return t.Ours() && (t.ConfigError != "" || t.Settings != nil && t.Settings.Disabled)
 }
