@@ -103,6 +103,9 @@ func ReadPortHandler(node Reader) http.Handler {
 			return explanations{}, errors.New("name a pod")
 		}
 		found, err := node.Explain(ctx, q.timeout, q.targets)
+		for i := range found {
+			found[i].Target = withoutArguments(found[i].Target)
+		}
 		return record.NewDocument(found, []record.ProcessExplanation{}), err
 	}))
 	return mux
@@ -152,6 +155,7 @@ func (q query) choose(all record.Status) record.Status {
 		}
 	}
 	for _, c := range all.Containers {
+		c = withoutArguments(c)
 		if q.wants(c) && fits(json.Marshal(c)) {
 			answer.Containers = append(answer.Containers, c)
 		}
