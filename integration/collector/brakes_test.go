@@ -79,7 +79,9 @@ func TestReportOnlyForecastsALeakAndNotABatch(t *testing.T) {
 		full := muslStatic.spec(t, "exec @ peaks")
 		full.Pids = limit
 		late := golang.spec(t, "@ launch 55 0; sleep infinity")
-		all = append(all, containers{start(leak, nil), start(late, nil), start(full, nil), start(leak, collecting("off")), start(late, collecting("eager"))})
+		// Its waits show only if it lives on.
+		lasting := node.Spec{HostRoot: true, Stdin: true, Args: []string{"perl", "-e", "fork or exit for 1..55; <STDIN>; 1 while wait > 0; sleep"}}
+		all = append(all, containers{start(leak, nil), start(late, nil), start(full, nil), start(leak, collecting("off")), start(lasting, collecting("eager"))})
 	}
 	forecasts := func(reason string, least int) func(account) bool {
 		return func(a account) bool {
@@ -104,7 +106,7 @@ func TestReportOnlyForecastsALeakAndNotABatch(t *testing.T) {
 		awaitZombies(t, c.leak, 55, 55)
 		awaitFigure(t, c.full, limit)
 		release(t, c.batch, intact)
-		release(t, c.misjudged, intact)
+		c.misjudged.CloseStdin(t)
 		awaitAccount(t, c.misjudged, "the mistake to be counted", func(a account) bool { return a.WaitedAfterAll == 55 })
 	}
 }
