@@ -1,9 +1,10 @@
 .PHONY: test-alerts bench-reapctl
 
-test: $(if $(filter ./...,$(PKG)),test-alerts)
+test: $(if $(filter ./... ./integration/alerts,$(PKG)),test-alerts)
 
 test-alerts: ## Check the alerts and the dashboard with promtool, and run the rule tests
-	promtool=$$(TOOLS=$(TOOLS) hack/promtool.sh) && cd contrib/alerts && \
+	TOOLS=$(TOOLS) hack/prometheus.sh
+	promtool=$(TOOLS)/bin/promtool && cd contrib/alerts && \
 	"$$promtool" check rules reapshim.rules.yaml && "$$promtool" test rules reapshim.test.yaml && \
 	{ echo 'groups: [{name: dashboard, rules: ['; \
 	sed -n 's/\$$__rate_interval/5m/g; s/.*"expr": \(".*"\), "legendFormat".*/{record: panel, expr: \1},/p' ../chart/files/dashboard.json; \

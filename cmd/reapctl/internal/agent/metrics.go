@@ -10,6 +10,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/internal/version"
+	"github.com/reapshim/reapshim/runtime/settings"
 	"github.com/reapshim/reapshim/runtime/text"
 )
 
@@ -24,6 +25,10 @@ var (
 		"1 if nothing is collected from the container because the node's config is broken.")
 	refusedDesc = describe("container_refused",
 		"1 if the agent, which was told to collect, collects nothing from the container.", "reason")
+	collectingDesc = describe("container_collecting",
+		"1 if a shim or an agent may collect from the container by itself, 0 if nobody watches it or a setting holds it back.")
+	forkRecordDesc = describe("container_fork_record_error",
+		"1 if the kernel's record of forks was wanted for the container, and could not be opened.")
 	zombiesDesc = describe("zombies",
 		"Dead processes in the container that their parents have not waited for.")
 	skippedDesc = describe("zombies_uncollectable",
@@ -123,7 +128,7 @@ func (m *metrics) update(containers []record.Target, err error, now time.Time) {
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		infoDesc, readableDesc, configErrorDesc, zombiesDesc, skippedDesc, reapedDesc, pidsUsedDesc, pidsLimitDesc, pidsLentDesc, panicsDesc,
-		collectedDesc, failuresDesc, failedForksDesc, refusedDesc, forecastDesc, waitedDesc,
+		collectedDesc, failuresDesc, failedForksDesc, refusedDesc, forecastDesc, waitedDesc, collectingDesc, forkRecordDesc,
 	} {
 		out <- desc
 	}
@@ -165,6 +170,7 @@ func (s series) container(c record.Target) {
 	}
 	s.write(infoDesc, gauge, 1, text.Clean(c.Shim, maxCode), text.Clean(pid1, maxCode))
 	s.write(readableDesc, gauge, oneIf(c.Error == ""))
+	s.write(collectingDesc, gauge, oneIf(c.Watched() && c.Settings != nil && c.Settings.Collect != settings.CollectOff))
 	if c.Refusal != nil {
 		s.write(refusedDesc, gauge, 1, string(c.Refusal.Reason))
 	}
@@ -184,6 +190,7 @@ func (s series) container(c record.Target) {
 	}
 
 	s.write(zombiesDesc, gauge, uint64(c.Zombies))
+	s.write(forkRecordDesc, gauge, oneIf(c.ForkRecordError != ""))
 	skipped := map[string]uint64{}
 	for _, p := range c.Parents {
 		if p.Skip != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
 	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 // served returns the labels of each metric, for a node that brings out them all.
@@ -23,6 +24,8 @@ func served(t *testing.T) map[string]map[string]bool {
 	c.Totals.Add(model.Exit{By: model.ByCollector, Evidence: model.Adopted})
 	c.Refusal = &model.Skip{Reason: "bad-annotation"}
 	c.Totals.Add(model.Exit{By: model.ByCollector})
+	c.Settings = &settings.Settings{Rehearsal: settings.CollectAuto}
+	c.Parents[0].Forecast = &model.Forecast{WouldCollect: 3, Reason: "evidence"}
 	m := newMetrics()
 	m.update([]record.Target{c}, nil, time.Now())
 	if problems, err := testutil.GatherAndLint(m.registry); err != nil || len(problems) > 0 {
@@ -56,6 +59,9 @@ func readProjectFile(t *testing.T, path string) string {
 
 var metricName = regexp.MustCompile(`reapshim_\w+`)
 
+// targetLabel is the label that the chart gives the agent's targets. It is no metric.
+const targetLabel = `reapshim_agent="true"`
+
 func TestAlertsUseWhatIsServed(t *testing.T) {
 	metrics := served(t)
 	alerts := strings.Split(readProjectFile(t, "contrib/alerts/reapshim.rules.yaml"), "- alert: ")[1:]
@@ -65,6 +71,7 @@ func TestAlertsUseWhatIsServed(t *testing.T) {
 	label := regexp.MustCompile(`\$labels\.(\w+)|(\w+)\{(\w+="\w+")\}`)
 	for _, alert := range alerts {
 		title, _, _ := strings.Cut(alert, "\n")
+		alert = strings.ReplaceAll(alert, targetLabel, "")
 		names := metricName.FindAllString(alert, -1)
 		if len(names) == 0 {
 			t.Fatalf("%s uses no metric", title)
@@ -83,8 +90,26 @@ func TestAlertsUseWhatIsServed(t *testing.T) {
 	}
 }
 
+func TestEachAlertLinksToItsSectionOfTheManual(t *testing.T) {
+	sections := map[string]string{} // by anchor
+	for section := range strings.SplitSeq(readProjectFile(t, "docs/troubleshooting.md"), "\n## ") {
+		title, body, _ := strings.Cut(section, "\n")
+		sections[strings.ToLower(strings.NewReplacer(" ", "-", "'", "", ",", "").Replace(title))] = body
+	}
+	link := regexp.MustCompile(`runbook_url: "https://\S+/docs/troubleshooting\.md#([\w-]+)"`)
+	for _, alert := range strings.Split(readProjectFile(t, "contrib/alerts/reapshim.rules.yaml"), "- alert: ")[1:] {
+		name, _, _ := strings.Cut(alert, "\n")
+		if anchor := link.FindStringSubmatch(alert); anchor == nil || !strings.Contains(sections[anchor[1]], "`"+name+"`") {
+			t.Errorf("%s links to %q, where no section names it", name, anchor)
+		}
+		if !strings.Contains(readProjectFile(t, "docs/metrics.md"), "| `"+name+"` |") {
+			t.Errorf("the table of alerts lacks %s", name)
+		}
+	}
+}
+
 func TestManualListsWhatIsServed(t *testing.T) {
-	metrics, manual := served(t), readProjectFile(t, "docs/metrics.md")
+	metrics, manual := served(t), strings.ReplaceAll(readProjectFile(t, "docs/metrics.md"), targetLabel, "")
 	for _, name := range metricName.FindAllString(manual, -1) {
 		if metrics[name] == nil {
 			t.Errorf("%s is documented, but not served", name)
