@@ -162,6 +162,10 @@ func runInit() (int, error) {
 		return 0, err
 	}
 	defer thaw()
+	// By this name reapctl tells a machine from a container without the host's processes.
+	if err := os.WriteFile("/proc/self/comm", []byte("init"), 0); err != nil {
+		return 0, err
+	}
 	cmd, err := stage(stageWork)
 	if err != nil {
 		return 0, err

@@ -164,9 +164,10 @@ func TestCollectAllKeepsToTheRules(t *testing.T) {
 	node.SetConfig(t, "report_only = true")
 	contains(t, expect(t, 1, d, "collect", "shop/off", patient), "config is broken", "report_only")
 	node.SetConfig(t, "")
+	contains(t, run(t, d, "collect", "--all", "shop/off", patient).Stdout, "which --all respects")
 	contains(t, expect(t, 0, d, "collect", "shop/off", patient), "collected 2 of 2")
 	contains(t, expect(t, 0, d, "collect", "--pid", fmt.Sprint(typo.PID(t)), patient), "collected 2 of 2")
-	contains(t, expect(t, 2, d, "collect", "--all", "shop/off"), "name one container or pod")
+	contains(t, expect(t, 2, d, "collect", "--all", "--pid=2"), "name one container or pod")
 }
 
 func collectedBy(container, namespace, pod string, n int) string {

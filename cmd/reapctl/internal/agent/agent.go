@@ -60,6 +60,9 @@ func Command() *cobra.Command {
 			}
 			a.machine.Address, _ = cmd.Flags().GetString("address")
 			a.machine.Namespace, _ = cmd.Flags().GetString("namespace")
+			if err := node.Enter(a.machine.Address, true); err != nil {
+				return err
+			}
 			a.log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 			a.metrics = newMetrics()
 			a.leaks.started = time.Now()

@@ -17,7 +17,7 @@ func collectCommand() *cobra.Command {
 	var c node.Collector
 	var pid int
 	cmd := &cobra.Command{
-		Use:   "collect CONTAINER|POD | --all | --pid N",
+		Use:   "collect CONTAINER|POD | --all [CONTAINER|POD] | --pid N",
 		Short: "Make parents wait for their zombies now",
 		Long: "Make a container's parents wait for their zombies now, whatever its collect and grace\n" +
 			"settings say. It works under the stock shim too, and restarts nothing. A parent that\n" +
@@ -25,7 +25,12 @@ func collectCommand() *cobra.Command {
 			"The exit statuses are then gone: a program that meant to wait later gets an error,\n" +
 			"hangs, or takes a failure for a success. Look with --dry-run first.",
 		Example: "  reapctl collect --dry-run monitoring/cadvisor-x7k2p\n  reapctl collect --all\n  reapctl collect --pid 812",
-		Args:    oneTarget("all", "pid"),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if c.All && len(args) == 1 { // the target narrows --all
+				args = nil
+			}
+			return oneTarget("all", "pid")(cmd, args)
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c.Node = o.node(cmd)
 			c.Warn = func(label, verb string, parent model.Pile) { cmd.PrintErrln(report.LossWarning(label, verb, parent)) }
@@ -47,7 +52,7 @@ func collectCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&c.DryRun, "dry-run", false, "only say what would be collected")
-	cmd.Flags().BoolVar(&c.All, "all", false, "collect from every container of the node, but for those with collect=off")
+	cmd.Flags().BoolVar(&c.All, "all", false, "collect from every container of the node or of the target, but for those with collect=off")
 	cmd.Flags().IntVar(&pid, "pid", 0, "collect from the one process with the pid `N` on the host")
 	return o.attach(cmd, 30*time.Second)
 }

@@ -25,6 +25,7 @@ func (o *options) attach(cmd *cobra.Command, timeout time.Duration) *cobra.Comma
 	cmd.Flags().Var(timeoutFlag{&o.timeout}, "timeout", "how long to wait for a shim or an agent")
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 	cmd.ValidArgsFunction = o.complete
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return node.Enter(o.node(cmd).Address, false) }
 	return cmd
 }
 

@@ -17,6 +17,9 @@ import (
 
 // Bundles returns the containers that args name, or without args all.
 func (n Node) Bundles(args []string) ([]Bundle, error) {
+	if err := CheckSight(); err != nil {
+		return nil, err
+	}
 	d, err := FindDaemon(n.Address)
 	if err != nil {
 		return nil, err
