@@ -25,7 +25,9 @@ func main() {
 
 func newRoot() *cobra.Command {
 	if kube.Wanted(os.Args) {
-		return kube.Root(kube.IsPlugin(os.Args))
+		root := kube.Root(kube.IsPlugin(os.Args))
+		root.SetArgs(kube.Args(os.Args))
+		return root
 	}
 	return nodeRoot()
 }

@@ -26,7 +26,10 @@ const (
 	agentContainer = "agent"
 )
 
-var errNoAgent = errors.New("no agent runs on this node")
+var (
+	errNoAgent = errors.New("no agent runs on this node")
+	errSilent  = errors.New("no answer")
+)
 
 // agent is the chart's pod on one node.
 type agent struct {
@@ -80,8 +83,20 @@ func agentOf(p *corev1.Pod) agent {
 	return a
 }
 
-// agents returns the agents by node: those of all nodes, or of the one named.
-func (s *session) agents(ctx context.Context, node string) (map[string]agent, error) {
+// agents are by node.
+type agents map[string]agent
+
+func (all agents) on(node string) agent {
+	a, ok := all[node]
+	if !ok {
+		a.err = errNoAgent
+	}
+	return a
+}
+
+// agents returns the agents of all nodes, or of the one named. To find none is an
+// error, unless debug pods may take their place.
+func (s *session) agents(ctx context.Context, node string) (agents, error) {
 	namespaces := usualNamespaces
 	if s.agentNamespace != "" {
 		namespaces = []string{s.agentNamespace}
@@ -92,7 +107,7 @@ func (s *session) agents(ctx context.Context, node string) (map[string]agent, er
 		if node != "" {
 			options.FieldSelector = "spec.nodeName=" + node
 		}
-		agents := map[string]agent{}
+		agents := agents{}
 		err := s.client.eachPod(ctx, namespace, options, func(p *corev1.Pod) {
 			// During a rollout a node may have two.
 			a := agentOf(p)
@@ -110,20 +125,23 @@ func (s *session) agents(ctx context.Context, node string) (map[string]agent, er
 			return agents, nil
 		}
 	}
+	if s.debug.wanted {
+		return nil, nil
+	}
 	where := "in the namespace " + strings.Join(namespaces, " or ")
 	if node != "" {
 		where = "on the node " + node + ", " + where
 	}
 	if len(refusals) > 0 {
-		return nil, fmt.Errorf("found no agent %s; reading needs the chart's role reapshim-read: %w", where, refusals[len(refusals)-1])
+		return nil, fmt.Errorf("found no agent %s; reading needs the chart's role reapshim-read: %w; %s", where, refusals[len(refusals)-1], debugAdvice)
 	}
-	return nil, fmt.Errorf("found no agent %s: install the chart, or give --agent-namespace", where)
+	return nil, fmt.Errorf("found no agent %s: install the chart, or give --agent-namespace; %s", where, debugAdvice)
 }
 
 // within gives a node only so long to answer. It does not wait for call to
 // notice: client-go's dialers take no context.
 func within[T any](ctx context.Context, node string, patience time.Duration, call func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v", patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("%w within %v", errSilent, patience))
 	defer cancel()
 	value, err := guard.Await(ctx, "node", node, func() (T, error) { return call(ctx) })
 	if err != nil && ctx.Err() != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -24,7 +25,7 @@ const unattendedTimeout = time.Minute
 
 // Client talks to one API server.
 //
-// It uses client-go's REST client with a scheme of two API groups. Each of
+// It uses client-go's REST client with a scheme of three API groups. Each of
 // client-go's generated clients would compile and link every group there is.
 type Client struct {
 	config   *rest.Config
@@ -67,7 +68,7 @@ func loadConfig(kubeconfig string) (*rest.Config, error) {
 
 func newClient(config *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
-	groups := runtime.NewSchemeBuilder(corev1.AddToScheme, coordinationv1.AddToScheme)
+	groups := runtime.NewSchemeBuilder(corev1.AddToScheme, coordinationv1.AddToScheme, batchv1.AddToScheme)
 	if err := groups.AddToScheme(scheme); err != nil {
 		return nil, err
 	}

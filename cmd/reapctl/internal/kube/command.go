@@ -3,7 +3,9 @@ package kube
 import (
 	"cmp"
 	"errors"
+	"flag"
 	"fmt"
+	"log"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,8 +14,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/sync/semaphore"
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // kubectl has it too
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/report"
@@ -21,12 +26,26 @@ import (
 )
 
 const (
-	pluginName  = "kubectl-reap"
-	clusterFlag = "cluster"
+	pluginName = "kubectl-reap"
+	// completerName is the program that kubectl runs to complete the plugin's arguments.
+	completerName = "kubectl_complete-reap"
+	clusterFlag   = "cluster"
 )
 
 // IsPlugin reports whether a command line started the program as kubectl's plugin.
-func IsPlugin(argv []string) bool { return strings.HasPrefix(filepath.Base(argv[0]), pluginName) }
+func IsPlugin(argv []string) bool {
+	return strings.HasPrefix(filepath.Base(argv[0]), pluginName) || isCompleter(argv)
+}
+
+func isCompleter(argv []string) bool { return filepath.Base(argv[0]) == completerName }
+
+// Args returns the arguments of a command line, as the commands are to read them.
+func Args(argv []string) []string {
+	if isCompleter(argv) {
+		return append([]string{cobra.ShellCompRequestCmd}, argv[1:]...)
+	}
+	return argv[1:]
+}
 
 // Wanted reports whether a command line is for these commands. It is decided
 // before the flags are parsed, because the node's commands have other flags.
@@ -61,6 +80,7 @@ type options struct {
 	agentNamespace      string
 	allNamespaces       bool
 	containerdNamespace string
+	debug               debugOptions
 
 	output            string
 	timeout, nodeWait time.Duration
@@ -84,6 +104,8 @@ func Root(plugin bool) *cobra.Command {
 	flags.StringVarP(&o.output, "output", "o", "text", "text or json")
 	flags.DurationVar(&o.timeout, "timeout", 0, "how long a node waits for a shim, if not as long as reapctl does there")
 	flags.DurationVar(&o.nodeWait, "node-timeout", 0, "how long to wait for a node (default 10s, for collect 1m, and --timeout more)")
+	o.debug.addFlags(flags)
+	addVerbosity(flags)
 
 	kubectl := clientcmd.RecommendedConfigOverrideFlags("")
 	if plugin {
@@ -99,8 +121,19 @@ func Root(plugin bool) *cobra.Command {
 	}
 	clientcmd.BindOverrideFlags(&o.overrides, flags, kubectl)
 
+	o.completeGlobalFlags(root)
+
 	root.AddCommand(statusCommand(o), explainCommand(o), collectCommand(o))
 	return root
+}
+
+// addVerbosity adds kubectl's -v, and none of the logger's other flags.
+func addVerbosity(flags *pflag.FlagSet) {
+	logging := flag.NewFlagSet("", flag.ContinueOnError)
+	klog.InitFlags(logging)
+	verbosity := pflag.PFlagFromGoFlag(logging.Lookup("v"))
+	verbosity.Usage = "the `level` of the log: 1 shows the steps, 6 each request, 8 what is in them"
+	flags.AddFlag(verbosity)
 }
 
 const criNamespace = "k8s.io"
@@ -114,7 +147,7 @@ func (o *options) check() error {
 	case o.containerdNamespace != "" && o.containerdNamespace != criNamespace:
 		return fmt.Errorf("in reapctl -n names containerd's namespace: write %[1]s/ or %[1]s/POD, or use kubectl reap", o.containerdNamespace)
 	}
-	return nil
+	return o.debug.check()
 }
 
 func (o *options) json() bool { return o.output == "json" }
@@ -126,6 +159,7 @@ func (o *options) patience(usual time.Duration) time.Duration {
 
 // hint spells a command as its reader would type it.
 func (o *options) hint(command, namespace, pod string) string {
+	command += o.debug.spelled()
 	if o.plugin {
 		return fmt.Sprintf("kubectl reap %s -n %s %s", command, namespace, pod)
 	}
@@ -135,20 +169,33 @@ func (o *options) hint(command, namespace, pod string) string {
 // collectCommand spells collect as its reader would type it.
 func (o *options) collectCommand() report.Command {
 	if o.plugin {
-		return "kubectl reap collect"
+		return report.Command("kubectl reap collect" + o.debug.spelled())
 	}
-	return "reapctl collect --cluster"
+	return report.Command("reapctl collect --cluster" + o.debug.spelled())
 }
 
 // session is one command's connection to the cluster.
 type session struct {
 	*options
 	client *Client
+	owners *owners
 	// namespace is the one that a pod's bare name is in. It is empty for all.
 	namespace string
+	// debugTurns has one for each debug pod that may exist.
+	debugTurns *semaphore.Weighted
+	// remarks go to standard error, from any goroutine.
+	remarks *log.Logger
 }
 
-func (o *options) connect() (*session, error) {
+// say tells the operator something that is no part of the answer.
+func (s *session) say(format string, args ...any) {
+	s.remarks.Print(report.Clean(fmt.Sprintf(format, args...)))
+}
+
+// HandleWarningHeader shows a warning of the API server.
+func (s *session) HandleWarningHeader(_ int, _, text string) { s.say("Warning: %s", text) }
+
+func (o *options) connect(cmd *cobra.Command) (*session, error) {
 	if err := o.check(); err != nil {
 		return nil, exitcode.With(exitcode.Usage, err)
 	}
@@ -157,23 +204,29 @@ func (o *options) connect() (*session, error) {
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("found no cluster to work on: set $KUBECONFIG, or give --kubeconfig or --context")
 	}
-	s := &session{options: o}
+	s := &session{options: o, debugTurns: semaphore.NewWeighted(maxDebugPods), remarks: log.New(cmd.ErrOrStderr(), "", 0)}
 	if err == nil && o.plugin && !o.allNamespaces {
 		s.namespace, _, err = kubeconfig.Namespace()
 	}
 	if err == nil {
+		config.WarningHandler = s
 		s.client, err = newClient(config)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the kubeconfig: %w", err)
 	}
+	s.owners = newOwners(s.client)
+	if given := o.overrides.Context.Namespace; o.allNamespaces && given != "" {
+		s.say("Warning: -A overrides -n %s.", given)
+	}
+	klog.V(1).InfoS("Using the cluster", "server", config.Host, "namespace", s.namespace)
 	return s, nil
 }
 
-// example fills in the program's name, and how it names the pod web-0 in shop.
+// example fills in the program's name, and how it names the pod web-0 in shop and its owner.
 func (o *options) example(text string) string {
 	if o.plugin {
-		return strings.NewReplacer("PROGRAM", "kubectl reap", "EVERY", "-A", "SHOP", "-n shop", "WEB", "-n shop web-0").Replace(text)
+		return strings.NewReplacer("PROGRAM", "kubectl reap", "EVERY", "-A", "SHOP", "-n shop", "WEB", "-n shop web-0", "OWNER", "-n shop deploy/web").Replace(text)
 	}
-	return strings.NewReplacer("PROGRAM", "reapctl", "EVERY", "--cluster", "SHOP", "--cluster shop/", "WEB", "--cluster shop/web-0").Replace(text)
+	return strings.NewReplacer("PROGRAM", "reapctl", "EVERY", "--cluster", "SHOP", "--cluster shop/", "WEB", "--cluster shop/web-0", "OWNER", "--cluster deploy/web").Replace(text)
 }

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/report"
 )
@@ -184,10 +186,10 @@ func printsSafely(t *testing.T, answer []byte) {
 	s := clusterStatus{session: &session{options: &options{}}, nodes: []*node{{name: "n"}}}
 	s.nodes[0].err = s.nodes[0].take(answer)
 	writers := []func(io.Writer, []row) error{s.writeText, s.writeJSON}
-	if r, err := explanationIn(answer, report.OnNode); err == nil {
+	if r, err := explanationIn(answer, &corev1.Pod{}, placement{}, report.OnNode); err == nil {
 		writers = append(writers, func(out io.Writer, _ []row) error {
 			fmt.Fprint(out, r.text)
-			return r.writeJSON(out, placement{})
+			return report.JSON(out, r.records)
 		})
 	}
 	for _, write := range writers {
@@ -216,10 +218,13 @@ func FuzzAnswer(f *testing.F) {
 }
 
 func FuzzTarget(f *testing.F) {
-	for _, arg := range []string{"web", "pod/web", "shop/", "shop/web/app", "a/../b", "/", "-x"} {
+	for _, arg := range []string{"web", "pod/web", "shop/", "shop/web/app", "a/../b", "/", "-x", "deploy/web", "Rollout/web", "jobs.v1.batch/a", "Job/../a"} {
 		f.Add(arg)
 	}
 	f.Fuzz(func(t *testing.T, arg string) {
+		if o, ok := parseOwner(arg); ok && (!isName(o.Name) || strings.ContainsAny(arg, "?%# ")) {
+			t.Fatalf("%q gives the owner %+v", arg, o)
+		}
 		first, err := parseTarget(arg, "shop", true)
 		if err != nil || first.pod == "" {
 			return

@@ -13,6 +13,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -53,6 +54,9 @@ type mock struct {
 	// refuse answers requests whose path holds a key with that code; 429 only once.
 	refuse map[string]int
 
+	// inDeploy are pods on node-0, in a namespace called deploy.
+	inDeploy []string
+
 	kubeconfig string
 
 	mu       sync.Mutex
@@ -72,6 +76,13 @@ func (m *mock) start(t *testing.T) *mock {
 	mux.HandleFunc("GET /api/v1/namespaces/shop/pods/{name}", func(w http.ResponseWriter, r *http.Request) {
 		if i, err := strconv.Atoi(strings.TrimPrefix(r.PathValue("name"), "web-")); err == nil && i < len(m.nodes) {
 			fmt.Fprint(w, webPod(i, mockNode{}))
+		} else {
+			http.NotFound(w, r)
+		}
+	})
+	mux.HandleFunc("GET /api/v1/namespaces/deploy/pods/{name}", func(w http.ResponseWriter, r *http.Request) {
+		if name := r.PathValue("name"); slices.Contains(m.inDeploy, name) {
+			fmt.Fprintf(w, `{"apiVersion":"v1","kind":"Pod","metadata":{"name":%q,"namespace":"deploy"},"spec":{"nodeName":"node-0"}}`, name)
 		} else {
 			http.NotFound(w, r)
 		}
@@ -141,8 +152,9 @@ func (m *mock) guard(next http.Handler) http.HandlerFunc {
 }
 
 func webPod(i int, n mockNode) string {
-	return fmt.Sprintf(`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"web-%[1]d","namespace":"shop","ownerReferences":[{"kind":"ReplicaSet","name":"web-abc","controller":true}]},`+
-		`"spec":{"nodeName":"node-%[1]d","hostname":%q}}`, i, strings.Repeat("x", n.podBytes))
+	return fmt.Sprintf(`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"web-%[1]d","namespace":"shop","labels":{"half":"%[3]d"},`+
+		`"ownerReferences":[{"kind":"ReplicaSet","name":"web-abc","controller":true}]},"spec":{"nodeName":"node-%[1]d","hostname":%[2]q,`+
+		`"containers":[{"name":"app","readinessProbe":{"exec":{"command":["timeout","1","true"]}}}]}}`, i, strings.Repeat("x", n.podBytes), i%2)
 }
 
 func agentPod(i int, n mockNode) string {
@@ -156,16 +168,24 @@ func agentPod(i int, n mockNode) string {
 	if n.notReady {
 		ready = "False"
 	}
-	return fmt.Sprintf(`{"metadata":{"name":"agent-%[1]d","namespace":"reapshim"},"spec":{"nodeName":"node-%[1]d","containers":[{"name":"agent","args":[%s]}]},`+
+	return fmt.Sprintf(`{"metadata":{"name":"agent-%[1]d","namespace":"reapshim","labels":{"app.kubernetes.io/name":"reapshim"}},"spec":{"nodeName":"node-%[1]d","containers":[{"name":"agent","args":[%s]}]},`+
 		`"status":{"conditions":[{"type":"Ready","status":%q}],"containerStatuses":[{"name":"agent","state":{"running":{}}}]}}`, i, args, ready)
 }
 
 func (m *mock) list(item func(int, mockNode) string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		field, value, _ := strings.Cut(r.FormValue("fieldSelector"), "=")
+		var wanted []string
+		first, _, _ := strings.Cut(r.FormValue("fieldSelector"), ",")
+		if field, value, _ := strings.Cut(first, "="); field == "spec.nodeName" || field == "metadata.name" {
+			wanted = append(wanted, `"`+value+`"`)
+		}
+		if key, value, ok := strings.Cut(r.FormValue("labelSelector"), "="); ok {
+			wanted = append(wanted, fmt.Sprintf("%q:%q", key, value))
+		}
 		var items []string
 		for i, n := range m.nodes {
-			if text := item(i, n); text != "" && (field != "spec.nodeName" && field != "metadata.name" || strings.Contains(text, `"`+value+`"`)) {
+			text := item(i, n)
+			if text != "" && !slices.ContainsFunc(wanted, func(part string) bool { return !strings.Contains(text, part) }) {
 				items = append(items, text)
 			}
 		}
@@ -281,7 +301,7 @@ func expect(t *testing.T, code exitcode.Code, line string, want ...string) strin
 	}
 	var out strings.Builder
 	root := Root(IsPlugin(argv))
-	root.SetArgs(argv[1:])
+	root.SetArgs(Args(argv))
 	root.SetOut(&out)
 	root.SetErr(&out)
 	err := root.ExecuteContext(t.Context())

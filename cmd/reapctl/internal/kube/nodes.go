@@ -14,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
 )
 
@@ -50,23 +49,25 @@ type clusterStatus struct {
 	notes []string
 }
 
-// plan chooses the nodes to ask: those of the targets, or else those that run
+// plan chooses the nodes to ask: those of the chosen pods, or else those that run
 // a pod of the namespace, or else all.
-func (s *clusterStatus) plan(ctx context.Context, targets []target) error {
+func (s *clusterStatus) plan(ctx context.Context, sel selection) error {
 	queries := map[string]query{}
-	for _, t := range targets {
-		node, err := s.client.locate(ctx, &t)
+	if len(sel.args) > 0 || sel.selector != "" {
+		choices, err := s.choose(ctx, sel)
 		if err != nil {
 			return err
 		}
-		queries[node] = query{targets: append(queries[node].targets, t.String())}
+		for _, c := range choices {
+			queries[c.node()] = query{targets: append(queries[c.node()].targets, c.String())}
+		}
 	}
 	agents, err := s.agents(ctx, "")
 	if err != nil {
 		return err
 	}
-	if len(targets) == 0 {
-		names, err := s.nodeNames(ctx, agents)
+	if len(queries) == 0 {
+		names, err := s.nodeNames(ctx, agents, sel.node)
 		if err != nil {
 			return err
 		}
@@ -75,53 +76,53 @@ func (s *clusterStatus) plan(ctx context.Context, targets []target) error {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(queries)) {
-		a, ok := agents[name]
-		if !ok {
-			a.err = errNoAgent
-		}
-		n := &node{name: name, agent: a, query: queries[name], err: a.err}
+		n := &node{name: name, agent: agents.on(name), query: queries[name]}
 		n.query.timeout = s.timeout
 		s.nodes = append(s.nodes, n)
 	}
 	return nil
 }
 
-func (s *clusterStatus) nodeNames(ctx context.Context, agents map[string]agent) (names []string, err error) {
+// nodeNames returns the nodes that matter to the namespace: all, or only the one named.
+func (s *clusterStatus) nodeNames(ctx context.Context, agents agents, only string) (names []string, err error) {
 	if s.namespace == "" {
-		names, err = s.client.nodeNames(ctx)
+		names, err = s.client.names(ctx, "nodes", only)
+		if err == nil && len(names) == 0 && only != "" {
+			return nil, noMatch("there is no node %q", only)
+		}
 	} else {
-		running := metav1.ListOptions{FieldSelector: "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
-		err = s.client.eachPod(ctx, s.namespace, running, func(p *corev1.Pod) { names = append(names, p.Spec.NodeName) })
+		err = s.client.eachPod(ctx, s.namespace, metav1.ListOptions{FieldSelector: placedOn(only)}, func(p *corev1.Pod) { names = append(names, p.Spec.NodeName) })
 		if err == nil && len(names) == 0 {
-			return nil, exitcode.With(exitcode.NoMatch, fmt.Errorf("no pod runs in the namespace %q", s.namespace))
+			return nil, noMatch("no pod runs %s", s.place(only))
 		}
 	}
-	if apierrors.IsForbidden(err) {
+	switch {
+	case err == nil:
+		return names, nil
+	case apierrors.IsForbidden(err) && only != "":
+		return []string{only}, nil
+	case apierrors.IsForbidden(err) && len(agents) > 0:
 		s.notes = append(s.notes, "Nodes that have no agent are not shown: "+err.Error())
 		return slices.Collect(maps.Keys(agents)), nil
 	}
-	if err != nil {
-		return nil, fmt.Errorf("list the nodes to ask: %w", err)
-	}
-	return names, nil
+	return nil, fmt.Errorf("list the nodes to ask: %w", err)
 }
 
-// run asks the nodes. Those that seem to be down go last, so that they cannot
-// use up the time of the others.
+// run asks the nodes. Those that seem to be down or have no agent go last, so that
+// they cannot use up the time of the others.
 func (s *clusterStatus) run(ctx context.Context) {
-	owners := newOwners(s.client)
 	var group errgroup.Group
 	group.SetLimit(s.parallel)
 	for _, doubtful := range []bool{false, true} {
 		for _, n := range s.nodes {
-			if n.err != nil || n.agent.doubtful != doubtful {
+			if (n.agent.doubtful || n.agent.err != nil) != doubtful {
 				continue
 			}
 			group.Go(func() error {
 				n.err = s.ask(ctx, n)
 				for i := range n.rows {
 					r := &n.rows[i]
-					r.Owner, r.ownerErr = owners.of(ctx, r.Pod.Namespace, r.Pod.Name)
+					r.Owner, r.ownerErr = s.owners.of(ctx, r.Pod.Namespace, r.Pod.Name)
 				}
 				return nil
 			})
@@ -131,14 +132,19 @@ func (s *clusterStatus) run(ctx context.Context) {
 }
 
 func (s *clusterStatus) ask(ctx context.Context, n *node) error {
+	l, err := s.connectTo(ctx, n.name, n.agent)
+	if err != nil {
+		return err
+	}
+	defer l.close()
 	if ctx.Err() != nil {
 		return fmt.Errorf("not asked: %w", context.Cause(ctx))
 	}
 	body, err := within(ctx, n.name, s.patience(readPatience), func(ctx context.Context) ([]byte, error) {
-		return s.client.fetch(ctx, n.agent, n.query.url(statusPath))
+		return l.status(ctx, n.query)
 	})
 	if err != nil {
-		return err
+		return l.refusal(err, "read")
 	}
 	return n.take(body)
 }

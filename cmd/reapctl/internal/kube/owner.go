@@ -1,10 +1,15 @@
 package kube
 
 import (
+	"cmp"
 	"context"
+	"strings"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -35,6 +40,9 @@ var madeByOthers = map[string]schema.GroupVersionResource{
 	"Job":        {Group: "batch", Version: "v1", Resource: "jobs"},
 }
 
+// makes says through which of those a built-in kind owns its pods.
+var makes = map[string]string{"Deployment": "ReplicaSet", "CronJob": "Job"}
+
 type objectName struct {
 	resource        schema.GroupVersionResource
 	namespace, name string
@@ -58,14 +66,72 @@ func (o *owners) of(ctx context.Context, namespace, pod string) (owner, error) {
 		return owner{}, nil
 	}
 	first, err := o.controllerOf(ctx, objectName{corev1.SchemeGroupVersion.WithResource("pods"), namespace, pod})
+	second, _ := o.above(ctx, namespace, first)
+	return cmp.Or(second, first), err
+}
+
+// ofPod is like of, for a pod that has been read.
+func (o *owners) ofPod(ctx context.Context, pod *corev1.Pod) owner {
+	first := controller(pod)
+	second, _ := o.above(ctx, pod.Namespace, first)
+	return cmp.Or(second, first)
+}
+
+// above returns the owner of a pod's owner, if that has one.
+func (o *owners) above(ctx context.Context, namespace string, first owner) (owner, error) {
 	resource, ok := madeByOthers[first.Kind]
 	if !ok || !isName(first.Name) {
-		return first, err
+		return owner{}, nil
 	}
-	if second, _ := o.controllerOf(ctx, objectName{resource, namespace, first.Name}); second.Kind != "" {
-		return second, nil
+	return o.controllerOf(ctx, objectName{resource, namespace, first.Name})
+}
+
+// ofKind returns for each pod the name of its owner of a kind, or "". It goes by
+// the pods' references, so it needs no right to read a Deployment or its like.
+func (o *owners) ofKind(ctx context.Context, pods []*corev1.Pod, kind string) ([]string, error) {
+	const atOnce = 16
+	names := make([]string, len(pods))
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	for i, pod := range pods {
+		first := controller(pod)
+		if strings.EqualFold(first.Kind, kind) {
+			names[i] = first.Name
+			continue
+		}
+		if _, builtIn := ownerKinds[kind]; builtIn && makes[kind] != first.Kind {
+			continue
+		}
+		group.Go(func() error {
+			second, err := o.above(ctx, pod.Namespace, first)
+			if strings.EqualFold(second.Kind, kind) {
+				names[i] = second.Name
+			}
+			if apierrors.IsNotFound(err) {
+				return nil
+			}
+			return err
+		})
 	}
-	return first, nil
+	return names, group.Wait()
+}
+
+// filter returns the pods that belong to an owner.
+func (o *owners) filter(ctx context.Context, pods []*corev1.Pod, wanted owner) (owned []*corev1.Pod, _ error) {
+	names, err := o.ofKind(ctx, pods, wanted.Kind)
+	for i, pod := range pods {
+		if names[i] == wanted.Name {
+			owned = append(owned, pod)
+		}
+	}
+	return owned, err
+}
+
+func controller(object metav1.Object) owner {
+	if reference := metav1.GetControllerOf(object); reference != nil {
+		return owner{reference.Kind, reference.Name}
+	}
+	return owner{}
 }
 
 func (o *owners) controllerOf(ctx context.Context, object objectName) (owner, error) {
@@ -77,10 +143,7 @@ func (o *owners) controllerOf(ctx context.Context, object objectName) (owner, er
 			if err != nil {
 				return owner{}, err
 			}
-			if controller := metav1.GetControllerOf(found); controller != nil {
-				return owner{controller.Kind, controller.Name}, nil
-			}
-			return owner{}, nil
+			return controller(found), nil
 		})
 		o.known[object] = read
 	}

@@ -3,14 +3,13 @@ package kube
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/pager"
-
-	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 )
 
 // eachPod lists pods page by page. An empty namespace stands for all.
@@ -28,43 +27,69 @@ func (c *Client) eachPod(ctx context.Context, namespace string, options metav1.L
 	})
 }
 
-func (c *Client) nodeNames(ctx context.Context) (names []string, err error) {
+// names lists the nodes or the namespaces: all, or the one named.
+func (c *Client) names(ctx context.Context, resource, only string) (names []string, err error) {
 	pages := pager.New(func(ctx context.Context, page metav1.ListOptions) (runtime.Object, error) {
-		return c.metadata.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List(ctx, page)
+		return c.metadata.Resource(corev1.SchemeGroupVersion.WithResource(resource)).List(ctx, page)
 	})
-	err = pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
-		if node, ok := object.(*metav1.PartialObjectMetadata); ok {
-			names = append(names, node.Name)
+	var options metav1.ListOptions
+	if only != "" {
+		options.FieldSelector = "metadata.name=" + only
+	}
+	err = pages.EachListItem(ctx, options, func(object runtime.Object) error {
+		if found, ok := object.(*metav1.PartialObjectMetadata); ok {
+			names = append(names, found.Name)
 		}
 		return nil
 	})
 	return names, err
 }
 
-// locate returns the node of a target's pod, and fills in the target's namespace.
-func (c *Client) locate(ctx context.Context, t *target) (node string, err error) {
-	noMatch := func(format string, args ...any) (string, error) {
-		return "", exitcode.With(exitcode.NoMatch, fmt.Errorf(format, args...))
-	}
-	var found []corev1.Pod
+// findPod returns a target's pod. Without a namespace, its name must be unique.
+func (c *Client) findPod(ctx context.Context, t target) (_ *corev1.Pod, err error) {
+	var found []*corev1.Pod
 	if t.namespace == "" {
-		err = c.eachPod(ctx, "", metav1.ListOptions{FieldSelector: "metadata.name=" + t.pod}, func(pod *corev1.Pod) { found = append(found, *pod) })
+		err = c.eachPod(ctx, "", metav1.ListOptions{FieldSelector: "metadata.name=" + t.pod}, func(pod *corev1.Pod) { found = append(found, pod) })
 	} else {
-		found = make([]corev1.Pod, 1)
-		err = c.core.Get().Namespace(t.namespace).Resource("pods").Name(t.pod).Do(ctx).Into(&found[0])
+		found = []*corev1.Pod{{}}
+		err = c.core.Get().Namespace(t.namespace).Resource("pods").Name(t.pod).Do(ctx).Into(found[0])
 	}
 	switch {
 	case apierrors.IsNotFound(err):
-		return noMatch("there is no pod %q in the namespace %q", t.pod, t.namespace)
+		return nil, noMatch("there is no pod %q in the namespace %q", t.pod, t.namespace)
 	case err != nil:
-		return "", fmt.Errorf("look up the pod %q: %w", t.pod, err)
+		return nil, fmt.Errorf("look up the pod %q: %w", t.pod, err)
 	case len(found) == 0:
-		return noMatch("there is no pod %q in any namespace", t.pod)
+		return nil, noMatch("there is no pod %q in any namespace", t.pod)
 	case len(found) > 1:
-		return noMatch("%q is ambiguous: %d namespaces have such a pod, among them %s and %s", t.pod, len(found), found[0].Namespace, found[1].Namespace)
-	case found[0].Spec.NodeName == "":
-		return noMatch("the pod %q has not been given a node yet", t.pod)
+		return nil, noMatch("%q is ambiguous: %d namespaces have such a pod, among them %s and %s", t.pod, len(found), found[0].Namespace, found[1].Namespace)
 	}
-	t.namespace = found[0].Namespace
-	return found[0].Spec.NodeName, nil
+	return found[0], nil
+}
+
+// placedOn selects the pods that have not ended: those of a node, or of any node.
+func placedOn(node string) string {
+	const notEnded = ",status.phase!=Succeeded,status.phase!=Failed"
+	if node == "" {
+		return "spec.nodeName!=" + notEnded
+	}
+	return "spec.nodeName=" + node + notEnded
+}
+
+// hasStarted reports whether a pod may have processes. One is Pending while its
+// init containers run.
+func hasStarted(pod *corev1.Pod) bool {
+	return pod.Status.Phase != corev1.PodPending ||
+		slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses),
+			func(c corev1.ContainerStatus) bool { return c.State.Running != nil })
+}
+
+func containerNames(pod *corev1.Pod) (names []string) {
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		names = append(names, c.Name)
+	}
+	for _, c := range pod.Spec.EphemeralContainers {
+		names = append(names, c.Name)
+	}
+	return names
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -19,205 +20,214 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/report"
 )
 
-const collectPatience = time.Minute
+const (
+	// lookupPatience bounds the search for pods and agents.
+	lookupPatience = time.Minute
+	nodesAtOnce    = 16
+)
 
-// remote is a command that runs on the node of one pod.
-type remote struct {
+// remote is a command that runs on the node of each pod. A Record is a container
+// in its JSON output.
+type remote[Record any] struct {
 	// role is the end of the name of the chart's role that allows it.
 	role     string
 	patience time.Duration
-	// unknown is added to the error if the node may have done the work.
-	unknown string
-	// ask returns what the node says.
-	ask func(context.Context, *session, agent, target) (result, error)
+	// changes says that it does more than read.
+	changes bool
+	// ask returns what the node says of one pod.
+	ask func(context.Context, *session, link, choice, placement) (result[Record], error)
 }
 
-// result is a node's answer, ready to print.
-type result struct {
-	text string
-	// writeJSON is nil if there is nothing to print.
-	writeJSON func(io.Writer, placement) error
-	warnings  string
+// result is a node's answer about one pod, ready to print.
+type result[Record any] struct {
+	text     string
+	records  []Record
+	warnings string
 	// err is what the command ends with once that is printed.
 	err error
+	// unanswered says that err is all there is.
+	unanswered bool
 }
 
-func explainCommand(o *options) *cobra.Command {
-	r := remote{role: "read", patience: readPatience, ask: explain}
-	return r.attach(o, &cobra.Command{
-		Use:     "explain POD",
-		Short:   "Show a pod's processes, why it leaks, and how to fix it",
-		Example: o.example("  PROGRAM explain WEB"),
-	})
+// task is the work on one pod.
+type task[Record any] struct {
+	choice
+	here placement
+	result[Record]
 }
 
-func collectCommand(o *options) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "collect POD",
-		Short: "Make a pod's parents wait for their zombies now",
-		Long: "Make a pod's parents wait for their zombies now. This runs reapctl collect in the agent's\n" +
-			"pod on that node, and needs the chart's role reapshim-collect.\n\n" +
-			"The exit statuses are then gone: a program that meant to wait later gets an error,\n" +
-			"hangs, or takes a failure for a success. Look with --dry-run first.",
-		Example: o.example("  PROGRAM collect --dry-run WEB\n  PROGRAM collect WEB"),
-	}
-	dryRun := cmd.Flags().Bool("dry-run", false, "only say what would be collected")
-	r := remote{role: "collect", patience: collectPatience, unknown: "; zombies may have been collected all the same"}
-	r.ask = func(ctx context.Context, s *session, a agent, t target) (result, error) {
-		return collect(ctx, s, a, t, *dryRun)
-	}
-	return r.attach(o, cmd)
+func (t *task[Record]) fail(err error) {
+	t.err = err
+	t.unanswered = true
 }
 
-func explain(ctx context.Context, s *session, a agent, t target) (result, error) {
-	body, err := s.client.fetch(ctx, a, query{targets: []string{t.String()}, timeout: s.timeout}.url(explainPath))
-	if err != nil {
-		return result{}, err
-	}
-	return explanationIn(body, s.collectCommand())
-}
-
-func explanationIn(body []byte, collect report.Command) (result, error) {
-	answer, err := decodeAnswer[record.Explanation, record.ProcessExplanation](body)
-	if err != nil {
-		return result{}, err
-	}
-	// Indenting a small but deep answer could take gigabytes.
-	if slices.ContainsFunc(answer.Containers, func(e record.Explanation) bool { return deeperThan(e.Processes, record.MaxTreeDepth) }) {
-		return result{}, errors.New("the answer has a deeper tree of processes than an agent sends")
-	}
-	r := result{err: report.AddFindings(answer.Containers, collect)}
-	r.text = report.Explanations(answer.Containers)
-	r.writeJSON = func(out io.Writer, here placement) error {
-		type placed struct {
-			record.Explanation
-			placement
+func (r remote[Record]) attach(o *options, cmd *cobra.Command) *cobra.Command {
+	var sel selection
+	sel.addFlags(o, cmd)
+	cmd.Flags().StringVarP(&sel.container, "container", "c", "", "only this container of each pod")
+	_ = cmd.RegisterFlagCompletionFunc("container", o.completer(completeContainers))
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		sel.args = args
+		if len(args) == 0 && sel.selector == "" && sel.node == "" {
+			return exitcode.With(exitcode.Usage, errNoTarget)
 		}
-		return writePlaced(out, answer.Containers, func(e record.Explanation) placed { return placed{e, here} })
-	}
-	return r, nil
-}
-
-func deeperThan(tree []record.Process, depth int) bool {
-	return slices.ContainsFunc(tree, func(p record.Process) bool { return depth == 0 || deeperThan(p.Children, depth-1) })
-}
-
-func collect(ctx context.Context, s *session, a agent, t target, dryRun bool) (result, error) {
-	// The chart's admission policy allows only a command that begins so.
-	command := []string{"reapctl", "collect", "--output=json"}
-	if dryRun {
-		command = append(command, "--dry-run")
-	}
-	if s.timeout > 0 {
-		command = append(command, "--timeout="+s.timeout.String())
-	}
-	if a.address != "" {
-		command = append(command, "--address="+a.address)
-	}
-	ran, err := s.client.exec(ctx, a, append(command, "--", t.String()))
-	if err != nil {
-		return result{}, err
-	}
-	// The last line is the command's error, which the records give again.
-	warnings, failure, _ := strings.Cut("\n"+string(ran.stderr), "\nreapctl: ")
-	r := result{warnings: strings.TrimSpace(warnings)}
-	if len(ran.stdout) == 0 {
-		code := exitcode.Code(ran.code)
-		if code <= exitcode.OK || code > exitcode.NoMatch {
-			code = exitcode.Failed
+		if r.changes && o.allNamespaces && o.overrides.Context.Namespace != "" {
+			return usage("-A would override -n %s: leave out one of the two", o.overrides.Context.Namespace)
 		}
-		r.err = exitcode.With(code, errors.New(cmp.Or(strings.TrimSpace(failure), fmt.Sprint("reapctl exited with ", ran.code))))
-		return r, nil
+		return sel.check(cmd)
 	}
-	answer, err := decodeAnswer[record.Collection, record.ProcessCollection](ran.stdout)
-	r.text = report.Collections(answer)
-	r.err = report.CollectionError(answer, false)
-	r.writeJSON = func(out io.Writer, here placement) error {
-		type placed struct {
-			record.Collection
-			placement
-		}
-		return writePlaced(out, answer.Containers, func(c record.Collection) placed { return placed{c, here} })
-	}
-	return r, err
-}
-
-func writePlaced[Record, Placed any](out io.Writer, records []Record, place func(Record) Placed) error {
-	document := record.NewDocument[Placed, Placed](nil, nil)
-	for _, r := range records {
-		document.Containers = append(document.Containers, place(r))
-	}
-	return report.JSON(out, document)
-}
-
-func (r remote) attach(o *options, cmd *cobra.Command) *cobra.Command {
-	container := cmd.Flags().StringP("container", "c", "", "only this container of the pod")
-	cmd.Args = func(_ *cobra.Command, args []string) error {
-		if len(args) != 1 || strings.HasSuffix(args[0], "/") {
-			return errors.New("name one pod: POD, NAMESPACE/POD or NAMESPACE/POD/CONTAINER")
-		}
-		return nil
-	}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s, err := o.connect()
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		s, err := o.connect(cmd)
 		if err != nil {
 			return err
 		}
-		t, err := parseTarget(args[0], s.namespace, s.plugin)
+		tasks, agents, err := r.plan(cmd.Context(), s, sel)
 		if err != nil {
 			return err
 		}
-		if *container != "" && t.container != "" && *container != t.container {
-			return exitcode.With(exitcode.Usage, fmt.Errorf("%q and --container name two containers", args[0]))
-		}
-		t.container = cmp.Or(t.container, *container)
-		return r.run(cmd, s, t)
+		r.run(cmd.Context(), s, tasks, agents)
+		return cmp.Or(writeTasks(s, cmd.OutOrStdout(), tasks), verdictOf(s, tasks))
 	}
 	return cmd
 }
 
-func (r remote) run(cmd *cobra.Command, s *session, t target) error {
-	ctx, cancel := context.WithTimeout(cmd.Context(), time.Minute)
+// plan finds all the pods before anything is done, so that a mistyped name stops
+// the whole command.
+func (r remote[Record]) plan(ctx context.Context, s *session, sel selection) ([]*task[Record], agents, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
 	defer cancel()
-	node, err := s.client.locate(ctx, &t)
+	choices, err := s.choose(ctx, sel)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	agents, err := s.agents(ctx, node)
-	if err != nil {
-		return err
-	}
-	a, ok := agents[node]
-	if !ok {
-		a.err = errNoAgent
-	}
-	if a.err != nil {
-		return fmt.Errorf("node %s: %w", node, a.err)
-	}
-	owner, _ := newOwners(s.client).of(ctx, t.namespace, t.pod)
-
-	answer, err := within(cmd.Context(), node, s.patience(r.patience), func(ctx context.Context) (result, error) { return r.ask(ctx, s, a, t) })
-	if _, refused := errors.AsType[*apierrors.StatusError](err); refused {
-		return onNode(node, explainRefusal(err, r.role))
-	} else if err != nil {
-		return onNode(node, fmt.Errorf("%w%s", err, r.unknown))
-	}
-
-	switch {
-	case answer.writeJSON == nil:
-	case s.json():
-		err = answer.writeJSON(cmd.OutOrStdout(), placement{node, owner})
-	default:
-		heading := fmt.Sprintf("%s/%s runs on %s", t.namespace, t.pod, node)
-		if owner.Kind != "" {
-			heading += ", and belongs to " + owner.String()
+	var tasks []*task[Record]
+	onlyNode := choices[0].node()
+	for _, c := range choices {
+		tasks = append(tasks, &task[Record]{choice: c, here: placement{c.node(), s.owners.ofPod(ctx, c.spec)}})
+		if c.node() != onlyNode {
+			onlyNode = ""
 		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s.\n\n%s", report.Clean(heading), answer.text)
 	}
-	for line := range strings.Lines(answer.warnings) {
-		cmd.PrintErrln(report.Clean(strings.TrimSuffix(line, "\n")))
+	agents, err := s.agents(ctx, onlyNode)
+	return tasks, agents, err
+}
+
+// run asks several nodes at once. A node gets its pods one by one, because each
+// collect is a process within the agent's memory limit.
+func (r remote[Record]) run(ctx context.Context, s *session, tasks []*task[Record], agents agents) {
+	byNode := map[string][]*task[Record]{}
+	for _, t := range tasks {
+		byNode[t.node()] = append(byNode[t.node()], t)
 	}
-	return cmp.Or(err, onNode(node, answer.err))
+	var group errgroup.Group
+	group.SetLimit(nodesAtOnce)
+	for node, tasks := range byNode {
+		group.Go(func() error {
+			r.runOn(ctx, s, node, agents.on(node), tasks)
+			return nil
+		})
+	}
+	_ = group.Wait()
+}
+
+func (r remote[Record]) runOn(ctx context.Context, s *session, node string, a agent, tasks []*task[Record]) {
+	// Once the node is out of reach, its other pods are not waited for in turn.
+	l, unreachable := s.connectTo(ctx, node, a)
+	if unreachable == nil {
+		defer l.close()
+	}
+	for _, t := range tasks {
+		if unreachable == nil && ctx.Err() != nil {
+			unreachable = fmt.Errorf("not asked: %w", context.Cause(ctx))
+		}
+		if unreachable != nil {
+			t.fail(unreachable)
+			continue
+		}
+		answer, err := within(ctx, node, s.patience(r.patience), func(ctx context.Context) (result[Record], error) {
+			return r.ask(ctx, s, l, t.choice, t.here)
+		})
+		if errors.Is(err, errSilent) {
+			unreachable = fmt.Errorf("not asked, after %w", err)
+		}
+		_, refused := errors.AsType[*apierrors.StatusError](err)
+		switch {
+		case err == nil:
+			t.result = answer
+		case refused:
+			t.fail(l.refusal(err, r.role))
+		case r.changes:
+			t.fail(fmt.Errorf("%w; zombies may have been collected all the same", err))
+		default:
+			t.fail(err)
+		}
+	}
+}
+
+func writeTasks[Record any](s *session, out io.Writer, tasks []*task[Record]) (err error) {
+	type failedPod struct {
+		record.Pod
+		placement
+		Error string `json:"error"`
+	}
+	var document struct {
+		record.Document[Record, Record]
+		Failed []failedPod `json:"failed_pods,omitempty"`
+	}
+	document.Document = record.NewDocument[Record, Record](nil, nil)
+	var pages []string
+	for _, t := range tasks {
+		if t.unanswered {
+			pod := record.Pod{Namespace: t.namespace, Name: t.pod}
+			document.Failed = append(document.Failed, failedPod{pod, t.here, report.Clean(t.err.Error())})
+			continue
+		}
+		heading := fmt.Sprintf("%s/%s runs on %s", t.namespace, t.pod, t.here.Node)
+		if t.here.Owner.Kind != "" {
+			heading += ", and belongs to " + t.here.Owner.String()
+		}
+		pages = append(pages, report.Clean(heading)+".\n\n"+t.text)
+		document.Containers = append(document.Containers, t.records...)
+	}
+	if len(pages) > 0 {
+		err = report.Write(out, s.json(), document, strings.Join(pages, "\n"))
+	}
+	for _, t := range tasks {
+		for line := range strings.Lines(t.warnings) {
+			s.say("%s", strings.TrimSuffix(line, "\n"))
+		}
+	}
+	return err
+}
+
+// verdictOf returns the error that the command ends with. Of several pods, it
+// first prints each one's own.
+func verdictOf[Record any](s *session, tasks []*task[Record]) error {
+	if len(tasks) == 1 {
+		return onNode(tasks[0].node(), tasks[0].err)
+	}
+	var codes []exitcode.Code
+	failed := 0
+	for _, t := range tasks {
+		codes = append(codes, exitcode.Of(t.err))
+		if t.err != nil {
+			failed++
+			s.say("(!) %s: %v", t.target, onNode(t.node(), t.err))
+		}
+	}
+	if failed == 0 {
+		return nil
+	}
+	slices.Sort(codes)
+	codes = slices.Compact(codes)
+	code := exitcode.Incomplete
+	switch {
+	case len(codes) == 1:
+		code = codes[0]
+	case slices.Equal(codes, []exitcode.Code{exitcode.OK, exitcode.Found}):
+		code = exitcode.Found
+	}
+	return exitcode.With(code, fmt.Errorf("there was a problem with %d of %s", failed, report.Count(len(tasks), "pod")))
 }
 
 // onNode names the node of an error, keeps its exit code, and cleans its text.

@@ -16,27 +16,35 @@ import (
 
 func statusCommand(o *options) *cobra.Command {
 	var s clusterStatus
+	var sel selection
 	var failAt uint
 	cmd := &cobra.Command{
-		Use:   "status [POD...]",
+		Use:   "status [POD... | KIND/NAME... | -l LABELS] [--node NAME]",
 		Short: "List the pods that leak, with their owner and the guilty program",
 		Long: "List the containers that hold zombies, or that reapshim has had to collect from, the largest\n" +
-			"pile first. A pod that is named is listed in any case. Nothing is changed.",
-		Example: o.example("  PROGRAM status EVERY\n  PROGRAM status SHOP\n  PROGRAM status EVERY --fail-at 50 -o json"),
+			"pile first. A pod that is named, or chosen by its owner or labels, is listed in any case.\nNothing is changed.",
+		Example: o.example("  PROGRAM status EVERY\n  PROGRAM status SHOP\n  PROGRAM status OWNER\n  PROGRAM status EVERY --node node-1 --debug-pod\n  PROGRAM status EVERY --fail-at 50 -o json"),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if s.parallel < 1 || s.wait <= 0 {
 				return exitcode.With(exitcode.Usage, errors.New("--parallel and --wait must be above zero"))
 			}
-			if s.session, err = o.connect(); err != nil {
+			sel.args = args
+			if err := sel.check(cmd); err != nil {
 				return err
 			}
-			targets, err := s.scope(args)
-			if err != nil {
+			if s.session, err = o.connect(cmd); err != nil {
 				return err
+			}
+			if err := s.takeNamespace(&sel); err != nil {
+				return err
+			}
+			// A debug pod may have to pull its image first.
+			if o.debug.wanted && !cmd.Flags().Changed("wait") {
+				s.wait = debugLifetime
 			}
 			ctx, cancel := context.WithTimeoutCause(cmd.Context(), s.wait, fmt.Errorf("--wait (%v) has run out", s.wait))
 			defer cancel()
-			if err := s.plan(ctx, targets); err != nil {
+			if err := s.plan(ctx, sel); err != nil {
 				return err
 			}
 			s.run(ctx)
@@ -52,29 +60,30 @@ func statusCommand(o *options) *cobra.Command {
 			return cmp.Or(err, s.verdict(rows, failAt))
 		},
 	}
+	sel.addFlags(o, cmd)
 	cmd.Flags().UintVar(&failAt, "fail-at", 0, "exit with 3 if a container holds `N` zombies or more")
 	cmd.Flags().IntVar(&s.parallel, "parallel", 64, "how many nodes to ask at once")
-	cmd.Flags().DurationVar(&s.wait, "wait", time.Minute, "how long to wait for all nodes together")
+	cmd.Flags().DurationVar(&s.wait, "wait", time.Minute, "how long to wait for all nodes together; with --debug-pod, "+debugLifetime.String()+" if not given")
 	return cmd
 }
 
-// scope returns the pods that args name, or takes NAMESPACE/ as the namespace.
-func (s *clusterStatus) scope(args []string) ([]target, error) {
-	var targets []target
-	for _, arg := range args {
+// takeNamespace takes an argument NAMESPACE/ as the namespace.
+func (s *clusterStatus) takeNamespace(sel *selection) error {
+	for _, arg := range sel.args {
 		t, err := parseTarget(arg, s.namespace, s.plugin)
-		switch {
-		case err != nil:
-			return nil, err
-		case t.pod != "":
-			targets = append(targets, t)
-		case len(args) > 1:
-			return nil, exitcode.With(exitcode.Usage, fmt.Errorf("%q names a whole namespace, so it must be the only argument", arg))
-		default:
-			s.namespace = t.namespace
+		if err != nil || t.pod != "" {
+			continue
 		}
+		if len(sel.args) > 1 {
+			return usage("%q names a whole namespace, so it must be the only argument", arg)
+		}
+		if err := s.checkNamespace(arg, t); err != nil {
+			return err
+		}
+		s.namespace = t.namespace
+		sel.args = nil
 	}
-	return targets, nil
+	return nil
 }
 
 func (s *clusterStatus) verdict(rows []row, failAt uint) error {
@@ -86,7 +95,7 @@ func (s *clusterStatus) verdict(rows []row, failAt uint) error {
 	}
 	switch {
 	case len(silent) > 0 && len(silent) == len(s.nodes):
-		return fmt.Errorf("no node answered: %s", report.Clean(explainRefusal(silent[0].err, "read").Error()))
+		return fmt.Errorf("no node answered: %s", report.Clean(silent[0].err.Error()))
 	case len(silent) > 0:
 		return exitcode.With(exitcode.Incomplete, fmt.Errorf("%s did not answer", report.Count(len(silent), "node")))
 	}

@@ -3,12 +3,14 @@ package kube
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,7 +23,9 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 )
 
-var errTooLarge = fmt.Errorf("the answer is larger than the limit of %d KiB", maxAnswer>>10)
+func tooLarge(limit int) error {
+	return fmt.Errorf("the answer is larger than the limit of %d KiB", limit>>10)
+}
 
 // needsSPDY reports whether a WebSocket could not be opened. As for kubectl, older
 // API servers and some proxies then take SPDY.
@@ -43,11 +47,45 @@ type output struct {
 	code           int
 }
 
-// exec runs a command in an agent's container, as kubectl exec does.
-func (c *Client) exec(ctx context.Context, a agent, command []string) (output, error) {
-	request := c.core.Post().Namespace(a.namespace).Resource("pods").Name(a.name).SubResource("exec").
-		Param("container", agentContainer).Param("stdout", "true").Param("stderr", "true")
-	for _, arg := range command {
+// split returns what reapctl has written before its error, and that error.
+func (o output) split() (warnings, failure string) {
+	warnings, failure, _ = strings.Cut("\n"+string(o.stderr), "\nreapctl: ")
+	return strings.TrimSpace(warnings), strings.TrimSpace(failure)
+}
+
+// warnings leaves out reapctl's error, which its records give again.
+func (o output) warnings() string {
+	warnings, _ := o.split()
+	return warnings
+}
+
+// failure returns the error of a reapctl that has given no answer, with its exit code.
+func (o output) failure() error {
+	code := exitcode.Code(o.code)
+	if code <= exitcode.OK || code > exitcode.NoMatch {
+		code = exitcode.Failed
+	}
+	_, failure := o.split()
+	return exitcode.With(code, errors.New(cmp.Or(failure, fmt.Sprint("reapctl exited with ", o.code))))
+}
+
+// execution is a command to run in a container.
+type execution struct {
+	namespace, pod, container string
+	command                   []string
+	stdin                     io.Reader
+	// limit bounds its output. It is maxAnswer if not set.
+	limit int
+}
+
+// exec runs a command as kubectl exec does.
+func (c *Client) exec(ctx context.Context, e execution) (output, error) {
+	request := c.core.Post().Namespace(e.namespace).Resource("pods").Name(e.pod).SubResource("exec").
+		Param("container", e.container).Param("stdout", "true").Param("stderr", "true")
+	if e.stdin != nil {
+		request.Param("stdin", "true")
+	}
+	for _, arg := range e.command {
 		request.Param("command", arg)
 	}
 	websocket, err := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, request.URL().String())
@@ -65,9 +103,9 @@ func (c *Client) exec(ctx context.Context, a agent, command []string) (output, e
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stdout := &cappedBuffer{full: cancel}
-	stderr := &cappedBuffer{full: cancel}
-	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: stdout, Stderr: stderr})
+	stdout := &cappedBuffer{limit: cmp.Or(e.limit, maxAnswer), full: cancel}
+	stderr := &cappedBuffer{limit: maxAnswer, full: cancel}
+	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: e.stdin, Stdout: stdout, Stderr: stderr})
 	if ctx.Err() != nil {
 		return output{}, context.Cause(ctx)
 	}
@@ -79,15 +117,16 @@ func (c *Client) exec(ctx context.Context, a agent, command []string) (output, e
 	return result, cause(err)
 }
 
-// cappedBuffer calls full in place of growing beyond maxAnswer.
+// cappedBuffer calls full in place of growing beyond its limit.
 type cappedBuffer struct {
-	data []byte
-	full context.CancelCauseFunc
+	data  []byte
+	limit int
+	full  context.CancelCauseFunc
 }
 
 func (b *cappedBuffer) Write(p []byte) (int, error) {
-	if len(b.data)+len(p) > maxAnswer {
-		b.full(errTooLarge)
+	if len(b.data)+len(p) > b.limit {
+		b.full(tooLarge(b.limit))
 	} else {
 		b.data = append(b.data, p...)
 	}
@@ -148,7 +187,7 @@ func (c *Client) fetch(ctx context.Context, a agent, path string) ([]byte, error
 	answer, err := io.ReadAll(io.LimitReader(data, maxAnswer+1))
 	switch {
 	case len(answer) > maxAnswer:
-		return nil, errTooLarge
+		return nil, tooLarge(maxAnswer)
 	case len(answer) == 0:
 		return nil, fmt.Errorf("the connection ended before the answer: %s", <-problem)
 	case err != nil:
