@@ -3,7 +3,11 @@
 // of Linux's interfaces, so the kubectl plugin can use it.
 package language
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
 
 // The codes of the languages, as in model.Source.Language.
 const (
@@ -24,18 +28,26 @@ const (
 
 type language struct {
 	code, name string
-	advice     string
+	// executables are the names of its interpreters, without a version. Node has
+	// none, because other programs are called node too.
+	executables []string
+	// thread begins the name of a thread that only its runtime starts.
+	thread string
+	// reportsLostStatus says that a wait for a child that is gone fails with an
+	// error. Python takes that for success, and a C or PHP program may.
+	reportsLostStatus bool
+	advice            string
 }
 
 const generalAdvice = "Wait for every child that the program starts, also on an error and after a kill."
 
 var languages = []language{
 	{
-		code: Go, name: "Go",
+		code: Go, name: "Go", reportsLostStatus: true,
 		advice: "Call Cmd.Wait after every Cmd.Start, also on an error and after Process.Kill. If the result does not matter, use `go cmd.Wait()`.",
 	},
 	{
-		code: Python, name: "Python",
+		code: Python, name: "Python", executables: []string{"python", "pypy", "platform-python"},
 		advice: "Call wait() on every subprocess.Popen, also after kill(), or use subprocess.run. After os.fork, call os.waitpid.",
 	},
 	{
@@ -43,39 +55,39 @@ var languages = []language{
 		advice: "Node waits for its own children, unless the Worker that started them ends first. Wait for each child's 'exit' event before worker.terminate() or process.exit() in a Worker.",
 	},
 	{
-		code: Bun, name: "Bun",
+		code: Bun, name: "Bun", executables: []string{"bun"},
 		advice: "Bun waits for its own children, unless the Worker that started them ends first. Use `await child.exited` before the Worker ends.",
 	},
 	{
-		code: Java, name: "Java",
+		code: Java, name: "Java", thread: "VM Thread",
 		advice: "Java waits for the children of ProcessBuilder, but not for those of native code. Start them with ProcessBuilder, or call waitpid in that code.",
 	},
 	{
-		code: Ruby, name: "Ruby",
+		code: Ruby, name: "Ruby", executables: []string{"ruby"}, reportsLostStatus: true,
 		advice: "Call Process.wait or Process.detach on the pid from every spawn and fork, and close every IO.popen.",
 	},
 	{
-		code: PHP, name: "PHP",
+		code: PHP, name: "PHP", executables: []string{"php", "php-cgi", "php-fpm"},
 		advice: "Call proc_close after every proc_open, also after proc_terminate. After pcntl_fork, call pcntl_waitpid.",
 	},
 	{
-		code: Perl, name: "Perl",
+		code: Perl, name: "Perl", executables: []string{"perl"}, reportsLostStatus: true,
 		advice: "Call waitpid on the pid from every fork, open2 and open3, also after kill.",
 	},
 	{
-		code: Lua, name: "Lua",
+		code: Lua, name: "Lua", executables: []string{"lua", "luajit", "luajit-"},
 		advice: "Call close() on the handle from every io.popen.",
 	},
 	{
-		code: Rust, name: "Rust",
+		code: Rust, name: "Rust", reportsLostStatus: true,
 		advice: "Call Child::wait after every Command::spawn, also after Child::kill. Dropping a Child does not wait for it.",
 	},
 	{
-		code: DotNet, name: ".NET",
+		code: DotNet, name: ".NET", executables: []string{"dotnet"}, thread: ".NET ",
 		advice: ".NET waits for the children of Process.Start, but not for those of native code. Start them with Process.Start, or call waitpid in that code.",
 	},
 	{
-		code: Shell, name: "shell",
+		code: Shell, name: "shell", executables: []string{"sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"},
 		advice: "Start a long command with `&`, and then `wait` for it.",
 	},
 	{
@@ -84,13 +96,32 @@ var languages = []language{
 	},
 }
 
-func find(code string) (language, bool) {
-	i := slices.IndexFunc(languages, func(l language) bool { return l.code == code })
-	if i < 0 {
-		return language{}, false
+// find returns the zero language if none matches.
+func find(matches func(language) bool) language {
+	if i := slices.IndexFunc(languages, matches); i >= 0 {
+		return languages[i]
 	}
-	return languages[i], true
+	return language{}
 }
+
+func byCode(code string) language {
+	return find(func(l language) bool { return l.code == code })
+}
+
+// OfExecutable returns the code for an interpreter's name, such as python3.12, or "".
+func OfExecutable(name string) string {
+	name = strings.TrimRight(name, "0123456789.")
+	return find(func(l language) bool { return slices.Contains(l.executables, name) }).code
+}
+
+// OfThread returns the code of the runtime that gives a thread this name, or "".
+func OfThread(name string) string {
+	return find(func(l language) bool { return l.thread != "" && strings.HasPrefix(name, l.thread) }).code
+}
+
+// ReportsLostStatus reports whether the language's own ways to wait give an error
+// for a child whose status has been taken. A Go program can also wait in other ways.
+func ReportsLostStatus(code string) bool { return byCode(code).reportsLostStatus }
 
 // Codes lists every language's code.
 func Codes() []string {
@@ -102,16 +133,8 @@ func Codes() []string {
 }
 
 // Name returns what people call a language, or "" for an unknown code.
-func Name(code string) string {
-	l, _ := find(code)
-	return l.name
-}
+func Name(code string) string { return byCode(code).name }
 
 // Advice says in one or two sentences how to fix a program that leaves its own
 // children unreaped. An unknown or empty code gets a general sentence.
-func Advice(code string) string {
-	if l, known := find(code); known {
-		return l.advice
-	}
-	return generalAdvice
-}
+func Advice(code string) string { return cmp.Or(byCode(code).advice, generalAdvice) }

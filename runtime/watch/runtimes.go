@@ -34,7 +34,7 @@ func (w *Watcher) readRuntime(p model.Parent, file evidence.File) (evidence.Runt
 		return runtime, nil
 	}
 	if time.Now().Before(e.paused) || !w.limiters.helpers.Allow() {
-		return evidence.OtherRuntime, errNotNow
+		return evidence.Runtime{}, errNotNow
 	}
 	ctx, cancel := context.WithTimeout(w.ctx, readPatience)
 	defer cancel()
@@ -46,7 +46,7 @@ func (w *Watcher) readRuntime(p model.Parent, file evidence.File) (evidence.Runt
 			e.pause = max(2*e.pause, firstReadPause)
 			e.paused = time.Now().Add(e.pause)
 		}
-		return evidence.OtherRuntime, err
+		return evidence.Runtime{}, err
 	}
 	if e.runtimes == nil || len(e.runtimes) >= maxExecutables {
 		e.runtimes = map[evidence.File]evidence.Runtime{}

@@ -70,7 +70,7 @@ func TestSignsOfAdoption(t *testing.T) {
 		z := test.zombie
 		z.PID, z.StartTime, z.Died = pid, uint64(born/model.Tick), born+time.Second
 		test.parent.Zombies = []model.Zombie{z}
-		search := Search{Now: now, Forks: &record, ReadRuntime: func(model.Parent, File) (Runtime, error) { return OtherRuntime, nil }}
+		search := Search{Now: now, Forks: &record, ReadRuntime: func(model.Parent, File) (unknown Runtime, _ error) { return unknown, nil }}
 		search.Mark(&test.parent, &Program{NoPidfds: true})
 		if got := test.parent.Zombies[0].Evidence; got != test.want {
 			t.Errorf("%s: got %q, want %q", test.name, got, test.want)

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/internal/language"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
@@ -24,13 +25,19 @@ const (
 	maxSection = 120 << 20
 )
 
-// Runtime is what is known of how a program treats its children.
-type Runtime int
+// Runtime is what is known of a program.
+type Runtime struct {
+	Kind   kind
+	Source model.Source
+}
+
+// kind is how a program treats its children.
+type kind int
 
 // The runtimes of which something is known. Only the last two may wait for a
 // process that they did not start.
 const (
-	OtherRuntime Runtime = iota
+	otherRuntime kind = iota
 	neverWaiting
 	jvm
 	node
@@ -46,7 +53,7 @@ const (
 func ReadRuntime(pid int) (Runtime, error) {
 	runtime, err := readRuntime(procfs.Path(pid, "exe"))
 	if err != nil {
-		return OtherRuntime, fmt.Errorf("read its executable: %w", err)
+		return Runtime{}, fmt.Errorf("read its executable: %w", err)
 	}
 	return runtime, nil
 }
@@ -54,17 +61,17 @@ func ReadRuntime(pid int) (Runtime, error) {
 func readRuntime(path string) (Runtime, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return OtherRuntime, err
+		return Runtime{}, err
 	}
 	defer file.Close()
 	info, err := file.Stat()
 	if err != nil || info.Size() > maxExecutable {
-		return OtherRuntime, err
+		return Runtime{}, err
 	}
 	// A mapping shares the pages that the program has loaded anyway.
 	data, err := unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_PRIVATE)
 	if err != nil {
-		return OtherRuntime, err
+		return Runtime{}, err
 	}
 	return runtimeOf(data), unix.Munmap(data)
 }
@@ -72,27 +79,27 @@ func readRuntime(path string) (Runtime, error) {
 func runtimeOf(data []byte) Runtime {
 	file, err := parseELF(data)
 	if err != nil {
-		return OtherRuntime
+		return Runtime{}
 	}
 	if program, ok := readGo(file); ok {
-		return program.runtime()
+		return Runtime{Kind: program.kind(), Source: model.Source{Language: language.Go, Starts: program.starts()}}
 	}
+	runtime := Runtime{Source: model.Source{Language: file.language()}}
 	switch {
 	// Node exports libuv for add-ons, or is a stub that loads a library.
 	case file.imports("uv_spawn"), bytes.Contains(file.sections[".dynstr"], []byte("\x00libnode.so")):
-		return node
-	// Rust's standard library names its own source files in its panics.
-	case bytes.Contains(file.sections[".rodata"], []byte("/rustc/")):
-		return reportsErrors
+		runtime.Kind = node
+	case file.isRust():
+		runtime.Kind = reportsErrors
 	}
-	return OtherRuntime
+	return runtime
 }
 
 // elfFile is a 64-bit ELF file.
 type elfFile struct {
-	machine  elf.Machine
-	sections map[string][]byte
-	textAddr uint64
+	machine   elf.Machine
+	sections  map[string][]byte
+	addresses map[string]uint64 // of the sections
 }
 
 // imports reports whether the file shares one of the symbols with a library.
@@ -114,7 +121,7 @@ func parseELF(data []byte) (elfFile, error) {
 	if _, err := binary.Decode(from(data, header.Shoff), binary.LittleEndian, list); err != nil {
 		return elfFile{}, fmt.Errorf("read the list of sections: %w", err)
 	}
-	file := elfFile{machine: elf.Machine(header.Machine), sections: map[string][]byte{}}
+	file := elfFile{machine: elf.Machine(header.Machine), sections: map[string][]byte{}, addresses: map[string]uint64{}}
 	names := from(data, list[header.Shstrndx].Off)
 	for _, s := range list {
 		if s.Flags&uint64(elf.SHF_ALLOC) == 0 || s.Type == uint32(elf.SHT_NOBITS) {
@@ -126,9 +133,7 @@ func parseELF(data []byte) (elfFile, error) {
 			return elfFile{}, errors.New("a section is cut short, or too large")
 		}
 		file.sections[name] = content[:s.Size]
-		if name == ".text" {
-			file.textAddr = s.Addr
-		}
+		file.addresses[name] = s.Addr
 	}
 	return file, nil
 }

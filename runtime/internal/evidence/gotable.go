@@ -22,38 +22,48 @@ const (
 // stripping. debug/gosym reads that table too, but trusts it with any amount of memory.
 type goProgram struct {
 	elfFile
+	table     []byte
+	tableAddr uint64
+	header    goHeader
 	names     []byte
+	main      function   // runtime.main
 	functions []function // by entry
 	// code begins at the first Go function, whose address is codeAddr.
 	code     []byte
 	codeAddr uint64
 }
 
-// function holds offsets into goProgram.code and goProgram.names.
-type function struct{ entry, end, name uint32 }
+// goHeader begins the table. Its last fields are the offsets of the table's parts.
+type goHeader struct {
+	_           [6]byte
+	Step        uint8 // the unit of offsets into the code in Values
+	_           uint8
+	Count, _, _ uint64
+
+	Names, Units, Files, Values, Functions uint64
+}
+
+// function holds offsets into the code, the names and the list of functions.
+type function struct{ entry, end, name, record uint32 }
 
 func (g *goProgram) name(f function) string { return nameAt(g.names, uint64(f.name), maxFuncName) }
 
 func readGo(file elfFile) (*goProgram, bool) {
-	table := goTable(file)
-	var header struct {
-		_                       [8]byte
-		Count, _, _             uint64
-		Names, Units, _, _, Own uint64
-	}
+	table, tableAddr := goTable(file)
+	var header goHeader
 	if _, err := binary.Decode(table, binary.LittleEndian, &header); err != nil || header.Count > maxFunctions {
 		return nil, false
 	}
 	// Each function has an offset into the code, and one to a record with its name.
-	list := from(table, header.Own)
+	list := from(table, header.Functions)
 	if uint64(len(list)) < 8*header.Count+4 || header.Names > header.Units || header.Units > uint64(len(table)) {
 		return nil, false
 	}
-	g := &goProgram{elfFile: file, names: table[header.Names:header.Units]}
+	g := &goProgram{elfFile: file, table: table, tableAddr: tableAddr, header: header, names: table[header.Names:header.Units]}
 	word := binary.LittleEndian.Uint32
 	for i := range header.Count {
-		record := from(list, uint64(word(list[8*i+4:])))
-		f := function{entry: word(list[8*i:]), end: word(list[8*i+8:])}
+		f := function{entry: word(list[8*i:]), record: word(list[8*i+4:]), end: word(list[8*i+8:])}
+		record := from(list, uint64(f.record))
 		if len(record) < 8 || f.end < f.entry {
 			return nil, false
 		}
@@ -63,18 +73,18 @@ func readGo(file elfFile) (*goProgram, bool) {
 	return g, g.findCode()
 }
 
-// goTable returns the data from the start of the table on. A C linker merges
-// that of a position-independent program into another section.
-func goTable(file elfFile) []byte {
+// goTable returns the data from the start of the table on, and its address. A C
+// linker merges that of a position-independent program into another section.
+func goTable(file elfFile) ([]byte, uint64) {
 	step := map[elf.Machine]byte{elf.EM_X86_64: 1, elf.EM_AARCH64: 4}[file.machine]
 	for _, name := range []string{".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"} {
 		for _, version := range []byte{0xf1, 0xf0} {
 			if at := bytes.Index(file.sections[name], []byte{version, 0xff, 0xff, 0xff, 0, 0, step, 8}); at >= 0 && step > 0 {
-				return file.sections[name][at:]
+				return file.sections[name][at:], file.addresses[name] + uint64(at)
 			}
 		}
 	}
-	return nil
+	return nil, 0
 }
 
 // findCode finds where Go's code begins, which the file does not always say: it
@@ -93,10 +103,11 @@ func (g *goProgram) findCode() bool {
 	if main.end == 0 || main.end-main.entry > maxMain {
 		return false
 	}
+	g.main = main
 	const alignment = 16
 	for start := 0; start < maxCPrefix && start+int(g.functions[len(g.functions)-1].end) <= len(text); start += alignment {
 		g.code = text[start:]
-		g.codeAddr = g.textAddr + uint64(start)
+		g.codeAddr = g.addresses[".text"] + uint64(start)
 		var enables, parks bool
 		for _, target := range g.calls(main.entry, main.end) {
 			enables = enables || target == known["runtime.gcenable"].entry

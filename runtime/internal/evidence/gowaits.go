@@ -38,8 +38,8 @@ var harmless = []string{
 	"github.com/containerd/containerd/v2/core/mount.getUsernsFD",
 }
 
-// runtime says how the program can wait.
-func (g *goProgram) runtime() Runtime {
+// kind says how the program can wait.
+func (g *goProgram) kind() kind {
 	farthest := nothing
 	for _, r := range g.waiters() {
 		farthest = max(farthest, r)
@@ -48,7 +48,7 @@ func (g *goProgram) runtime() Runtime {
 	pidfds := bytes.Contains(g.names, []byte("\x00os.pidfdWorks\x00"))
 	switch {
 	case farthest == anyChild || g.imports("\x00wait", "waitpid", "waitid", "wait3", "wait4"):
-		return OtherRuntime
+		return otherRuntime
 	case farthest == knownPID:
 		return golangForAny
 	case !pidfds || g.imports("popen") || g.hidesC():

@@ -18,7 +18,7 @@ var baseLibraries = []string{
 // hasNativeCode reports whether a program has loaded code that is not its
 // runtime's, or may have. Such code can start a child behind the runtime's back,
 // and wait for it whenever it likes.
-func hasNativeCode(s *Search, pid int, kind Runtime, exe string) bool {
+func hasNativeCode(s *Search, pid int, kind kind, exe string) bool {
 	maps, err := procfs.ReadFile(procfs.Path(pid, "maps"))
 	s.Cost += time.Duration(len(maps)/1024+1) * fileCost
 	for line := range bytes.Lines(maps) {
@@ -31,7 +31,7 @@ func hasNativeCode(s *Search, pid int, kind Runtime, exe string) bool {
 	return err != nil
 }
 
-func isNative(kind Runtime, exe, file string) bool {
+func isNative(kind kind, exe, file string) bool {
 	name := path.Base(file)
 	switch {
 	case kind == node:

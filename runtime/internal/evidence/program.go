@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"cmp"
 	"os"
 	"path"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reapshim/reapshim/internal/language"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
@@ -25,8 +27,10 @@ const helperCost = 10 * time.Millisecond
 // Program is what is known of the program that one parent runs.
 type Program struct {
 	file   executable // the rest holds until the parent runs another
-	kind   Runtime
+	kind   kind
 	source model.Source
+	// readings counts the helpers that were asked for only to learn the source.
+	readings int
 	// reread is when to try again to recognise it; 0 once that is settled.
 	firstSeen, reread time.Duration
 	checked           time.Duration // when its runtime was last asked
@@ -87,7 +91,7 @@ func (p *Program) asksRuntime() bool {
 }
 
 func (p *Program) mayReapStrangers() bool {
-	return p.kind == OtherRuntime || p.kind == golangForAny || p.kind == reportsErrors
+	return p.kind == otherRuntime || p.kind == golangForAny || p.kind == reportsErrors
 }
 
 func (p *Program) reportsLostStatus() bool {
@@ -95,6 +99,15 @@ func (p *Program) reportsLostStatus() bool {
 }
 
 func (p *Program) refresh(s *Search, parent model.Parent) {
+	p.identify(s, parent)
+	unsigned := func(z model.Zombie) bool { return z.Died <= s.Now-lasting && p.sign(z) == "" }
+	if p.reread == 0 && p.asksRuntime() && s.Now >= p.checked+recheck && slices.ContainsFunc(parent.Zombies, unsigned) {
+		p.ask(s, parent.PID)
+	}
+}
+
+// identify finds out which program the parent runs now.
+func (p *Program) identify(s *Search, parent model.Parent) {
 	s.Cost += fileCost
 	// This does not ask the file system, which may be the workload's own.
 	var stat unix.Statx_t
@@ -109,17 +122,16 @@ func (p *Program) refresh(s *Search, parent model.Parent) {
 		*p = Program{file: file, firstSeen: s.Now, reread: s.Now, NoPidfds: p.NoPidfds, trial: p.trial}
 	}
 	if p.reread > 0 && s.Now >= p.reread {
-		var err error
-		p.kind, err = recognise(s, parent, p.file)
-		if err == nil && (p.kind != OtherRuntime || s.Now > p.firstSeen+startup) {
+		runtime, err := recognise(s, parent, p.file)
+		p.kind = runtime.Kind
+		if runtime.Source.Language != "" {
+			p.source = runtime.Source
+		}
+		if err == nil && (p.kind != otherRuntime || s.Now > p.firstSeen+startup) {
 			p.reread = 0
 		} else {
 			p.reread = s.Now + recheck
 		}
-	}
-	unsigned := func(z model.Zombie) bool { return z.Died <= s.Now-lasting && p.sign(z) == "" }
-	if p.reread == 0 && p.asksRuntime() && s.Now >= p.checked+recheck && slices.ContainsFunc(parent.Zombies, unsigned) {
-		p.ask(s, parent.PID)
 	}
 }
 
@@ -146,34 +158,44 @@ func recognise(s *Search, p model.Parent, exe executable) (Runtime, error) {
 	s.Cost += 2 * fileCost
 	status, err := procfs.ReadStatus(p.PID)
 	catches := func(signal unix.Signal) bool { return status.Caught&(1<<(signal-1)) != 0 }
-	switch language := strings.TrimRight(file, "0123456789."); {
+	switch named := language.OfExecutable(file); {
 	case err != nil:
-		return OtherRuntime, err
+		return Runtime{}, err
 	case keepsAlive(p, file) && !catches(unix.SIGCHLD):
-		return neverWaiting, nil
+		return Runtime{Kind: neverWaiting}, nil
 	case file == "java" && s.hasThread(p, "VM Thread"):
-		return jvm, nil
-	case language == "perl" || language == "ruby":
-		return reportsErrors, nil
+		return Runtime{Kind: jvm, Source: model.Source{Language: language.Java}}, nil
+	case language.ReportsLostStatus(named):
+		return Runtime{Kind: reportsErrors, Source: model.Source{Language: named}}, nil
 	}
 	// Reading the executable takes a helper, so there must be a hint first. Go
 	// catches SIGURG as a matter of course, and Rust what a stack overflow raises.
 	mayBeGo := p.Threads > 1 && catches(unix.SIGURG)
 	mayBeNode := p.Threads > 1 && (file == "node" || file == "nodejs")
 	mayBeRust := catches(unix.SIGSEGV) && catches(unix.SIGBUS) && !catches(unix.SIGILL) && !catches(unix.SIGABRT)
-	if !mayBeGo && !mayBeNode && !mayBeRust {
-		return OtherRuntime, nil
+	var runtime Runtime
+	if mayBeGo || mayBeNode || mayBeRust {
+		if runtime, err = s.read(p, exe.File); err != nil {
+			return Runtime{}, err
+		}
 	}
-	began := time.Now()
-	runtime, err := s.ReadRuntime(p, exe.File)
-	s.Cost += min(time.Since(began), helperCost)
 	switch {
-	case runtime == golang && !KernelHasPidfds():
-		return golangByPID, nil
-	case runtime == node && !mayBeNode, runtime == reportsErrors && !mayBeRust:
-		return OtherRuntime, nil
+	case runtime.Kind == golang && !KernelHasPidfds():
+		runtime.Kind = golangByPID
+	case runtime.Kind == node && !mayBeNode, runtime.Kind == reportsErrors && !mayBeRust:
+		runtime.Kind = otherRuntime
 	}
-	return runtime, err
+	// An interpreter is itself written in C or Rust, and any program may link a
+	// Rust library.
+	switch runtime.Source.Language {
+	case "", language.C:
+		runtime.Source.Language = cmp.Or(s.languageOfProcess(p, file), runtime.Source.Language)
+	case language.Rust:
+		if code := s.languageOfProcess(p, file); code != "" || !mayBeRust {
+			runtime.Source.Language = code
+		}
+	}
+	return runtime, nil
 }
 
 // keepsAlive reports whether p is `sleep infinity`, `tail -f /dev/null` or `cat`.
@@ -182,8 +204,7 @@ func keepsAlive(p model.Parent, file string) bool {
 	if !slices.Contains([]string{"sleep", "tail", "cat"}, p.Name) || p.Threads > 1 || !slices.Contains([]string{p.Name, "busybox", "coreutils"}, file) {
 		return false
 	}
-	arguments, _ := procfs.ReadFile(procfs.Path(p.PID, "cmdline"))
-	first := path.Base(nameAt(arguments, 0, unix.PathMax))
+	first := firstArgument(p.PID)
 	return first == p.Name || first == "coreutils"
 }
 
