@@ -15,6 +15,8 @@ type Snapshot struct {
 	// Room is how many more zombies fit under the limits that cannot be lent. It
 	// is 0 if that is not known.
 	Room int
+	// Ceiling is the tightest of those limits, as last seen while there were zombies.
+	Ceiling Ceiling
 	// Parents are the processes that hold zombies, the largest pile first.
 	Parents []Parent
 	// Departures are the zombies of the previous snapshot that their parent has

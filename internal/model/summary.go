@@ -31,6 +31,20 @@ type Census struct {
 	// WaitedAfterAll counts the zombies that a rehearsal would have collected, and
 	// that their parent has waited for since.
 	WaitedAfterAll uint64 `json:"waited_after_all,omitempty"`
+	// Cleared sums up what the collector has taken, with a Pile for each name of
+	// parent and child. Its figures count the zombies that have gone.
+	Cleared []Pile  `json:"cleared,omitempty"`
+	Ceiling Ceiling `json:"ceiling,omitzero"`
+}
+
+// Ceiling is the tightest limit on zombies other than the container's and the
+// pod's pids: memory, `ulimit -u`, or pids that are shared with other pods.
+type Ceiling struct {
+	// Name is a phrase, such as "a memory limit of 64 MiB".
+	Name string `json:"name"`
+	// Room is about how many more zombies fit.
+	Room   int  `json:"room"`
+	Memory bool `json:"memory,omitempty"`
 }
 
 // Held is Zombies, or 0 where there is no census.
@@ -91,11 +105,14 @@ type Pile struct {
 	Evidence map[Evidence]uint64 `json:"evidence,omitempty"`
 	// UnprovenFailures counts the failed children for which there is none.
 	UnprovenFailures int `json:"unproven_failures,omitempty"`
-	// PerMinute is how fast the zombies that it holds were started.
+	// PerMinute is how fast its zombies were started, the collected ones included.
 	PerMinute float64 `json:"per_minute,omitempty"`
+	// SpanSeconds is the time from the start of its first zombie to that of its last.
+	SpanSeconds float64 `json:"span_seconds,omitempty"`
 	// Forecast is set under report-only.
 	Forecast *Forecast `json:"forecast,omitempty"`
 	Source
+	Origin
 }
 
 // Forecast says what would have become of a pile without report-only.

@@ -36,6 +36,11 @@ type Parent struct {
 	// taken away as an error. Others may read it as success.
 	ReportsLostStatus bool
 	Source            Source
+
+	// Origin is where most of its zombies came from.
+	Origin Origin
+	// Collected is when the zombies were started that it has lately lost to the collector.
+	Collected Starts
 }
 
 // Process returns the parent's identity.
@@ -60,6 +65,8 @@ type Zombie struct {
 	// OfMainThread says that the kernel lists it as a child of the parent's
 	// main thread, which is where adopted and inherited children are.
 	OfMainThread bool
+	// Own says that the parent is known to have started it. It is only for the Origin.
+	Own bool
 
 	// Evidence says why the parent will never wait for it, if that is known.
 	Evidence Evidence

@@ -36,6 +36,7 @@ const (
 type ceiling struct {
 	name       string
 	room, size int
+	memory     bool
 }
 
 // shared is what the last Scan found of those limits.
@@ -46,6 +47,8 @@ type shared struct {
 	grew    time.Duration // when there were last more of them
 	passed  time.Duration
 	goal    int // the number of zombies to get down to after that
+	// whenEmpty is the tightest of them, with the room that it has without zombies.
+	whenEmpty model.Ceiling
 
 	uid, elsewhere int // a user, and its threads other than these zombies
 	userCounted    time.Duration
@@ -65,6 +68,7 @@ func (c *Census) watchShared(s *model.Snapshot) {
 		last.at = s.Now
 		last.zombies = zombies
 	}
+	s.Ceiling = last.whenEmpty
 	if zombies == 0 || c.container.Scope == OneProcess && c.cgroup.dir == "" {
 		return
 	}
@@ -81,6 +85,9 @@ func (c *Census) watchShared(s *model.Snapshot) {
 		}
 	}
 	s.Room = max(tightest.room, 1)
+	s.Ceiling = model.Ceiling{Name: tightest.name, Room: max(tightest.room, 0), Memory: tightest.memory}
+	last.whenEmpty = s.Ceiling
+	last.whenEmpty.Room += zombies
 	if last.grew == s.Now && float64(tightest.room) <= last.growth*warning.Seconds()+float64(zombies/20+1) {
 		last.passed = s.Now
 		last.goal = zombies / 2
@@ -111,12 +118,12 @@ func (g cgroup) ancestors(file string) (list []cgroup) {
 func (c *Census) pidCeilings() (list []ceiling) {
 	for _, g := range c.cgroup.ancestors("pids.max") {
 		if usage, err := g.usage(); err == nil && usage.Max > 0 && g != c.cgroup && g != c.pod {
-			list = append(list, ceiling{"the pids limit of " + path.Base(g.dir), usage.Max - usage.Used, usage.Max})
+			list = append(list, ceiling{name: "the pids limit of " + path.Base(g.dir), room: usage.Max - usage.Used, size: usage.Max})
 		}
 	}
 	for _, name := range []string{"pid_max", "threads-max"} {
 		if limit, err := readNumber("/proc/sys/kernel/" + name); err == nil {
-			list = append(list, ceiling{"the node's kernel." + name, limit - nodeThreads(), limit})
+			list = append(list, ceiling{name: "the node's kernel." + name, room: limit - nodeThreads(), size: limit})
 		}
 	}
 	return list
@@ -158,7 +165,7 @@ func (c *Census) memoryCeilings() (list []ceiling) {
 		for _, key := range held {
 			room -= procfs.Field(stat, key)
 		}
-		list = append(list, ceiling{fmt.Sprintf("a memory limit of %d MiB", limit>>20), room / zombieSize, limit / zombieSize})
+		list = append(list, ceiling{name: fmt.Sprintf("a memory limit of %d MiB", limit>>20), room: room / zombieSize, size: limit / zombieSize, memory: true})
 	}
 	return list
 }
@@ -210,7 +217,7 @@ func (c *Census) userCeiling(s *model.Snapshot) []ceiling {
 		}
 		used = last.elsewhere + last.zombies
 	}
-	return []ceiling{{fmt.Sprintf("its `ulimit -u` of %d", limit), limit - used, limit}}
+	return []ceiling{{name: fmt.Sprintf("its `ulimit -u` of %d", limit), room: limit - used, size: limit}}
 }
 
 func userThreads(uid int) (threads int, cost time.Duration) {

@@ -491,8 +491,13 @@ type Census struct {
 	// The zombies that a rehearsal would have collected, and that their parent has
 	// waited for since. Collecting would have cost it their statuses.
 	WaitedAfterAll uint64 `protobuf:"varint,8,opt,name=waited_after_all,json=waitedAfterAll,proto3" json:"waited_after_all,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// What the collector has taken: an entry for each name of parent and child, the
+	// largest first; at most 32. Its figures count the zombies that have gone.
+	Cleared []*Parent `protobuf:"bytes,9,rep,name=cleared,proto3" json:"cleared,omitempty"`
+	// Not set until the container has held a zombie.
+	Ceiling       *Ceiling `protobuf:"bytes,10,opt,name=ceiling,proto3" json:"ceiling,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Census) Reset() {
@@ -581,6 +586,84 @@ func (x *Census) GetWaitedAfterAll() uint64 {
 	return 0
 }
 
+func (x *Census) GetCleared() []*Parent {
+	if x != nil {
+		return x.Cleared
+	}
+	return nil
+}
+
+func (x *Census) GetCeiling() *Ceiling {
+	if x != nil {
+		return x.Ceiling
+	}
+	return nil
+}
+
+// Ceiling is the tightest limit on zombies other than the container's and the
+// pod's pids: memory, ulimit -u, or pids that are shared with other pods.
+type Ceiling struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A phrase, such as "a memory limit of 64 MiB".
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// About how many more zombies fit.
+	Room          uint64 `protobuf:"varint,2,opt,name=room,proto3" json:"room,omitempty"`
+	Memory        bool   `protobuf:"varint,3,opt,name=memory,proto3" json:"memory,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ceiling) Reset() {
+	*x = Ceiling{}
+	mi := &file_shim_api_reap_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ceiling) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ceiling) ProtoMessage() {}
+
+func (x *Ceiling) ProtoReflect() protoreflect.Message {
+	mi := &file_shim_api_reap_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ceiling.ProtoReflect.Descriptor instead.
+func (*Ceiling) Descriptor() ([]byte, []int) {
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Ceiling) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Ceiling) GetRoom() uint64 {
+	if x != nil {
+		return x.Room
+	}
+	return 0
+}
+
+func (x *Ceiling) GetMemory() bool {
+	if x != nil {
+		return x.Memory
+	}
+	return false
+}
+
 // Pids is the state of a pids cgroup.
 type Pids struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -596,7 +679,7 @@ type Pids struct {
 
 func (x *Pids) Reset() {
 	*x = Pids{}
-	mi := &file_shim_api_reap_proto_msgTypes[6]
+	mi := &file_shim_api_reap_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -608,7 +691,7 @@ func (x *Pids) String() string {
 func (*Pids) ProtoMessage() {}
 
 func (x *Pids) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[6]
+	mi := &file_shim_api_reap_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -621,7 +704,7 @@ func (x *Pids) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pids.ProtoReflect.Descriptor instead.
 func (*Pids) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{6}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Pids) GetUsed() uint64 {
@@ -679,21 +762,35 @@ type Parent struct {
 	Evidence map[string]uint64 `protobuf:"bytes,13,rep,name=evidence,proto3" json:"evidence,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The zombies without evidence that did not exit with 0.
 	UnprovenFailures uint32 `protobuf:"varint,14,opt,name=unproven_failures,json=unprovenFailures,proto3" json:"unproven_failures,omitempty"`
-	// How fast its zombies were started; 0 for a burst, or a pile that stands still.
+	// How fast its zombies were started, the collected ones included; 0 for a burst,
+	// or a pile that stands still.
 	PerMinute float64 `protobuf:"fixed64,15,opt,name=per_minute,json=perMinute,proto3" json:"per_minute,omitempty"`
 	// Set under report-only.
 	Forecast *Forecast `protobuf:"bytes,16,opt,name=forecast,proto3" json:"forecast,omitempty"`
 	// The language of its program, such as "go" or "python"; empty if not known.
 	Language string `protobuf:"bytes,17,opt,name=language,proto3" json:"language,omitempty"`
 	// Where its program starts children, the likeliest to leak first; at most 8.
-	Starts        []*CallSite `protobuf:"bytes,18,rep,name=starts,proto3" json:"starts,omitempty"`
+	Starts []*CallSite `protobuf:"bytes,18,rep,name=starts,proto3" json:"starts,omitempty"`
+	// Where most of its zombies came from; empty if nothing shows that.
+	//
+	//	"own-children"  it started them
+	//	"entrypoint"    it had them before it called exec
+	//	"helpers"       orphans of a process that the workload started
+	//	"exec"          orphans of a command from outside, such as a probe
+	//	"likely-exec"   orphans that look like those of such a command
+	//	"orphans"       orphans, and nothing shows whose
+	Cause string `protobuf:"bytes,19,opt,name=cause,proto3" json:"cause,omitempty"`
+	// For "helpers" and "exec", the ways that have led to such a zombie; at most 3.
+	Chains []*Chain `protobuf:"bytes,20,rep,name=chains,proto3" json:"chains,omitempty"`
+	// The time from the start of its first zombie to that of its last.
+	Span          *durationpb.Duration `protobuf:"bytes,21,opt,name=span,proto3" json:"span,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Parent) Reset() {
 	*x = Parent{}
-	mi := &file_shim_api_reap_proto_msgTypes[7]
+	mi := &file_shim_api_reap_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -705,7 +802,7 @@ func (x *Parent) String() string {
 func (*Parent) ProtoMessage() {}
 
 func (x *Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[7]
+	mi := &file_shim_api_reap_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -718,7 +815,7 @@ func (x *Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parent.ProtoReflect.Descriptor instead.
 func (*Parent) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{7}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Parent) GetHostPid() uint32 {
@@ -847,6 +944,83 @@ func (x *Parent) GetStarts() []*CallSite {
 	return nil
 }
 
+func (x *Parent) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Parent) GetChains() []*Chain {
+	if x != nil {
+		return x.Chains
+	}
+	return nil
+}
+
+func (x *Parent) GetSpan() *durationpb.Duration {
+	if x != nil {
+		return x.Span
+	}
+	return nil
+}
+
+// Chain says who started whom. It holds names of programs, and never arguments.
+type Chain struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the parent, or the first program of the command from outside, to the
+	// zombie; at most 8, with "..." for any that were left out.
+	Names []string `protobuf:"bytes,1,rep,name=names,proto3" json:"names,omitempty"`
+	// The programs that the command from outside has itself run, in order; at most 8.
+	Exec          []string `protobuf:"bytes,2,rep,name=exec,proto3" json:"exec,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Chain) Reset() {
+	*x = Chain{}
+	mi := &file_shim_api_reap_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Chain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Chain) ProtoMessage() {}
+
+func (x *Chain) ProtoReflect() protoreflect.Message {
+	mi := &file_shim_api_reap_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Chain.ProtoReflect.Descriptor instead.
+func (*Chain) Descriptor() ([]byte, []int) {
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Chain) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *Chain) GetExec() []string {
+	if x != nil {
+		return x.Exec
+	}
+	return nil
+}
+
 // Forecast says what would have become of a parent's zombies without report-only.
 type Forecast struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -861,7 +1035,7 @@ type Forecast struct {
 
 func (x *Forecast) Reset() {
 	*x = Forecast{}
-	mi := &file_shim_api_reap_proto_msgTypes[8]
+	mi := &file_shim_api_reap_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -873,7 +1047,7 @@ func (x *Forecast) String() string {
 func (*Forecast) ProtoMessage() {}
 
 func (x *Forecast) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[8]
+	mi := &file_shim_api_reap_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -886,7 +1060,7 @@ func (x *Forecast) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forecast.ProtoReflect.Descriptor instead.
 func (*Forecast) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{8}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Forecast) GetWouldCollect() uint32 {
@@ -926,7 +1100,7 @@ type CallSite struct {
 
 func (x *CallSite) Reset() {
 	*x = CallSite{}
-	mi := &file_shim_api_reap_proto_msgTypes[9]
+	mi := &file_shim_api_reap_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1112,7 @@ func (x *CallSite) String() string {
 func (*CallSite) ProtoMessage() {}
 
 func (x *CallSite) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[9]
+	mi := &file_shim_api_reap_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -951,7 +1125,7 @@ func (x *CallSite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallSite.ProtoReflect.Descriptor instead.
 func (*CallSite) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{9}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CallSite) GetCallee() string {
@@ -1004,7 +1178,7 @@ type Children struct {
 
 func (x *Children) Reset() {
 	*x = Children{}
-	mi := &file_shim_api_reap_proto_msgTypes[10]
+	mi := &file_shim_api_reap_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1190,7 @@ func (x *Children) String() string {
 func (*Children) ProtoMessage() {}
 
 func (x *Children) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[10]
+	mi := &file_shim_api_reap_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1203,7 @@ func (x *Children) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Children.ProtoReflect.Descriptor instead.
 func (*Children) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{10}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Children) GetName() string {
@@ -1070,7 +1244,7 @@ type Skip struct {
 
 func (x *Skip) Reset() {
 	*x = Skip{}
-	mi := &file_shim_api_reap_proto_msgTypes[11]
+	mi := &file_shim_api_reap_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1082,7 +1256,7 @@ func (x *Skip) String() string {
 func (*Skip) ProtoMessage() {}
 
 func (x *Skip) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[11]
+	mi := &file_shim_api_reap_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1095,7 +1269,7 @@ func (x *Skip) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Skip.ProtoReflect.Descriptor instead.
 func (*Skip) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{11}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Skip) GetReason() string {
@@ -1122,7 +1296,7 @@ type ExitsRequest struct {
 
 func (x *ExitsRequest) Reset() {
 	*x = ExitsRequest{}
-	mi := &file_shim_api_reap_proto_msgTypes[12]
+	mi := &file_shim_api_reap_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1134,7 +1308,7 @@ func (x *ExitsRequest) String() string {
 func (*ExitsRequest) ProtoMessage() {}
 
 func (x *ExitsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[12]
+	mi := &file_shim_api_reap_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1147,7 +1321,7 @@ func (x *ExitsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExitsRequest.ProtoReflect.Descriptor instead.
 func (*ExitsRequest) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{12}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ExitsRequest) GetReplay() bool {
@@ -1170,7 +1344,7 @@ type ExitsResponse struct {
 
 func (x *ExitsResponse) Reset() {
 	*x = ExitsResponse{}
-	mi := &file_shim_api_reap_proto_msgTypes[13]
+	mi := &file_shim_api_reap_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1182,7 +1356,7 @@ func (x *ExitsResponse) String() string {
 func (*ExitsResponse) ProtoMessage() {}
 
 func (x *ExitsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[13]
+	mi := &file_shim_api_reap_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1195,7 +1369,7 @@ func (x *ExitsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExitsResponse.ProtoReflect.Descriptor instead.
 func (*ExitsResponse) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{13}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ExitsResponse) GetExits() []*Exit {
@@ -1239,7 +1413,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_shim_api_reap_proto_msgTypes[14]
+	mi := &file_shim_api_reap_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1425,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[14]
+	mi := &file_shim_api_reap_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1438,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{14}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Exit) GetContainerId() string {
@@ -1342,7 +1516,7 @@ type Summary struct {
 
 func (x *Summary) Reset() {
 	*x = Summary{}
-	mi := &file_shim_api_reap_proto_msgTypes[15]
+	mi := &file_shim_api_reap_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1528,7 @@ func (x *Summary) String() string {
 func (*Summary) ProtoMessage() {}
 
 func (x *Summary) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[15]
+	mi := &file_shim_api_reap_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1541,7 @@ func (x *Summary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Summary.ProtoReflect.Descriptor instead.
 func (*Summary) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{15}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Summary) GetContainerId() string {
@@ -1402,7 +1576,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_shim_api_reap_proto_msgTypes[16]
+	mi := &file_shim_api_reap_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1414,7 +1588,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[16]
+	mi := &file_shim_api_reap_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1427,7 +1601,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{16}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CollectRequest) GetContainerId() string {
@@ -1458,7 +1632,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_shim_api_reap_proto_msgTypes[17]
+	mi := &file_shim_api_reap_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1470,7 +1644,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[17]
+	mi := &file_shim_api_reap_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +1657,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{17}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CollectResponse) GetCollections() []*Collection {
@@ -1525,7 +1699,7 @@ type Collection struct {
 
 func (x *Collection) Reset() {
 	*x = Collection{}
-	mi := &file_shim_api_reap_proto_msgTypes[18]
+	mi := &file_shim_api_reap_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1537,7 +1711,7 @@ func (x *Collection) String() string {
 func (*Collection) ProtoMessage() {}
 
 func (x *Collection) ProtoReflect() protoreflect.Message {
-	mi := &file_shim_api_reap_proto_msgTypes[18]
+	mi := &file_shim_api_reap_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1550,7 +1724,7 @@ func (x *Collection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Collection.ProtoReflect.Descriptor instead.
 func (*Collection) Descriptor() ([]byte, []int) {
-	return file_shim_api_reap_proto_rawDescGZIP(), []int{18}
+	return file_shim_api_reap_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Collection) GetParent() *Parent {
@@ -1619,7 +1793,7 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"\x05grace\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x1f\n" +
 	"\vmax_zombies\x18\a \x01(\rR\n" +
 	"maxZombies\x12\x1c\n" +
-	"\trehearsal\x18\b \x01(\tR\trehearsal\"\xcc\x02\n" +
+	"\trehearsal\x18\b \x01(\tR\trehearsal\"\xab\x03\n" +
 	"\x06Census\x12\x18\n" +
 	"\azombies\x18\x01 \x01(\rR\azombies\x12-\n" +
 	"\aparents\x18\x02 \x03(\v2\x13.reapshim.v1.ParentR\aparents\x128\n" +
@@ -1629,12 +1803,19 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"\x11fork_record_error\x18\x06 \x01(\tR\x0fforkRecordError\x12\x1d\n" +
 	"\n" +
 	"loan_error\x18\a \x01(\tR\tloanError\x12(\n" +
-	"\x10waited_after_all\x18\b \x01(\x04R\x0ewaitedAfterAll\"g\n" +
+	"\x10waited_after_all\x18\b \x01(\x04R\x0ewaitedAfterAll\x12-\n" +
+	"\acleared\x18\t \x03(\v2\x13.reapshim.v1.ParentR\acleared\x12.\n" +
+	"\aceiling\x18\n" +
+	" \x01(\v2\x14.reapshim.v1.CeilingR\aceiling\"I\n" +
+	"\aCeiling\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04room\x18\x02 \x01(\x04R\x04room\x12\x16\n" +
+	"\x06memory\x18\x03 \x01(\bR\x06memory\"g\n" +
 	"\x04Pids\x12\x12\n" +
 	"\x04used\x18\x01 \x01(\x04R\x04used\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x04R\x05limit\x12!\n" +
 	"\ffailed_forks\x18\x03 \x01(\x04R\vfailedForks\x12\x12\n" +
-	"\x04lent\x18\x04 \x01(\x04R\x04lent\"\xb4\x05\n" +
+	"\x04lent\x18\x04 \x01(\x04R\x04lent\"\xa5\x06\n" +
 	"\x06Parent\x12\x19\n" +
 	"\bhost_pid\x18\x01 \x01(\rR\ahostPid\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12\x12\n" +
@@ -1655,10 +1836,16 @@ const file_shim_api_reap_proto_rawDesc = "" +
 	"per_minute\x18\x0f \x01(\x01R\tperMinute\x121\n" +
 	"\bforecast\x18\x10 \x01(\v2\x15.reapshim.v1.ForecastR\bforecast\x12\x1a\n" +
 	"\blanguage\x18\x11 \x01(\tR\blanguage\x12-\n" +
-	"\x06starts\x18\x12 \x03(\v2\x15.reapshim.v1.CallSiteR\x06starts\x1a;\n" +
+	"\x06starts\x18\x12 \x03(\v2\x15.reapshim.v1.CallSiteR\x06starts\x12\x14\n" +
+	"\x05cause\x18\x13 \x01(\tR\x05cause\x12*\n" +
+	"\x06chains\x18\x14 \x03(\v2\x12.reapshim.v1.ChainR\x06chains\x12-\n" +
+	"\x04span\x18\x15 \x01(\v2\x19.google.protobuf.DurationR\x04span\x1a;\n" +
 	"\rEvidenceEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"_\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"1\n" +
+	"\x05Chain\x12\x14\n" +
+	"\x05names\x18\x01 \x03(\tR\x05names\x12\x12\n" +
+	"\x04exec\x18\x02 \x03(\tR\x04exec\"_\n" +
 	"\bForecast\x12#\n" +
 	"\rwould_collect\x18\x01 \x01(\rR\fwouldCollect\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
@@ -1725,7 +1912,7 @@ func file_shim_api_reap_proto_rawDescGZIP() []byte {
 	return file_shim_api_reap_proto_rawDescData
 }
 
-var file_shim_api_reap_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_shim_api_reap_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_shim_api_reap_proto_goTypes = []any{
 	(*StatusRequest)(nil),         // 0: reapshim.v1.StatusRequest
 	(*StatusResponse)(nil),        // 1: reapshim.v1.StatusResponse
@@ -1733,61 +1920,67 @@ var file_shim_api_reap_proto_goTypes = []any{
 	(*Init)(nil),                  // 3: reapshim.v1.Init
 	(*Settings)(nil),              // 4: reapshim.v1.Settings
 	(*Census)(nil),                // 5: reapshim.v1.Census
-	(*Pids)(nil),                  // 6: reapshim.v1.Pids
-	(*Parent)(nil),                // 7: reapshim.v1.Parent
-	(*Forecast)(nil),              // 8: reapshim.v1.Forecast
-	(*CallSite)(nil),              // 9: reapshim.v1.CallSite
-	(*Children)(nil),              // 10: reapshim.v1.Children
-	(*Skip)(nil),                  // 11: reapshim.v1.Skip
-	(*ExitsRequest)(nil),          // 12: reapshim.v1.ExitsRequest
-	(*ExitsResponse)(nil),         // 13: reapshim.v1.ExitsResponse
-	(*Exit)(nil),                  // 14: reapshim.v1.Exit
-	(*Summary)(nil),               // 15: reapshim.v1.Summary
-	(*CollectRequest)(nil),        // 16: reapshim.v1.CollectRequest
-	(*CollectResponse)(nil),       // 17: reapshim.v1.CollectResponse
-	(*Collection)(nil),            // 18: reapshim.v1.Collection
-	nil,                           // 19: reapshim.v1.Container.CollectedOnEntry
-	nil,                           // 20: reapshim.v1.Container.SettingOriginsEntry
-	nil,                           // 21: reapshim.v1.Parent.EvidenceEntry
-	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*Ceiling)(nil),               // 6: reapshim.v1.Ceiling
+	(*Pids)(nil),                  // 7: reapshim.v1.Pids
+	(*Parent)(nil),                // 8: reapshim.v1.Parent
+	(*Chain)(nil),                 // 9: reapshim.v1.Chain
+	(*Forecast)(nil),              // 10: reapshim.v1.Forecast
+	(*CallSite)(nil),              // 11: reapshim.v1.CallSite
+	(*Children)(nil),              // 12: reapshim.v1.Children
+	(*Skip)(nil),                  // 13: reapshim.v1.Skip
+	(*ExitsRequest)(nil),          // 14: reapshim.v1.ExitsRequest
+	(*ExitsResponse)(nil),         // 15: reapshim.v1.ExitsResponse
+	(*Exit)(nil),                  // 16: reapshim.v1.Exit
+	(*Summary)(nil),               // 17: reapshim.v1.Summary
+	(*CollectRequest)(nil),        // 18: reapshim.v1.CollectRequest
+	(*CollectResponse)(nil),       // 19: reapshim.v1.CollectResponse
+	(*Collection)(nil),            // 20: reapshim.v1.Collection
+	nil,                           // 21: reapshim.v1.Container.CollectedOnEntry
+	nil,                           // 22: reapshim.v1.Container.SettingOriginsEntry
+	nil,                           // 23: reapshim.v1.Parent.EvidenceEntry
+	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
 }
 var file_shim_api_reap_proto_depIdxs = []int32{
 	2,  // 0: reapshim.v1.StatusResponse.containers:type_name -> reapshim.v1.Container
 	3,  // 1: reapshim.v1.Container.init:type_name -> reapshim.v1.Init
 	4,  // 2: reapshim.v1.Container.settings:type_name -> reapshim.v1.Settings
-	19, // 3: reapshim.v1.Container.collected_on:type_name -> reapshim.v1.Container.CollectedOnEntry
-	14, // 4: reapshim.v1.Container.recent_exits:type_name -> reapshim.v1.Exit
-	14, // 5: reapshim.v1.Container.last_collected:type_name -> reapshim.v1.Exit
+	21, // 3: reapshim.v1.Container.collected_on:type_name -> reapshim.v1.Container.CollectedOnEntry
+	16, // 4: reapshim.v1.Container.recent_exits:type_name -> reapshim.v1.Exit
+	16, // 5: reapshim.v1.Container.last_collected:type_name -> reapshim.v1.Exit
 	5,  // 6: reapshim.v1.Container.census:type_name -> reapshim.v1.Census
-	11, // 7: reapshim.v1.Container.refusal:type_name -> reapshim.v1.Skip
-	20, // 8: reapshim.v1.Container.setting_origins:type_name -> reapshim.v1.Container.SettingOriginsEntry
-	22, // 9: reapshim.v1.Settings.grace:type_name -> google.protobuf.Duration
-	7,  // 10: reapshim.v1.Census.parents:type_name -> reapshim.v1.Parent
-	6,  // 11: reapshim.v1.Census.container_pids:type_name -> reapshim.v1.Pids
-	6,  // 12: reapshim.v1.Census.pod_pids:type_name -> reapshim.v1.Pids
-	10, // 13: reapshim.v1.Parent.children:type_name -> reapshim.v1.Children
-	22, // 14: reapshim.v1.Parent.dead_for:type_name -> google.protobuf.Duration
-	11, // 15: reapshim.v1.Parent.skip:type_name -> reapshim.v1.Skip
-	21, // 16: reapshim.v1.Parent.evidence:type_name -> reapshim.v1.Parent.EvidenceEntry
-	8,  // 17: reapshim.v1.Parent.forecast:type_name -> reapshim.v1.Forecast
-	9,  // 18: reapshim.v1.Parent.starts:type_name -> reapshim.v1.CallSite
-	14, // 19: reapshim.v1.ExitsResponse.exits:type_name -> reapshim.v1.Exit
-	15, // 20: reapshim.v1.ExitsResponse.summaries:type_name -> reapshim.v1.Summary
-	23, // 21: reapshim.v1.Exit.time:type_name -> google.protobuf.Timestamp
-	18, // 22: reapshim.v1.CollectResponse.collections:type_name -> reapshim.v1.Collection
-	7,  // 23: reapshim.v1.Collection.parent:type_name -> reapshim.v1.Parent
-	0,  // 24: reapshim.v1.Reaper.Status:input_type -> reapshim.v1.StatusRequest
-	12, // 25: reapshim.v1.Reaper.Exits:input_type -> reapshim.v1.ExitsRequest
-	16, // 26: reapshim.v1.Reaper.Collect:input_type -> reapshim.v1.CollectRequest
-	1,  // 27: reapshim.v1.Reaper.Status:output_type -> reapshim.v1.StatusResponse
-	13, // 28: reapshim.v1.Reaper.Exits:output_type -> reapshim.v1.ExitsResponse
-	17, // 29: reapshim.v1.Reaper.Collect:output_type -> reapshim.v1.CollectResponse
-	27, // [27:30] is the sub-list for method output_type
-	24, // [24:27] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	13, // 7: reapshim.v1.Container.refusal:type_name -> reapshim.v1.Skip
+	22, // 8: reapshim.v1.Container.setting_origins:type_name -> reapshim.v1.Container.SettingOriginsEntry
+	24, // 9: reapshim.v1.Settings.grace:type_name -> google.protobuf.Duration
+	8,  // 10: reapshim.v1.Census.parents:type_name -> reapshim.v1.Parent
+	7,  // 11: reapshim.v1.Census.container_pids:type_name -> reapshim.v1.Pids
+	7,  // 12: reapshim.v1.Census.pod_pids:type_name -> reapshim.v1.Pids
+	8,  // 13: reapshim.v1.Census.cleared:type_name -> reapshim.v1.Parent
+	6,  // 14: reapshim.v1.Census.ceiling:type_name -> reapshim.v1.Ceiling
+	12, // 15: reapshim.v1.Parent.children:type_name -> reapshim.v1.Children
+	24, // 16: reapshim.v1.Parent.dead_for:type_name -> google.protobuf.Duration
+	13, // 17: reapshim.v1.Parent.skip:type_name -> reapshim.v1.Skip
+	23, // 18: reapshim.v1.Parent.evidence:type_name -> reapshim.v1.Parent.EvidenceEntry
+	10, // 19: reapshim.v1.Parent.forecast:type_name -> reapshim.v1.Forecast
+	11, // 20: reapshim.v1.Parent.starts:type_name -> reapshim.v1.CallSite
+	9,  // 21: reapshim.v1.Parent.chains:type_name -> reapshim.v1.Chain
+	24, // 22: reapshim.v1.Parent.span:type_name -> google.protobuf.Duration
+	16, // 23: reapshim.v1.ExitsResponse.exits:type_name -> reapshim.v1.Exit
+	17, // 24: reapshim.v1.ExitsResponse.summaries:type_name -> reapshim.v1.Summary
+	25, // 25: reapshim.v1.Exit.time:type_name -> google.protobuf.Timestamp
+	20, // 26: reapshim.v1.CollectResponse.collections:type_name -> reapshim.v1.Collection
+	8,  // 27: reapshim.v1.Collection.parent:type_name -> reapshim.v1.Parent
+	0,  // 28: reapshim.v1.Reaper.Status:input_type -> reapshim.v1.StatusRequest
+	14, // 29: reapshim.v1.Reaper.Exits:input_type -> reapshim.v1.ExitsRequest
+	18, // 30: reapshim.v1.Reaper.Collect:input_type -> reapshim.v1.CollectRequest
+	1,  // 31: reapshim.v1.Reaper.Status:output_type -> reapshim.v1.StatusResponse
+	15, // 32: reapshim.v1.Reaper.Exits:output_type -> reapshim.v1.ExitsResponse
+	19, // 33: reapshim.v1.Reaper.Collect:output_type -> reapshim.v1.CollectResponse
+	31, // [31:34] is the sub-list for method output_type
+	28, // [28:31] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_shim_api_reap_proto_init() }
@@ -1801,7 +1994,7 @@ func file_shim_api_reap_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shim_api_reap_proto_rawDesc), len(file_shim_api_reap_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

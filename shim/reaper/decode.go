@@ -33,7 +33,11 @@ func decodePile(p *api.Parent) model.Pile {
 		DeadForSeconds: p.GetDeadFor().AsDuration().Truncate(time.Millisecond).Seconds(),
 		Due:            int(p.GetDue()), Reason: p.GetReason(), Detail: p.GetDetail(),
 		Evidence: decodeCounts(p.GetEvidence()), UnprovenFailures: int(p.GetUnprovenFailures()), PerMinute: p.GetPerMinute(),
-		Source: model.Source{Language: p.GetLanguage()},
+		SpanSeconds: p.GetSpan().AsDuration().Seconds(),
+		Source:      model.Source{Language: p.GetLanguage()}, Origin: model.Origin{Cause: model.Cause(p.GetCause())},
+	}
+	for _, c := range p.GetChains() {
+		out.Chains = append(out.Chains, model.Chain{Names: c.GetNames(), Exec: c.GetExec()})
 	}
 	for _, c := range p.GetChildren() {
 		out.Children = append(out.Children, model.Children{Name: c.GetName(), Count: int(c.GetCount()), Failed: int(c.GetFailed()), Killed: int(c.GetKilled())})
@@ -60,6 +64,11 @@ func DecodeCensus(c *api.Census) *model.Census {
 	for _, p := range c.GetParents() {
 		out.Parents = append(out.Parents, decodePile(p))
 	}
+	for _, p := range c.GetCleared() {
+		out.Cleared = append(out.Cleared, decodePile(p))
+	}
+	ceiling := c.GetCeiling()
+	out.Ceiling = model.Ceiling{Name: ceiling.GetName(), Room: int(ceiling.GetRoom()), Memory: ceiling.GetMemory()}
 	return out
 }
 

@@ -25,6 +25,12 @@ func encodeCensus(c *model.Census) *api.Census {
 	for _, p := range c.Parents {
 		out.Parents = append(out.Parents, encodePile(p))
 	}
+	for _, p := range c.Cleared {
+		out.Cleared = append(out.Cleared, encodePile(p))
+	}
+	if c.Ceiling.Name != "" {
+		out.Ceiling = &api.Ceiling{Name: c.Ceiling.Name, Room: uint64(c.Ceiling.Room), Memory: c.Ceiling.Memory}
+	}
 	return out
 }
 
@@ -39,10 +45,13 @@ func encodeCollection(c model.Collection) *api.CollectResponse {
 func encodePile(p model.Pile) *api.Parent {
 	out := &api.Parent{
 		HostPid: uint32(p.HostPID), Pid: uint32(p.PID), Name: p.Name, Zombies: uint32(p.Zombies),
-		DeadFor: durationpb.New(time.Duration(p.DeadForSeconds * float64(time.Second)).Round(time.Millisecond)),
-		Due:     uint32(p.Due), Reason: p.Reason, Detail: p.Detail, Shape: p.Shape, FromStartup: p.FromStartup,
+		DeadFor: encodeSeconds(p.DeadForSeconds), Span: encodeSeconds(p.SpanSeconds),
+		Due: uint32(p.Due), Reason: p.Reason, Detail: p.Detail, Shape: p.Shape, FromStartup: p.FromStartup,
 		Evidence: encodeCounts(p.Evidence), UnprovenFailures: uint32(p.UnprovenFailures), PerMinute: p.PerMinute,
-		Language: p.Language,
+		Language: p.Language, Cause: string(p.Cause),
+	}
+	for _, c := range p.Chains {
+		out.Chains = append(out.Chains, &api.Chain{Names: c.Names, Exec: c.Exec})
 	}
 	for _, c := range p.Children {
 		out.Children = append(out.Children, &api.Children{Name: c.Name, Count: uint32(c.Count), Failed: uint32(c.Failed), Killed: uint32(c.Killed)})
@@ -55,6 +64,10 @@ func encodePile(p model.Pile) *api.Parent {
 	}
 	out.Skip = encodeSkip(p.Skip)
 	return out
+}
+
+func encodeSeconds(seconds float64) *durationpb.Duration {
+	return durationpb.New(time.Duration(seconds * float64(time.Second)).Round(time.Millisecond))
 }
 
 func encodeCounts(byEvidence map[model.Evidence]uint64) map[string]uint64 {

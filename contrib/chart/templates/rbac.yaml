@@ -36,6 +36,12 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- if .Values.agent.probes }}
+  # To name, in an event, the probe that leaves zombies. No list, and no watch.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  {{- end }}
   {{- end }}
 {{- range $kind := ternary (list "Role" "ClusterRole") (list "ClusterRole") (empty $alone) }}
 ---

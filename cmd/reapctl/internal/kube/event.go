@@ -17,10 +17,12 @@ type PodEvent struct {
 	// Node is named as the event's source.
 	Node            string
 	Reason, Message string
+	// GoodNews makes it a Normal event, and not a Warning.
+	GoodNews bool
 }
 
 // PostEvent creates a new event each time, so that the agent needs no right to
-// read or change anything.
+// read or change events.
 func (c *Client) PostEvent(ctx context.Context, e PodEvent) error {
 	now := metav1.Now()
 	event := &corev1.Event{
@@ -33,6 +35,9 @@ func (c *Client) PostEvent(ctx context.Context, e PodEvent) error {
 		FirstTimestamp: now,
 		LastTimestamp:  now,
 		Count:          1,
+	}
+	if e.GoodNews {
+		event.Type = corev1.EventTypeNormal
 	}
 	return c.core.Post().Namespace(e.Namespace).Resource("events").Body(event).Do(ctx).Error()
 }

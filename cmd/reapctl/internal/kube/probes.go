@@ -1,6 +1,8 @@
 package kube
 
 import (
+	"context"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,4 +25,13 @@ func ProbesOf(pod *corev1.Pod, container string) (probes []record.Probe) {
 		}
 	}
 	return probes
+}
+
+// Probes reads a container's exec probes from the API server.
+func (c *Client) Probes(ctx context.Context, container record.Identity) ([]record.Probe, error) {
+	var pod corev1.Pod
+	if err := c.core.Get().Namespace(container.Pod.Namespace).Resource("pods").Name(container.Pod.Name).Do(ctx).Into(&pod); err != nil {
+		return nil, fmt.Errorf("read the pod: %w", err)
+	}
+	return ProbesOf(&pod, container.Name), nil
 }

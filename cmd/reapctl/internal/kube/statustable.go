@@ -6,12 +6,14 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"strings"
 	"text/tabwriter"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/report"
+	"github.com/reapshim/reapshim/internal/model"
 )
 
 func (r row) label() string {
@@ -28,8 +30,8 @@ func (s *clusterStatus) writeText(out io.Writer, rows []row) error {
 	silent := s.silent()
 	if len(rows)+len(silent) > 0 {
 		table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "NAMESPACE\tPOD\tCONTAINER\tOWNER\tNODE\tZOMBIES\tPARENT\tCOLLECTED\tPIDS")
-		for _, r := range rows {
+		fmt.Fprintln(table, "NAMESPACE\tPOD\tCONTAINER\tOWNER\tNODE\tZOMBIES\tPARENT\tCOLLECTED\tPIDS\tVERDICT")
+		for _, r := range s.fold(rows) {
 			report.Row(table, r.cells()...)
 		}
 		for _, n := range silent {
@@ -37,7 +39,7 @@ func (s *clusterStatus) writeText(out io.Writer, rows []row) error {
 			if n.agent.err != nil {
 				state = "no-agent"
 			}
-			report.Row(table, "", "", "", "", n.name, state, "", "", "")
+			report.Row(table, "", "", "", "", n.name, state, "", "", "", "")
 		}
 		fmt.Fprintln(table)
 		if err := table.Flush(); err != nil {
@@ -52,7 +54,39 @@ func (s *clusterStatus) writeText(out io.Writer, rows []row) error {
 	return nil
 }
 
-func (r row) cells() []string {
+// replicas are the rows that make one finding, the largest pile first.
+type replicas []row
+
+// fold joins the rows of one owner's container that have one verdict and one parent.
+// Pods that were asked for by name keep their rows.
+func (s *clusterStatus) fold(rows []row) (folded []replicas) {
+	type finding struct {
+		namespace, container, parent string
+		owner                        owner
+		verdict                      record.Verdict
+	}
+	named := slices.ContainsFunc(s.nodes, func(n *node) bool { return len(n.query.targets) > 0 })
+	index := map[finding]int{}
+	for _, r := range rows {
+		topics := report.Topics(r.Target)
+		// A Node owns all its static pods, which have nothing else in common.
+		if named || len(topics) == 0 || r.Error != "" || r.Owner.Kind == "" || r.Owner.Kind == "Node" {
+			folded = append(folded, replicas{r})
+			continue
+		}
+		key := finding{r.Pod.Namespace, r.Name, topics[0].Parent, r.Owner, report.VerdictOf(r.Target)}
+		if _, known := index[key]; !known {
+			index[key] = len(folded)
+			folded = append(folded, nil)
+		}
+		folded[index[key]] = append(folded[index[key]], r)
+	}
+	return folded
+}
+
+// cells adds up the replicas' figures. The other cells are those of the first.
+func (all replicas) cells() []string {
+	r := all[0]
 	cells := report.CellsOf(r.Target)
 	name := cmp.Or(cells.Name, report.ShortID(r.ID))
 	owner := r.Owner.String()
@@ -63,14 +97,56 @@ func (r row) cells() []string {
 	if r.Error != "" {
 		cells.Zombies += "(!)"
 	}
-	if cells.Parent == "" && r.LastCollected != nil {
-		cells.Parent = r.LastCollected.ParentName
+	var zombies, wouldCollect int
+	var collected uint64
+	nodes := map[string]bool{}
+	for _, replica := range all {
+		zombies += replica.Held()
+		wouldCollect += replica.WouldCollect()
+		collected = model.Sum(collected, replica.Collected())
+		nodes[replica.Node] = true
 	}
-	var collected string
-	if r.Collected() > 0 {
-		collected = strconv.FormatUint(r.Collected(), 10)
+	if len(all) > 1 {
+		cells.Zombies = strconv.Itoa(zombies)
+		cells.Verdict = report.VerdictCell(report.VerdictOf(r.Target), wouldCollect, r.Rehearses())
 	}
-	return []string{r.Pod.Namespace, r.Pod.Name, name, owner, r.Node, cells.Zombies, cells.Parent, collected, cells.Pids}
+	var collectedCell string
+	if collected > 0 {
+		collectedCell = strconv.FormatUint(collected, 10)
+	}
+	return []string{
+		r.Pod.Namespace, andMore(r.Pod.Name, len(all)), name, owner, andMore(r.Node, len(nodes)),
+		cells.Zombies, cells.Parent, collectedCell, cells.Pids, cells.Verdict,
+	}
+}
+
+// andMore names the first of so many, as "web-0(+27)".
+func andMore(first string, all int) string {
+	if all > 1 {
+		return fmt.Sprintf("%s(+%d)", first, all-1)
+	}
+	return first
+}
+
+// tally counts the findings of each verdict, as "1 leaking (28 containers), 2 contained".
+func (s *clusterStatus) tally(rows []row) string {
+	findings := map[record.Verdict]int{}
+	containers := map[record.Verdict]int{}
+	for _, all := range s.fold(rows) {
+		if r := all[0]; r.Leaks() && r.host == nil {
+			findings[report.VerdictOf(r.Target)]++
+			containers[report.VerdictOf(r.Target)] += len(all)
+		}
+	}
+	var parts []string
+	for _, verdict := range record.Verdicts {
+		part := fmt.Sprintf("%d %s", findings[verdict], verdict)
+		if containers[verdict] > findings[verdict] {
+			part += fmt.Sprintf(" (%d containers)", containers[verdict])
+		}
+		parts = append(parts, part)
+	}
+	return strings.Join(parts, ", ")
 }
 
 // footnotes says what does not fit in a cell. It always says how many nodes
@@ -86,14 +162,17 @@ func (s *clusterStatus) footnotes(rows []row) []string {
 			problems = append(problems, fmt.Sprintf("(!) %s: %s with smaller piles did not fit in its answer", n.name, report.Count(n.omitted, "container")))
 		}
 	}
-	leaking := 0
+	targets := make([]record.Target, len(rows))
+	var noForkRecord []string
 	var ownerErr error
-	for _, r := range rows {
+	for i, r := range rows {
+		targets[i] = r.Target
 		if r.Error != "" {
 			problems = append(problems, fmt.Sprintf("(!) %s: %s", r.label(), r.Error))
 		}
-		if r.Leaks() && r.host == nil {
-			leaking++
+		if r.Census != nil && r.ForkRecordError != "" && !slices.Contains(noForkRecord, r.Node) {
+			noForkRecord = append(noForkRecord, r.Node)
+			problems = append(problems, fmt.Sprintf("(!) %s refuses the record of forks, so some orphans stay there: %s", r.Node, r.ForkRecordError))
 		}
 		if r.ownerErr != nil && !apierrors.IsNotFound(r.ownerErr) {
 			ownerErr = r.ownerErr
@@ -102,19 +181,20 @@ func (s *clusterStatus) footnotes(rows []row) []string {
 	if len(problems) > shown {
 		problems = append(problems[:shown], fmt.Sprintf("(!) and %d more, which -o json lists", len(problems)-shown))
 	}
-	notes := slices.Concat(problems, s.notes)
+	notes := slices.Concat(problems, s.notes, report.RehearsalNotes(targets))
 	if ownerErr != nil {
 		notes = append(notes, "Some owners are not shown: "+ownerErr.Error())
 	}
 
-	summary := fmt.Sprintf("%d of %s answered, with %s", len(s.nodes)-len(s.silent()), report.Count(len(s.nodes), "node"), report.Count(leaking, "leaking container"))
+	summary := fmt.Sprintf("%d of %s answered", len(s.nodes)-len(s.silent()), report.Count(len(s.nodes), "node"))
 	if len(s.nodes) > 0 && s.nodes[0].query.namespace != "" {
-		summary += " in the namespace " + s.namespace
+		summary += " for the namespace " + s.namespace
 	}
-	notes = append(notes, summary+".")
+	notes = append(notes, fmt.Sprintf("%s: %s.", summary, s.tally(rows)))
 	// The hint is for pasting into a shell, so it takes no name that is not one.
-	if i := slices.IndexFunc(rows, func(r row) bool { return r.Leaks() && isName(r.Pod.Namespace) && isName(r.Pod.Name) }); i >= 0 {
-		notes = append(notes, "For the cause and the fix: "+s.hint("explain", rows[i].Pod.Namespace, rows[i].Pod.Name))
+	targets = slices.DeleteFunc(targets, func(c record.Target) bool { return !isName(c.Pod.Namespace) || !isName(c.Pod.Name) })
+	if i := report.Worst(targets); i >= 0 {
+		notes = append(notes, "For the cause and the fix: "+s.hint("explain", targets[i].Pod.Namespace, targets[i].Pod.Name))
 	}
 	if i := slices.IndexFunc(rows, func(r row) bool { return r.host != nil }); i >= 0 {
 		notes = append(notes, fmt.Sprintf("A process outside any pod holds zombies. On %s: reapctl explain --pid %d", rows[i].Node, rows[i].host.PID))
@@ -148,6 +228,7 @@ func (s *clusterStatus) writeJSON(out io.Writer, rows []row) error {
 		if r.host != nil {
 			document.Host = append(document.Host, process{*r.host, r.placement})
 		} else {
+			r.Verdict = report.VerdictOf(r.Target)
 			document.Containers = append(document.Containers, container{r.Target, r.placement})
 		}
 	}

@@ -38,6 +38,8 @@ type Explanation struct {
 	Target
 	Processes []Process `json:"processes"`
 	Findings  []Finding `json:"findings"`
+	// Risk is harm that orphans may do here although they leave no pile.
+	Risk string `json:"risk,omitempty"`
 	// Failed, Mistyped and EmptyPod are given with the first of a pod's containers.
 	Failed   []Ended           `json:"failed_in_pod,omitempty"`
 	Mistyped []string          `json:"mistyped_annotations,omitempty"`
@@ -78,9 +80,11 @@ type ZombieGroup struct {
 	Count  int    `json:"count"`
 }
 
-// Finding is one leak, present or dealt with.
+// Finding is one leak, present or dealt with. Parents of one name whose zombies
+// have one cause share a finding.
 type Finding struct {
-	Shape string `json:"shape"`
+	Verdict Verdict `json:"verdict,omitempty"`
+	Shape   string  `json:"shape"`
 	// Program is the parent that holds or held the zombies, if there is one.
 	Program string `json:"program,omitempty"`
 	Zombies int    `json:"zombies"`
@@ -94,6 +98,16 @@ type Finding struct {
 	Outlook string `json:"outlook,omitempty"`
 	// Next is the command to run next, if there is one.
 	Next string `json:"next,omitempty"`
+
+	// Parents counts the processes that hold the zombies.
+	Parents int `json:"parents,omitempty"`
+	// Collected counts the zombies of this leak that have gone.
+	Collected int `json:"collected,omitempty"`
+	model.Origin
+	// Probes are those that may have left the zombies.
+	Probes []Probe `json:"probes,omitempty"`
+	// Source is given only where the parent's own code may be at fault.
+	model.Source
 }
 
 // Ended is a container of a pod that has ended, or has failed to start.

@@ -48,6 +48,19 @@ const (
 	Unknown State = "unknown" // being created, under a runtime that hides its processes, or unreadable
 )
 
+// Verdict says whether zombies need somebody's attention.
+type Verdict string
+
+// The verdicts, the worst first.
+const (
+	Leaking   Verdict = "leaking"   // they will not go unless somebody acts
+	Holding   Verdict = "holding"   // the parent may yet wait for them, or they are a few that do not grow
+	Contained Verdict = "contained" // reapshim removes them
+)
+
+// Verdicts lists the verdicts, the worst first.
+var Verdicts = []Verdict{Leaking, Holding, Contained}
+
 // OurShim is the Shim of a container under reapshim.
 const OurShim = "reap"
 
@@ -79,6 +92,9 @@ type Target struct {
 	// Probes are its exec probes or its health check, where they are known.
 	Probes []Probe `json:"probes,omitempty"`
 
+	// Verdict is the worst of its findings'. Package report fills it in.
+	Verdict Verdict `json:"verdict,omitempty"`
+
 	// Totals is nil unless a watcher has answered.
 	Totals        *model.Totals `json:"totals,omitempty"`
 	RecentExits   []model.Exit  `json:"recent_exits,omitempty"`
@@ -95,13 +111,6 @@ type Program struct {
 	// MaxProcesses is its `ulimit -u`; 0 if it has none, or is root's and so exempt.
 	MaxProcesses uint64 `json:"max_processes,omitempty"`
 	UID          int    `json:"uid,omitempty"`
-}
-
-// Probe is a command that is run in a container again and again.
-type Probe struct {
-	// Kind is "liveness", "readiness", "startup" or "healthcheck".
-	Kind    string   `json:"kind"`
-	Command []string `json:"command"`
 }
 
 // Ours reports whether the container runs under reapshim.
@@ -124,8 +133,15 @@ func (t Target) Collected() uint64 {
 	return t.Totals.Collected
 }
 
-// Leaks reports whether it holds zombies, or would but for the collector.
-func (t Target) Leaks() bool { return t.Held() > 0 || t.Collected() > 0 }
+// Rehearses reports whether its watcher only forecasts, under report-only.
+func (t Target) Rehearses() bool { return t.Settings != nil && t.Settings.Rehearsal != "" }
+
+// Misjudged reports whether a rehearsal would have taken statuses that a parent
+// then asked for.
+func (t Target) Misjudged() bool { return t.Census != nil && t.WaitedAfterAll > 0 }
+
+// Leaks reports whether it has zombies to tell of: held, collected or misjudged.
+func (t Target) Leaks() bool { return t.Held() > 0 || t.Collected() > 0 || t.Misjudged() }
 
 // Inhabited returns the ids of the sandboxes that have a container.
 func Inhabited(targets []Target) map[string]bool {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
@@ -36,6 +37,11 @@ func outcomes(d record.Collections) iter.Seq2[string, record.Outcome] {
 	}
 }
 
+// rehearsed reports whether an outcome is that of a dry run under report-only.
+func rehearsed(o record.Outcome) bool {
+	return o.DryRun && len(o.Parents) > 0 && !slices.ContainsFunc(o.Parents, func(p model.CollectedPile) bool { return p.Forecast == nil })
+}
+
 // Collections returns the text of collect.
 func Collections(d record.Collections) string {
 	var out strings.Builder
@@ -48,12 +54,22 @@ func Collections(d record.Collections) string {
 			say("%s: %s", label, o.Error)
 		case o.Zombies == 0:
 			say("%s: no zombies", label)
+		case rehearsed(o):
+			would := 0
+			for _, p := range o.Parents {
+				would += p.Forecast.WouldCollect
+			}
+			say("%s: nothing is collected under report-only. Without it, reapshim would have collected %d of %s", label, would, Count(o.Zombies, "zombie"))
 		case o.DryRun:
 			say("%s: would collect %d of %s", label, o.Due, Count(o.Zombies, "zombie"))
 		default:
 			say("%s: collected %d of %s", label, o.Collected, Count(o.Zombies, "zombie"))
 		}
 		for _, p := range o.Parents {
+			if rehearsed(o) {
+				say("  %s[%d] (%s): %s", p.Name, p.PID, children(p.Pile), forecast(*p.Forecast, p.Zombies))
+				continue
+			}
 			taken := p.Collected
 			if o.DryRun {
 				taken = p.Due
@@ -82,7 +98,7 @@ func CollectionError(d record.Collections, all bool) error {
 			cutShort++
 		}
 		for _, p := range o.Parents {
-			if p.Reason == string(policy.LeftAlone) {
+			if p.Reason == string(policy.LeftAlone) && !rehearsed(o) {
 				left += p.Zombies
 			} else if p.Skip != nil && !o.DryRun {
 				left += p.Due - p.Collected

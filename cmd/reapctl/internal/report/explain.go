@@ -3,17 +3,24 @@ package report
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
 	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/settings"
 )
+
+// maxCallSites is as many as shim/api promises.
+const maxCallSites = 8
 
 // AddFindings completes explanations, and returns the error that explain ends with.
 func AddFindings(explanations []record.Explanation, collect Command) error {
 	targets := make([]record.Target, len(explanations))
 	for i, e := range explanations {
 		explanations[i].Findings = Findings(e.Target, collect)
+		explanations[i].Verdict = VerdictOf(e.Target)
+		explanations[i].Risk = risk(e)
 		targets[i] = e.Target
 	}
 	return Incomplete(targets)
@@ -89,15 +96,7 @@ func writeBody(out io.Writer, e record.Explanation) {
 	}
 	for _, f := range e.Findings {
 		fmt.Fprintln(out)
-		field(out, "Shape", f.Shape)
-		field(out, "What", f.What)
-		field(out, "Command", f.Command)
-		field(out, "Outlook", f.Outlook)
-		field(out, "Action", f.Action)
-		field(out, "Fix", f.Fix)
-		if f.Next != "" { // unwrapped, so that it can be pasted
-			fmt.Fprintf(out, "  Next:     %s\n", Clean(f.Next))
-		}
+		writeFinding(out, f)
 	}
 	switch {
 	case e.EmptyPod:
@@ -105,6 +104,48 @@ func writeBody(out io.Writer, e record.Explanation) {
 	case len(e.Findings) == 0 && e.Census != nil:
 		fmt.Fprintln(out, "\n  No zombies.")
 	}
+	if e.Risk != "" || e.Misjudged() {
+		fmt.Fprintln(out)
+		field(out, "Risk", e.Risk)
+		field(out, "Warning", Misjudgement(e.Target))
+	}
+}
+
+func writeFinding(out io.Writer, f record.Finding) {
+	field(out, "Verdict", string(f.Verdict))
+	field(out, "What", f.What)
+	field(out, "Command", f.Command)
+	field(out, "Outlook", f.Outlook)
+	field(out, "Action", f.Action)
+	if f.Next != "" {
+		unwrapped(out, "Next", f.Next)
+	}
+	field(out, "Fix", f.Fix)
+	heading, lines := callSites(f.Source, maxCallSites)
+	if heading != "" {
+		lines = slices.Insert(lines, 0, heading)
+	}
+	unwrapped(out, "Line", lines...)
+}
+
+// inits are the programs that reap orphans as PID 1.
+var inits = []string{"catatonit", "docker-init", "dumb-init", "init", "pause", "podman-init", "runsvdir", "s6-svscan", "systemd", "tini", "tini-static"}
+
+// risk tells of the harm that orphans can do to a PID 1 without any pile.
+func risk(e record.Explanation) string {
+	i := slices.IndexFunc(e.Processes, func(p record.Process) bool { return p.PID == 1 })
+	if i < 0 || e.Init.Injected || e.Sandbox {
+		return ""
+	}
+	switch name := e.Processes[i].Name; {
+	case name == "postgres" || name == "postmaster":
+		return "PostgreSQL is PID 1, so it adopts every orphan, such as a probe's. It takes one that fails for a crashed backend, " +
+			"and restarts all sessions. That leaves no zombie to collect. Only an init cures it: " + initAdvice(e.Target)
+	case !e.Leaks() && !slices.Contains(inits, name):
+		return "PID 1 is no init. If a script hangs while it polls a dead daemon with kill -0, or PID 1 takes an orphan's exit for its own child's, " +
+			"only an init cures that: " + initAdvice(e.Target)
+	}
+	return ""
 }
 
 func describePids(p model.Pids) string {
@@ -122,19 +163,44 @@ func describePids(p model.Pids) string {
 }
 
 func writeSettings(out io.Writer, e record.Explanation) {
-	label := "Settings:"
+	var lines []string
 	for _, o := range e.Origins {
-		fmt.Fprintf(out, "  %-9s %s\n", label, Clean(fmt.Sprintf("%s=%s (%s)", o.Key, o.Value, o.From)))
-		label = ""
+		if matters(o, e.Target) {
+			lines = append(lines, fmt.Sprintf("%s=%s (%s)", o.Key, o.Value, o.From))
+		}
 	}
-	note := "A changed annotation or node config waits for the container's restart."
-	if e.Agent {
-		note = "The agent sees a changed annotation only in a new pod."
+	if e.Rehearses() {
+		lines = append(lines, fmt.Sprintf("It rehearses collect=%s.", e.Settings.Rehearsal))
 	}
-	if e.Origins != nil {
-		fmt.Fprintf(out, "  %-9s %s\n", "", note)
+	switch {
+	case lines == nil:
+	case e.Agent:
+		lines = append(lines, "The node config applies within seconds, an annotation only in a new pod.")
+	default:
+		lines = append(lines, "The node config applies within seconds; init and annotations at a restart.")
 	}
+	unwrapped(out, "Settings", lines...)
 	for _, sentence := range e.Mistyped {
 		field(out, "Typo", sentence)
 	}
+}
+
+// matters reports whether a setting does anything for a container.
+func matters(o settings.Origin, c record.Target) bool {
+	if c.Settings == nil {
+		return true
+	}
+	mode := c.Settings.Rehearsed().Collect
+	switch o.Key {
+	case "init":
+		return c.Ours() && c.Settings.LeftAlone == ""
+	case "signals":
+		return c.Init.Injected
+	case "grace":
+		return mode != settings.CollectOff
+	case "max-zombies":
+		chosen := !strings.HasPrefix(o.From, "the default")
+		return mode == settings.CollectBounded || mode == settings.CollectAuto && chosen
+	}
+	return true
 }

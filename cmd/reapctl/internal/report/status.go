@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
 	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/policy"
 )
 
 // maxHostRows bounds the table, not the JSON.
@@ -20,7 +22,7 @@ const maxHostRows = 20
 // Status writes the tables of status.
 func Status(out io.Writer, status record.Status) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "POD\tCONTAINER\tID\tSHIM\tINIT\tZOMBIES\tPARENT\tREAPED\tCOLLECTED\tPIDS")
+	fmt.Fprintln(table, "POD\tCONTAINER\tID\tSHIM\tINIT\tZOMBIES\tPARENT\tREAPED\tCOLLECTED\tPIDS\tVERDICT")
 	for _, c := range status.Containers {
 		Row(table, statusRow(c)...)
 	}
@@ -60,13 +62,16 @@ func Incomplete(containers []record.Target) error {
 }
 
 // Cells are the columns that every table has for a target.
-type Cells struct{ Name, Zombies, Parent, Pids string }
+type Cells struct{ Name, Zombies, Parent, Pids, Verdict string }
 
 // CellsOf returns a target's cells.
 func CellsOf(c record.Target) Cells {
-	cells := Cells{Name: c.Name, Zombies: string(c.State)}
+	cells := Cells{Name: c.Name, Zombies: string(c.State), Verdict: VerdictCell(VerdictOf(c), c.WouldCollect(), c.Rehearses())}
 	if c.Sandbox {
 		cells.Name = "(sandbox)"
+	}
+	if c.LastCollected != nil {
+		cells.Parent = c.LastCollected.ParentName
 	}
 	if c.Census == nil {
 		return cells
@@ -83,6 +88,14 @@ func CellsOf(c record.Target) Cells {
 		cells.Parent += ",..."
 	}
 	return cells
+}
+
+// VerdictCell shows a verdict in a table, with the forecast under report-only.
+func VerdictCell(verdict record.Verdict, wouldCollect int, rehearses bool) string {
+	if !rehearses || verdict == "" {
+		return string(verdict)
+	}
+	return fmt.Sprintf("%s, would collect %d", verdict, wouldCollect)
 }
 
 // pidsCell shows the tightest limit in a table, as "12/100" or "12/100(pod)".
@@ -115,7 +128,7 @@ func statusRow(c record.Target) []string {
 		collected = strconv.FormatUint(t.Collected, 10)
 	}
 	cells := CellsOf(c)
-	return []string{c.Pod.String(), cells.Name, ShortID(c.ID), shim, pid1, cells.Zombies, cells.Parent, reaped, collected, cells.Pids}
+	return []string{c.Pod.String(), cells.Name, ShortID(c.ID), shim, pid1, cells.Zombies, cells.Parent, reaped, collected, cells.Pids, cells.Verdict}
 }
 
 // statusNotes says below the table what does not fit in a cell.
@@ -136,7 +149,7 @@ func statusNotes(containers []record.Target) []string {
 			note("%s: no container of the pod is running. For the cause: reapctl explain %[1]s", label)
 		}
 		if c.ConfigError != "" {
-			note("Some containers run as under the stock shim, because the node's config was broken when they were created: %s", c.ConfigError)
+			note("Nothing is collected while the node's config is broken: %s", c.ConfigError)
 		}
 		if c.ShimPanics > 0 {
 			note("%s: the shim has contained %s; see containerd's log", cmp.Or(c.Pod.String(), label), Count(c.ShimPanics, "internal error"))
@@ -144,25 +157,91 @@ func statusNotes(containers []record.Target) []string {
 		if c.Census == nil {
 			continue
 		}
-		for _, p := range c.Parents {
-			if p.Skip != nil {
+		if c.ForkRecordError != "" {
+			note("%s", noForkRecord(c))
+		}
+		for _, l := range leaksOf(c) {
+			if p := l.held; p.Skip != nil {
 				note("%s: cannot collect from %s[%d] (%s): %s", label, p.Name, p.PID, p.Skip.Reason, p.Skip.Detail)
 			}
 		}
 	}
-	if len(containers) > 0 && containers[0].Held() > 0 {
-		note("For the cause and the fix: reapctl explain %s", ShortID(containers[0].ID))
+	for _, line := range RehearsalNotes(containers) {
+		note("%s", line)
+	}
+	if i := Worst(containers); i >= 0 {
+		note("For the cause and the fix: reapctl explain %s", ShortID(containers[i].ID))
 	}
 	return notes
 }
 
+// Worst returns the index of the first target with the worst verdict, among those
+// that have zombies to tell of, or -1.
+func Worst(targets []record.Target) int {
+	for _, verdict := range record.Verdicts {
+		if i := slices.IndexFunc(targets, func(c record.Target) bool { return c.Leaks() && VerdictOf(c) == verdict }); i >= 0 {
+			return i
+		}
+	}
+	return -1
+}
+
+// RehearsalNotes says what would have been collected without report-only, and why.
+// The text is raw.
+func RehearsalNotes(containers []record.Target) (notes []string) {
+	const shown = 10
+	var rehearsing, held, would, from int
+	var warnings []string
+	byReason := map[string]int{}
+	for _, c := range containers {
+		if c.Misjudged() {
+			warnings = append(warnings, fmt.Sprintf("(!) %s: %s", c.Label(), Misjudgement(c)))
+		}
+		if !c.Rehearses() || c.Census == nil {
+			continue
+		}
+		rehearsing++
+		held += c.Zombies
+		would += c.WouldCollect()
+		from += min(max(c.WouldCollect(), 0), 1)
+		for _, p := range c.Parents {
+			if f := p.Forecast; f != nil && f.WouldCollect > 0 {
+				byReason[f.Reason] += f.WouldCollect
+			}
+		}
+	}
+	if rehearsing == 0 {
+		return nil
+	}
+	summary := fmt.Sprintf("Report-only: reapshim would have collected %d of %s", would, Count(held, "zombie"))
+	if would > 0 {
+		var reasons []string
+		for _, reason := range slices.Sorted(maps.Keys(byReason)) {
+			reasons = append(reasons, fmt.Sprintf("%d %s", byReason[reason], cmp.Or(becauses[policy.Reason(reason)], "for the reason "+reason)))
+		}
+		summary += fmt.Sprintf(", from %s: %s", Count(from, "container"), strings.Join(reasons, ", "))
+	}
+	if len(warnings) > shown {
+		warnings = append(warnings[:shown], fmt.Sprintf("(!) and %d more, whose waited_after_all -o json gives", len(warnings)-shown))
+	}
+	return append(warnings, summary+".")
+}
+
+var becauses = map[policy.Reason]string{
+	policy.Evidence:   "on evidence that their parent never waits",
+	policy.Leaker:     "from a pile that grew past max-zombies",
+	policy.Pressure:   "at a limit",
+	policy.ForkFailed: "after a fork had failed",
+	policy.Eager:      "because collect is eager",
+}
+
 func writeHost(table io.Writer, parents []record.HostProcess) {
-	fmt.Fprintln(table, "\nHOST PROCESS\tUNIT OR CGROUP\tZOMBIES\tPIDS")
+	fmt.Fprintln(table, "\nHOST PROCESS\tUNIT OR CGROUP\tZOMBIES\tPIDS\tVERDICT")
 	var notes []string
 	var hint string
 	for _, p := range parents[:min(len(parents), maxHostRows)] {
 		cells := CellsOf(record.Target{State: record.Unknown, Census: p.Census})
-		Row(table, p.Label(), cmp.Or(p.Unit, p.Cgroup), cells.Zombies, cells.Pids)
+		Row(table, p.Label(), cmp.Or(p.Unit, p.Cgroup), cells.Zombies, cells.Pids, cells.Verdict)
 		if p.Census == nil {
 			notes = append(notes, Clean(fmt.Sprintf("(!) %s: %s", p.Label(), p.Error)))
 		} else if hint == "" && !p.Refused {

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/text"
@@ -97,12 +98,21 @@ func field(out io.Writer, label, value string) {
 		line = ""
 	}
 	for word := range strings.FieldsSeq(Clean(value)) {
-		if line != "" && len(line)+1+len(word) > width {
+		if line != "" && utf8.RuneCountInString(line+" "+word) > width {
 			flush()
 		}
 		line = strings.TrimPrefix(line+" "+word, " ")
 	}
 	if line != "" {
 		flush()
+	}
+}
+
+// unwrapped writes labelled lines as they are, so that they can be pasted.
+func unwrapped(out io.Writer, label string, lines ...string) {
+	label += ":"
+	for _, line := range lines {
+		fmt.Fprintf(out, "  %-9s %s\n", label, Clean(line))
+		label = ""
 	}
 }

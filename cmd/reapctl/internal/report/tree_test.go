@@ -1,7 +1,7 @@
 package report
 
 import (
-	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -32,7 +32,11 @@ func TestTree(t *testing.T) {
 
 func TestALargeTreeIsCutShort(t *testing.T) {
 	var out strings.Builder
-	writeTree(&out, slices.Repeat([]record.Process{{Name: "worker"}}, 3000))
+	var processes []record.Process
+	for i := range 3000 {
+		processes = append(processes, record.Process{Name: strconv.Itoa(i)})
+	}
+	writeTree(&out, processes)
 	if lines := strings.Count(out.String(), "\n"); lines != maxTreeLines+1 {
 		t.Errorf("%d lines", lines)
 	}
