@@ -33,7 +33,7 @@ func TestEveryLeakIsNamed(t *testing.T) {
 	}{
 		{
 			"starts and forgets", node.Spec{Args: forget("4")}, 0, holds(4), "neglected", "fixture",
-			[]string{"└─ 4 x wc <defunct> (exit 0)", "must wait for every child", "Leaving them for now"},
+			[]string{"└─ 4 x wc <defunct> (exit 0)", "It may yet wait for them", "Leaving them for now"},
 		}, {
 			"kills and forgets", node.Spec{Args: []string{"/fixture", "forget", "4", "sh", "-c", "kill -9 $$"}}, 0, holds(4), "neglected", "fixture",
 			[]string{"<defunct> (SIGKILL)", "killing a child does not replace the wait"},
@@ -45,13 +45,13 @@ func TestEveryLeakIsNamed(t *testing.T) {
 			0, holds(70), "neglected", "fixture", []string{"used of 100", "Leaving them for now (off)"},
 		}, {
 			"leaker that stays PID 1", node.Spec{Args: idle, Annotations: never}, 3, holds(3), "orphans", "fixture",
-			[]string{"3 x timeout <defunct>", "init was left out (never)"},
+			[]string{"3 x timeout <defunct>", "remove the setting init=never"},
 		}, {
 			"probes under the stock shim", node.Spec{Shim: node.Stock, Args: idle}, 3, holds(3), "orphans", "fixture",
-			[]string{"does not run under reapshim", "PID 1 must reap orphans"},
+			[]string{"does not run under reapshim", "An init cures it"},
 		}, {
-			"PID 1 forgets under the stock shim", node.Spec{Shim: node.Stock, Args: forget("4")}, 0, holds(4), "orphans-or-neglected", "fixture",
-			[]string{"must wait for every child", "PID 1 must reap orphans"},
+			"PID 1 forgets under the stock shim", node.Spec{Shim: node.Stock, Args: forget("4")}, 0, holds(4), "neglected", "fixture",
+			[]string{"They are its own children", "No init helps"},
 		}, {
 			"reaped by the init", node.Spec{Args: idle}, 3, func(c container) bool { return c.Totals.Init == 3 }, "orphans", "",
 			[]string{`most recently "timeout"`, "has reaped 3 orphans"},
@@ -61,7 +61,7 @@ func TestEveryLeakIsNamed(t *testing.T) {
 		}, {
 			"collected already", node.Spec{Args: forget("4"), Annotations: eager},
 			0, func(c container) bool { return c.Totals.Collected == 4 && c.Zombies == 0 }, "neglected", "fixture",
-			[]string{`"fixture" does not wait for its children, most recently "wc"`, "has collected 4 zombies"},
+			[]string{`has left 4 zombies (4 "wc")`, "has collected 4 zombies"},
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {

@@ -22,6 +22,8 @@ type Snapshot struct {
 	// Departures are the zombies of the previous snapshot that their parent has
 	// reaped since. It is empty if a collector may have been at work meanwhile.
 	Departures []Departure
+	// Cleared is as in a Census. A watcher fills it in only for a report.
+	Cleared []Pile
 	// Truncated says that the container has more zombies or sub-cgroups than
 	// a census follows.
 	Truncated bool

@@ -25,6 +25,14 @@ type forkRecord struct {
 	explained time.Duration // when it last did
 	tried     time.Duration
 	err       error // of that attempt
+
+	sample sample
+}
+
+// Close ends both records.
+func (f *forkRecord) Close() {
+	f.ForkRecord.Close()
+	f.sample.close()
 }
 
 // adjust opens the record if it is wanted. It returns an error only from an
@@ -54,9 +62,10 @@ func (f *forkRecord) adjust(c *census.Census, s model.Snapshot, wanted bool) err
 // poll empties the record's buffers, and closes it once it is of no more use.
 func (f *forkRecord) poll(now time.Duration) (crowded bool) {
 	if f.IsOpen() && !f.wanted && (f.explained == 0 || now > f.explained+forksLinger) {
-		f.Close()
+		f.ForkRecord.Close()
 	}
-	return f.Read()
+	crowded = f.sample.poll(now)
+	return f.Read() || crowded
 }
 
 // CheckForkRecord returns why this node does not let the calling process record

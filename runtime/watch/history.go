@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/collect"
 	"github.com/reapshim/reapshim/runtime/internal/evidence"
 	"github.com/reapshim/reapshim/runtime/procfs"
@@ -21,11 +22,14 @@ type history struct {
 	program evidence.Program
 	tracing model.Tracing
 	backoff backoff
+	// collected is for the rate of its leak.
+	collected startLog
 }
 
 type histories struct {
 	byParent map[model.Process]*history
 	sweepAt  int
+	ledger   ledger
 }
 
 func (t *histories) of(p model.Parent) *history {
@@ -76,6 +80,7 @@ func (h *history) fillIn(p *model.Parent) {
 	h.lastWait = max(h.lastWait, p.LastWait)
 	p.LastWait = h.lastWait
 	p.LongestDelay = h.longestDelay
+	p.Collected = h.collected.sum(census.Now())
 }
 
 // record updates the backoff after a visit. It reports whether the visit was

@@ -37,6 +37,9 @@ func (r Report) Summary() *model.Census {
 	}
 	out := &model.Census{Zombies: s.Zombies(), Truncated: s.Truncated, Parents: []model.Pile{}, Pids: pids(s.Container), PodPids: pids(s.Pod)}
 	out.WaitedAfterAll = r.WaitedAfterAll
+	out.Cleared = s.Cleared
+	out.Ceiling = s.Ceiling
+	out.Ceiling.Name = text.Clean(s.Ceiling.Name, model.MaxSentence)
 	if r.LoanError != nil {
 		out.LoanError = text.Clean(r.LoanError.Error(), model.MaxSentence)
 	}
@@ -79,15 +82,22 @@ func collectionOf(outcomes []Outcome) model.Collection {
 
 func pileOf(d Outcome, now time.Duration) model.Pile {
 	p := d.Parent
+	if p.Origin.Cause == "" { // no watcher may have looked
+		p.Origin = mostFrequent(p, func(z model.Zombie) model.Origin { return new(clues).originOf(p, z) })
+	}
 	out := model.Pile{
 		PID: p.InnerPID, HostPID: p.PID, Name: text.Clean(p.Name, model.MaxName), Zombies: len(p.Zombies),
-		Shape: shape(p), Children: children(p.Zombies), PerMinute: perMinute(p.Zombies, now),
+		Shape: shapeOf(p.Origin.Cause), Origin: p.Origin, Children: children(p.Zombies),
 		Due: len(d.Take), Reason: string(d.Reason), Detail: text.Clean(d.Detail, model.MaxSentence),
 		Evidence: map[model.Evidence]uint64{}, Source: p.Source,
 	}
 	firstDeath := now
+	firstStart := now
 	lastStart := time.Duration(0)
+	starts := p.Collected
 	for _, z := range p.Zombies {
+		starts = starts.With(startOf(z, now))
+		firstStart = min(firstStart, z.Started())
 		firstDeath = min(firstDeath, z.Died)
 		lastStart = max(lastStart, z.Started())
 		if z.Evidence != "" {
@@ -97,6 +107,8 @@ func pileOf(d Outcome, now time.Duration) model.Pile {
 		}
 	}
 	out.DeadForSeconds = (now - firstDeath).Truncate(time.Millisecond).Seconds()
+	out.SpanSeconds = max(lastStart-firstStart, 0).Truncate(time.Second).Seconds()
+	out.PerMinute = perMinute(starts, now)
 	out.FromStartup = lastStart-p.Started() < startup
 	if f := d.Forecast; f != nil {
 		out.Forecast = &model.Forecast{WouldCollect: f.WouldCollect, Reason: f.Reason, Detail: text.Clean(f.Detail, model.MaxSentence)}
@@ -107,43 +119,31 @@ func pileOf(d Outcome, now time.Duration) model.Pile {
 	return out
 }
 
-// shape says whether a parent's zombies are mostly adopted orphans or its own
-// children. Without evidence it compares sessions: a process started by a task
-// exec or a daemon has its own session, and a zombie keeps it. An orphan from PID
-// 1's own session cannot be told from a child of PID 1.
-func shape(p model.Parent) string {
-	orphans := 0
-	for _, z := range p.Zombies {
-		if z.Evidence.Orphan() || p.InnerPID == 1 && z.Session != p.Session {
-			orphans++
-		}
+// startOf returns a zombie's part in a rate.
+func startOf(z model.Zombie, now time.Duration) model.Starts {
+	if z.Started() <= now-rateWindow {
+		return model.Starts{}
 	}
-	switch {
-	case 2*orphans > len(p.Zombies):
-		return model.Orphans
-	case p.InnerPID == 1:
-		return model.Either
-	}
-	return model.Neglected
+	return model.Starts{Count: 1, First: z.Started(), Last: z.Started()}
 }
 
-// perMinute returns how fast a pile grows, from when its zombies were started. It
-// is 0 for one that came in a burst, or that has stopped growing.
-func perMinute(zombies []model.Zombie, now time.Duration) float64 {
-	n := 0
-	first := now
-	last := time.Duration(0)
-	for _, z := range zombies {
-		if started := z.Started(); started > now-rateWindow {
-			n++
-			first = min(first, started)
-			last = max(last, started)
-		}
-	}
-	if span := last - first; n > 2 && span > time.Second && now-last < span {
-		return float64(int(10*float64(n-1)/span.Minutes())) / 10
+// perMinute returns how fast zombies come, from when they were started. It is 0 if
+// they came in a burst, or have stopped coming.
+func perMinute(s model.Starts, now time.Duration) float64 {
+	if span := s.Last - s.First; s.Count > 2 && span > time.Second && now-s.Last < span {
+		return float64(int(10*float64(s.Count-1)/span.Minutes())) / 10
 	}
 	return 0
+}
+
+func count(group *model.Children, z model.Zombie) {
+	group.Count++
+	if z.Failed() {
+		group.Failed++
+	}
+	if _, signal := model.Decode(z.Status); signal != 0 {
+		group.Killed++
+	}
 }
 
 func children(zombies []model.Zombie) (groups []model.Children) {
@@ -153,14 +153,7 @@ func children(zombies []model.Zombie) (groups []model.Children) {
 			index[z.Name] = len(groups)
 			groups = append(groups, model.Children{Name: z.Name})
 		}
-		group := &groups[index[z.Name]]
-		group.Count++
-		if z.Failed() {
-			group.Failed++
-		}
-		if _, signal := model.Decode(z.Status); signal != 0 {
-			group.Killed++
-		}
+		count(&groups[index[z.Name]], z)
 	}
 	slices.SortStableFunc(groups, func(a, b model.Children) int { return cmp.Compare(b.Count, a.Count) })
 	groups = groups[:min(len(groups), maxChildren)]

@@ -8,25 +8,8 @@ import (
 	"time"
 
 	"github.com/reapshim/reapshim/internal/model"
+	"github.com/reapshim/reapshim/runtime/policy"
 )
-
-func TestShape(t *testing.T) {
-	own, other, adopted := model.Zombie{Session: 1}, model.Zombie{Session: 2}, model.Zombie{Session: 1, Evidence: model.Adopted}
-	for _, test := range []struct {
-		innerPID int
-		zombies  []model.Zombie
-		want     string
-	}{
-		{7, []model.Zombie{other, other}, model.Neglected},
-		{7, []model.Zombie{adopted}, model.Orphans},
-		{1, []model.Zombie{own, other, adopted}, model.Orphans},
-		{1, []model.Zombie{own, own, other}, model.Either},
-	} {
-		if got := shape(model.Parent{InnerPID: test.innerPID, Session: 1, Zombies: test.zombies}); got != test.want {
-			t.Errorf("pid %d holding %v: %s, want %s", test.innerPID, test.zombies, got, test.want)
-		}
-	}
-}
 
 func TestOnlyAPileThatStillGrowsHasARate(t *testing.T) {
 	const now = time.Hour
@@ -38,7 +21,7 @@ func TestOnlyAPileThatStillGrowsHasARate(t *testing.T) {
 		for i := range time.Duration(10) {
 			zombies = append(zombies, model.Zombie{StartTime: uint64((now - test.lastAgo - i*test.every) / model.Tick)})
 		}
-		if got := perMinute(zombies, now); got != test.want {
+		if got := pileOf(Outcome{Decision: policy.Decision{Parent: model.Parent{Zombies: zombies}}}, now).PerMinute; got != test.want {
 			t.Errorf("%+v: got %v", test, got)
 		}
 	}

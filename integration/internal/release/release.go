@@ -25,9 +25,13 @@ var recorded = []Release{First, "7e3369b"}
 // superseded matches the facts of a release that have since changed on purpose.
 // CHANGELOG.md announces each such change.
 var superseded = map[Release]*regexp.Regexp{
+	First: regexp.MustCompile(undecidedShape),
 	// It had no evidence against the Go fixture's zombies. Today's is no-pidfd.
-	"7e3369b": regexp.MustCompile(`\.evidence = ""$|\.collected_on\.none = |evidence="none"|\[fixture\]\.unproven_failures = `),
+	"7e3369b": regexp.MustCompile(undecidedShape + `|\.evidence = ""$|\.collected_on\.none = |evidence="none"|\[fixture\]\.unproven_failures = `),
 }
+
+// undecidedShape was given to every PID 1 whose zombies are of its own session.
+const undecidedShape = `\.shape = "orphans-or-neglected"$`
 
 // Each runs a subtest for each release, or only for the one that is being recorded.
 func Each(t *testing.T, test func(*testing.T, Release)) {

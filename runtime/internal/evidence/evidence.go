@@ -57,13 +57,13 @@ func (s *Search) Mark(parent *model.Parent, program *Program) {
 		program.refresh(s, p)
 	}
 	parent.ReportsLostStatus = program.reportsLostStatus()
-	parent.Source = program.source
 
 	var names map[string]bool // of p's threads, once needed
 	for i := range p.Zombies {
 		z := &p.Zombies[i]
 		forker, recorded := s.Forks.forker(*z, p.PID, &s.Cost)
 		sign := program.sign(*z)
+		z.Own = forker == itself || program.pidfds[z.PID]
 		switch {
 		case forker == stranger:
 			z.Evidence = model.Adopted
@@ -90,6 +90,7 @@ func (s *Search) Mark(parent *model.Parent, program *Program) {
 	if program.mayReapStrangers() {
 		program.trial.weigh(p.Zombies, s.Now, s.Grace)
 	}
+	parent.Source = program.describe(s, p)
 }
 
 // noteUnproven schedules another search, or asks for the record of forks, if that

@@ -157,7 +157,7 @@ func TestRecordsSurviveTheEndOfTheRing(t *testing.T) {
 				head++
 			}
 		}
-		parseRecords(ring, tail, head, func(child, _ int32, _ time.Duration) { got = append(got, child) })
+		eachRecord(ring, tail, head, onFork(func(child, _ int32, _ time.Duration) { got = append(got, child) }))
 		if !slices.Equal(got, want) {
 			t.Fatalf("from %d to %d: got %v, want %v", tail, head, got, want)
 		}
@@ -173,7 +173,8 @@ func FuzzRecords(f *testing.F) {
 	f.Add([]byte("\x07\x00\x00\x00\x00\x00\x00\x00"), uint64(0), uint64(32)) // a size of 0
 	f.Fuzz(func(t *testing.T, data []byte, tail, head uint64) {
 		ring, records := append(data, make([]byte, 64)...), 0
-		if parseRecords(ring, tail, head, func(int32, int32, time.Duration) { records++ }); records > len(ring)/32 {
+		eachRecord(ring, tail, head, onFork(func(int32, int32, time.Duration) { records++ }))
+		if records > len(ring)/32 {
 			t.Errorf("%d records in %d bytes", records, len(ring))
 		}
 	})

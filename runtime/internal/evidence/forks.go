@@ -49,7 +49,7 @@ type ForkRecord struct {
 // Open starts to record the forks in a cgroup and below it. While it is open,
 // each context switch into or out of the cgroup takes a little longer.
 func (r *ForkRecord) Open(cgroupDir string) (err error) {
-	if r.rings, err = openRings(cgroupDir); err != nil {
+	if r.rings, err = openRings(cgroupDir, forksOnly); err != nil {
 		return fmt.Errorf("open the kernel's record of forks: %w", err)
 	}
 	return nil
@@ -70,7 +70,8 @@ func (r *ForkRecord) Close() {
 // fast that it should be called more often.
 func (r *ForkRecord) Read() (crowded bool) {
 	for _, ring := range r.rings {
-		crowded = ring.read(r.add) || crowded
+		used := ring.drain(onFork(r.add))
+		crowded = crowded || used > ring.size()/4
 	}
 	if len(r.forks) > max(r.sweepAt, minSweep) && time.Now().After(r.rested) {
 		r.rested = time.Now().Add(time.Duration(len(r.forks)) * sweepRest)

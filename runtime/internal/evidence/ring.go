@@ -16,19 +16,31 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The rings are locked kernel memory. A process takes 64 bytes of one, for its
-// fork and its exit.
 const (
-	allRings = 512 << 10
-	minRing  = 8 << 10
-	maxRing  = 128 << 10
+	minRing = 8 << 10
+	// maxRecord is the size of the largest record that we read.
+	maxRecord = 40
+)
+
+// ringKind says what a set of rings records. They are locked kernel memory, so it
+// also bounds their sum, and the size of one.
+type ringKind struct {
+	bits, sampleType uint64
+	all, largest     int
+}
+
+var (
+	// A process takes 64 bytes, for its fork and its exit.
+	forksOnly = ringKind{bits: unix.PerfBitTask, all: 512 << 10, largest: 128 << 10}
+	// A process takes about 120 bytes, with one exec.
+	withNames = ringKind{bits: unix.PerfBitTask | unix.PerfBitComm | unix.PerfBitSampleIDAll, sampleType: unix.PERF_SAMPLE_TIME, all: 128 << 10, largest: 64 << 10}
 )
 
 // ring is the buffer of one CPU's perf event: a page of control, then the data.
 // The event counts nothing, and is there for the records of forks alone.
 type ring []byte
 
-func openRings(cgroupDir string) (rings []ring, err error) {
+func openRings(cgroupDir string, kind ringKind) (rings []ring, err error) {
 	cgroup, err := os.Open(cgroupDir)
 	if err != nil {
 		return nil, err
@@ -39,10 +51,10 @@ func openRings(cgroupDir string) (rings []ring, err error) {
 	if len(cpus) == 0 {
 		return nil, errors.New("/sys lists no CPU")
 	}
-	size := max(min(1<<bits.Len(uint(allRings/len(cpus)))/2, maxRing), minRing, os.Getpagesize())
+	size := max(min(1<<bits.Len(uint(kind.all/len(cpus)))/2, kind.largest), minRing, os.Getpagesize())
 	for _, dir := range cpus {
 		cpu, _ := strconv.Atoi(strings.TrimPrefix(filepath.Base(dir), "cpu"))
-		r, err := openRing(int(cgroup.Fd()), cpu, size)
+		r, err := openRing(int(cgroup.Fd()), cpu, size, kind)
 		if errors.Is(err, unix.ENODEV) { // the CPU is offline
 			continue
 		} else if err != nil {
@@ -57,10 +69,10 @@ func openRings(cgroupDir string) (rings []ring, err error) {
 	return rings, nil
 }
 
-func openRing(cgroup, cpu, size int) (ring, error) {
+func openRing(cgroup, cpu, size int, kind ringKind) (ring, error) {
 	attr := unix.PerfEventAttr{
 		Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_DUMMY, Size: unix.PERF_ATTR_SIZE_VER3,
-		Bits: unix.PerfBitTask | unix.PerfBitUseClockID, Clockid: unix.CLOCK_BOOTTIME,
+		Bits: kind.bits | unix.PerfBitUseClockID, Sample_type: kind.sampleType, Clockid: unix.CLOCK_BOOTTIME,
 	}
 	fd, err := unix.PerfEventOpen(&attr, cgroup, cpu, -1, unix.PERF_FLAG_PID_CGROUP|unix.PERF_FLAG_FD_CLOEXEC)
 	if err != nil {
@@ -80,38 +92,49 @@ func closeRings(rings []ring) {
 	}
 }
 
-// read passes on each new process, and reports whether a quarter of the ring had
-// filled. The kernel drops what finds no room, and never overwrites.
-func (r ring) read(forked func(child, forker int32, at time.Duration)) (crowded bool) {
+func (r ring) size() int { return len(r) - os.Getpagesize() }
+
+// drain passes on each new record, and returns how many bytes they took up. The
+// kernel drops what finds no room, and never overwrites.
+func (r ring) drain(visit func(record []byte)) (used int) {
 	control := (*unix.PerfEventMmapPage)(unsafe.Pointer(&r[0]))
-	data := r[os.Getpagesize():]
 	head := atomic.LoadUint64(&control.Data_head)
 	tail := control.Data_tail
-	parseRecords(data, tail, head, forked)
+	eachRecord(r[os.Getpagesize():], tail, head, visit)
 	atomic.StoreUint64(&control.Data_tail, head)
-	return head-tail > uint64(len(data)/4)
+	return int(head - tail)
 }
 
-// parseRecords reads a circular buffer from tail to head. A record of a fork is:
+// eachRecord reads a circular buffer from tail to head. It cuts a record to
+// maxRecord, and reuses its memory. Each begins with the header:
 //
-//	u32 type; u16 misc, size; u32 pid, ppid, tid, ptid; u64 time
-func parseRecords(data []byte, tail, head uint64, forked func(child, forker int32, at time.Duration)) {
-	const forkSize = 32
-	order := binary.NativeEndian
+//	u32 type; u16 misc, size
+func eachRecord(data []byte, tail, head uint64, visit func(record []byte)) {
+	record := make([]byte, maxRecord)
 	for head-tail <= uint64(len(data)) && tail != head {
-		var record [forkSize]byte
-		n := copy(record[:], data[tail%uint64(len(data)):])
+		n := copy(record, data[tail%uint64(len(data)):])
 		copy(record[n:], data)
-		size := uint64(order.Uint16(record[6:]))
+		size := uint64(binary.NativeEndian.Uint16(record[6:]))
 		if size == 0 || size > head-tail {
 			return
 		}
-		pid := order.Uint32(record[8:])
-		ppid := order.Uint32(record[12:])
-		tid := order.Uint32(record[16:])
-		if order.Uint32(record[:]) == unix.PERF_RECORD_FORK && size >= forkSize && pid == tid {
-			forked(int32(pid), int32(ppid), time.Duration(order.Uint64(record[24:])))
-		}
+		visit(record[:min(size, maxRecord)])
 		tail += size
+	}
+}
+
+// onFork returns a visitor that passes on each new process. A record of a fork is:
+//
+//	header; u32 pid, ppid, tid, ptid; u64 time
+func onFork(forked func(child, forker int32, at time.Duration)) func(record []byte) {
+	const forkSize = 32
+	order := binary.NativeEndian
+	return func(record []byte) {
+		if len(record) < forkSize || order.Uint32(record) != unix.PERF_RECORD_FORK {
+			return
+		}
+		if pid := order.Uint32(record[8:]); pid == order.Uint32(record[16:]) {
+			forked(int32(pid), int32(order.Uint32(record[12:])), time.Duration(order.Uint64(record[24:])))
+		}
 	}
 }
