@@ -3,6 +3,8 @@ DIST   ?= dist
 
 DIST_ARCHES  ?= amd64 arm64
 DIST_GOFLAGS ?= -trimpath
+DIST_URL     ?=
+KREW_VERSION := v0.4.3
 NFPM_VERSION := v2.48.0
 NFPM         ?= $(or $(shell command -v nfpm),$(TOOLS)/bin/nfpm)
 
@@ -25,14 +27,20 @@ uninstall: ## Remove what `make install` copied, unless this node still runs it
 	$(if $(DESTDIR),,sh contrib/packaging/preremove.sh remove '$(PREFIX)/bin')
 	rm -f $(PROGRAMS:%='$(DESTDIR)$(PREFIX)/bin/%')
 
-dist: $(NFPM) ## Build tarballs, packages, the image, the chart and kubectl-reap into dist/
+dist: $(NFPM) ## Build tarballs, packages, the image, the chart, kubectl-reap and its krew manifest into dist/
 	@set -e; for arch in $(DIST_ARCHES); do \
 		GOFLAGS='$(GOFLAGS) $(DIST_GOFLAGS)' $(MAKE) --no-print-directory build \
 			GOARCH=$$arch VERSION='$(VERSION)' BIN='$(DIST)/build/'$$arch; \
 		GOFLAGS='$(GOFLAGS) $(DIST_GOFLAGS)' GOOS=darwin $(MAKE) --no-print-directory reapctl \
 			GOARCH=$$arch VERSION='$(VERSION)' BIN='$(DIST)/build/darwin-'$$arch; \
 	done
-	GO='$(GO)' NFPM='$(NFPM)' contrib/packaging/package.sh '$(VERSION)' '$(DIST)' $(DIST_ARCHES)
+	GO='$(GO)' NFPM='$(NFPM)' DIST_URL='$(DIST_URL)' contrib/packaging/package.sh '$(VERSION)' '$(DIST)' $(DIST_ARCHES)
 
 $(TOOLS)/bin/nfpm:
 	GOARCH= GOBIN='$(TOOLS)/bin' $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+
+# The tests of `make dist` install the plugin with krew.
+test-dist: $(TOOLS)/bin/krew
+
+$(TOOLS)/bin/krew:
+	GOARCH= GOBIN='$(TOOLS)/bin' $(GO) install sigs.k8s.io/krew/cmd/krew@$(KREW_VERSION)

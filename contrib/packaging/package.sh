@@ -15,6 +15,13 @@ if ! [[ $version =~ ^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$ ]]; then
 	exit 1
 fi
 
+# Where krew is to fetch the archives. The default is for `krew install --archive`.
+url=${DIST_URL:-https://unpublished.invalid}
+if ! [[ $url =~ ^https?://[^[:space:]\"\\]+$ ]]; then
+	echo "DIST_URL '$url' is not an http or https address." >&2
+	exit 1
+fi
+
 # One time stamp for everything, so that the same commit gives the same bytes.
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 export SOURCE_DATE_EPOCH
@@ -44,6 +51,9 @@ trap 'rm -rf "$work"' EXIT
 out=$work/out
 mkdir "$out"
 
+krew=$out/reapshim-$version-krew.yaml
+sed '/^#/d' contrib/packaging/krew.yaml >"$krew"
+
 images=()
 for arch; do
 	programs=$dist/build/$arch name=reapshim-$version-linux-$arch
@@ -59,8 +69,21 @@ for arch; do
 		[ $system = linux ] || from=$dist/build/$system-$arch
 		mkdir "$work/$plugin"
 		cp "$from/reapctl" "$work/$plugin/kubectl-reap"
-		cp LICENSE "$work/$plugin/"
+		cp LICENSE contrib/packaging/kubectl_complete-reap "$work/$plugin/"
+		# --debug-pod sends these to the nodes, whatever the operator's machine is.
+		for node in "$@"; do
+			cp "$dist/build/$node/reapctl" "$work/$plugin/reapctl-linux-$node"
+		done
 		archive "$plugin.tar.gz" "$plugin"
+		cat >>"$krew" <<-EOF
+			  - selector:
+			      matchLabels: {os: $system, arch: $arch}
+			    uri: "${url%/}/$plugin.tar.gz"
+			    sha256: "$(sha256sum <"$out/$plugin.tar.gz" | cut -d' ' -f1)"
+			    files:
+			    - {from: "$plugin/*", to: .}
+			    bin: kubectl-reap
+		EOF
 	done
 
 	for format in deb rpm; do
@@ -68,6 +91,8 @@ for arch; do
 			"$NFPM" package --config contrib/packaging/nfpm.yaml --packager $format --target "$out/$name.$format" >/dev/null
 	done
 done
+
+echo "  version: v$semver" >>"$krew"
 
 GOARCH='' "$GO" run ./contrib/packaging/mkimage -version "$version" -time "$SOURCE_DATE_EPOCH" -license LICENSE \
 	"${images[@]}" >"$out/reapshim-$version-image.tar"
@@ -79,6 +104,6 @@ archive "reapshim-$version-chart.tgz" reapshim
 (cd "$out" && sha256sum reapshim-* >SHA256SUMS)
 
 # Only the last release stays, so that dist/*.deb and the like name one version.
-rm -f "$dist"/reapshim-*.{tar.gz,deb,rpm,tar,tgz}
+rm -f "$dist"/reapshim-*.{tar.gz,deb,rpm,tar,tgz,yaml}
 mv "$out"/* "$dist/"
 cat "$dist/SHA256SUMS"

@@ -22,6 +22,8 @@ func TestMain(m *testing.M) { node.Main(m) }
 const (
 	version = "v1.2.3"
 	shim    = "containerd-shim-reap-v2"
+	// downloads is on the private node's own loopback.
+	downloads = "127.0.0.1:8080"
 )
 
 // makeIn prepares a call of make that owes nothing to the make that runs the tests.
@@ -41,7 +43,8 @@ func dist(t *testing.T, version string, arches ...string) release {
 	t.Helper()
 	if _, done := releases[version]; !done {
 		r := release{filepath.Join(os.TempDir(), "dist-"+version), version}
-		kube.Output(t, makeIn(node.Root(), "dist", "DIST="+r.dir, "VERSION="+version, "DIST_GOFLAGS=", "DIST_ARCHES="+strings.Join(arches, " ")))
+		kube.Output(t, makeIn(node.Root(), "dist", "DIST="+r.dir, "VERSION="+version, "DIST_GOFLAGS=", "DIST_URL=http://"+downloads,
+			"DIST_ARCHES="+strings.Join(arches, " ")))
 		releases[version] = r
 	}
 	return releases[version]
@@ -71,7 +74,7 @@ func TestChecksumsCoverEveryFile(t *testing.T) {
 	out := sh(t, current(t).dir, "sha256sum --check SHA256SUMS")
 	files, err := filepath.Glob(current(t).file("*"))
 	node.Must(t, err)
-	if len(files) != 12 || strings.Count(out, ": OK") != len(files) {
+	if len(files) != 13 || strings.Count(out, ": OK") != len(files) {
 		t.Errorf("the files are %q, and the check says:\n%s", files, out)
 	}
 }
@@ -136,8 +139,8 @@ func TestTheSameCommitGivesTheSameFiles(t *testing.T) {
 	r := next(t)
 	before := sh(t, r.dir, "cat SHA256SUMS")
 	// From the programs on, since Go's own builds are reproducible.
-	script := `GO=go NFPM=$(command -v nfpm || echo "$4/bin/nfpm") contrib/packaging/package.sh "$1" "$2" "$3"`
-	if after := sh(t, node.Root(), script, r.version, r.dir, runtime.GOARCH, node.Tools()); after != before {
+	script := `DIST_URL=http://$5 GO=go NFPM=$(command -v nfpm || echo "$4/bin/nfpm") contrib/packaging/package.sh "$1" "$2" "$3"`
+	if after := sh(t, node.Root(), script, r.version, r.dir, runtime.GOARCH, node.Tools(), downloads); after != before {
 		t.Errorf("first:\n%s\nthen:\n%s", before, after)
 	}
 }

@@ -141,7 +141,7 @@ func TestChartAndImageInstallFromARegistry(t *testing.T) {
 	helm := kube.Program(t, "helm")
 	m.Run(t, helm, "push", "--plain-http", r.file("chart.tgz"), "oci://"+registry+"/charts")
 	m.Run(t, helm, "--kubeconfig", c.Kubeconfig, "install", "--plain-http", "reapshim", "oci://"+registry+"/charts/reapshim",
-		"--namespace", "kube-system", "--set", "image.repository="+registry+"/reapshim")
+		"--namespace", "kube-system", "--set", "mode=install,image.repository="+registry+"/reapshim")
 	t.Cleanup(func() { kube.Output(t, c.Command(t, "helm", "uninstall", "reapshim", "--namespace", "kube-system")) })
 	c.AddNamespace(t, "registry")
 	c.ProbeTwins(t, "registry")

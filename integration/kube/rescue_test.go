@@ -13,13 +13,13 @@ import (
 	"github.com/reapshim/reapshim/integration/node"
 )
 
-// Nothing of reapshim is installed on the machine.
-func TestCollectRescuesAStockPodThatCannotFork(t *testing.T) {
-	cluster, namespace := kube.Shared(t), newNamespace(t)
-	m := cluster.AddMachine(t, kube.MachineSpec{SystemdCgroup: true})
-	m.Import(t, node.Image{Name: "node.test/stuck:1"}.Archive(t))
-	program := filepath.Join(programs(t), "reapctl")
+// stuckPod has used up its pids with zombies.
+type stuckPod struct{ kube.Pod }
 
+func startStuckPod(t *testing.T, m *kube.Machine, namespace string) stuckPod {
+	t.Helper()
+	cluster := kube.Shared(t)
+	m.Import(t, node.Image{Name: "node.test/stuck:1"}.Archive(t))
 	// watch, as PID 1, reaps no orphan and outlasts a failed fork.
 	cluster.Apply(t, fmt.Sprintf(`
 apiVersion: v1
@@ -32,35 +32,53 @@ spec:
     - name: app
       image: node.test/stuck:1
       command: [watch, -t, -n, "0.2", "for i in 1 2 3 4 5 6 7 8 9 10; do sleep 0.1 & done; echo forked"]`, namespace, m.Name))
-	before := cluster.AwaitPod(t, namespace, "stuck", "Ready", kube.Pod.Ready)
-	log := func() string { return cluster.AwaitLog(t, before, "app", "forked") }
+	p := stuckPod{cluster.AwaitPod(t, namespace, "stuck", "Ready", kube.Pod.Ready)}
 	kube.Await(t, "the pod to be unable to fork", func() error {
-		text := log()
+		text := p.log(t)
 		if failures := strings.Count(text[strings.LastIndex(text, "forked"):], "can't fork"); failures < 5 {
 			return fmt.Errorf("%d forks in a row have failed", failures)
 		}
 		return nil
 	})
-	target := namespace + "/stuck"
-	explanation := strings.Join(strings.Fields(m.Run(t, program, "explain", target, "--timeout=1m")), " ")
-	if want := "Next: reapctl collect " + target + "/app"; !strings.Contains(explanation, want) {
-		t.Errorf("no %q in: %s", want, explanation)
-	}
+	return p
+}
 
-	forked, began := strings.Count(log(), "forked"), time.Now()
-	output := m.Run(t, program, "collect", target)
+func (p stuckPod) log(t *testing.T) string { return kube.Shared(t).AwaitLog(t, p.Pod, "app", "forked") }
+
+// rescue requires that the pod forks again after a command, with no restart.
+func (p stuckPod) rescue(t *testing.T, command func() (output string)) {
+	t.Helper()
+	forked := strings.Count(p.log(t), "forked")
+	began := time.Now()
+	output := command()
 	kube.Await(t, "the pod to fork again", func() error {
-		if strings.Count(log(), "forked") == forked {
+		if strings.Count(p.log(t), "forked") == forked {
 			return fmt.Errorf("collect said: %s", output)
 		}
 		return nil
 	})
 	t.Logf("the pod was seen forking %v after the command began, which said:\n%s", time.Since(began).Round(time.Millisecond), output)
 
-	after := cluster.AwaitPod(t, namespace, "stuck", "Ready", kube.Pod.Ready).Container("app")
-	if living, _ := after.Processes(t); after.ID() != before.Container("app").ID() || after.RestartCount != 0 || len(living) == 0 {
-		t.Errorf("the container was %+v, and is %+v", before.Container("app"), after)
+	before := p.Container("app")
+	after := kube.Shared(t).AwaitPod(t, p.Metadata.Namespace, "stuck", "Ready", kube.Pod.Ready).Container("app")
+	if living, _ := after.Processes(t); after.ID() != before.ID() || after.RestartCount != 0 || len(living) == 0 {
+		t.Errorf("the container was %+v, and is %+v", before, after)
 	}
+}
+
+// Nothing of reapshim is installed on the machine.
+func TestCollectRescuesAStockPodThatCannotFork(t *testing.T) {
+	namespace := newNamespace(t)
+	m := kube.Shared(t).AddMachine(t, kube.MachineSpec{SystemdCgroup: true})
+	program := filepath.Join(programs(t), "reapctl")
+	stuck := startStuckPod(t, m, namespace)
+
+	target := namespace + "/stuck"
+	explanation := strings.Join(strings.Fields(m.Run(t, program, "explain", target, "--timeout=1m")), " ")
+	if want := "reapctl collect " + target + "/app"; !strings.Contains(explanation, want) {
+		t.Errorf("no %q in: %s", want, explanation)
+	}
+	stuck.rescue(t, func() string { return m.Run(t, program, "collect", target) })
 }
 
 func TestTheAgentsUnitKeepsAnotherUnitClean(t *testing.T) {

@@ -56,7 +56,12 @@ func collect(ctx context.Context, s *session, l link, c choice, here placement, 
 	if err != nil {
 		return r, err
 	}
-	r.warnings = ran.warnings()
+	// Its records give the error again.
+	warnings, failure := ran.split()
+	r.warnings = warnings
+	if len(ran.stdout) == 0 && failure == "" {
+		return r, ran.failure() // it was killed or cut off, perhaps while at work
+	}
 	if len(ran.stdout) == 0 {
 		r.err = ran.failure()
 		r.unanswered = true

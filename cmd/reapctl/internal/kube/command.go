@@ -6,11 +6,13 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -136,6 +138,10 @@ func addVerbosity(flags *pflag.FlagSet) {
 	flags.AddFlag(verbosity)
 }
 
+// silenceLibraries drops client-go's own log. It has several lines for each stream
+// that is cut short, and our errors give the cause.
+var silenceLibraries = sync.OnceFunc(func() { klog.SetSlogLogger(slog.New(slog.DiscardHandler)) })
+
 const criNamespace = "k8s.io"
 
 func (o *options) check() error {
@@ -198,6 +204,9 @@ func (s *session) HandleWarningHeader(_ int, _, text string) { s.say("Warning: %
 func (o *options) connect(cmd *cobra.Command) (*session, error) {
 	if err := o.check(); err != nil {
 		return nil, exitcode.With(exitcode.Usage, err)
+	}
+	if !klog.V(1).Enabled() {
+		silenceLibraries()
 	}
 	kubeconfig := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(o.rules, &o.overrides)
 	config, err := kubeconfig.ClientConfig()

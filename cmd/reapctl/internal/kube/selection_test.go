@@ -175,6 +175,11 @@ func TestOnePodsFailureLeavesTheOthersAnswers(t *testing.T) {
 	}
 }
 
+func TestACollectThatIsKilledMayHaveCollected(t *testing.T) {
+	(&mock{nodes: []mockNode{{output: output{code: 137}}}}).start(t)
+	expect(t, exitcode.Failed, "kubectl-reap collect web-0", "reapctl exited with 137; zombies may have been collected")
+}
+
 func TestExplainKnowsThePodsProbes(t *testing.T) {
 	shop().start(t)
 	expect(t, exitcode.OK, "kubectl-reap explain web-0 -o json", `"probes": [ { "kind": "readiness", "command": [ "timeout", "1", "true" ]`)

@@ -53,12 +53,6 @@ func (o output) split() (warnings, failure string) {
 	return strings.TrimSpace(warnings), strings.TrimSpace(failure)
 }
 
-// warnings leaves out reapctl's error, which its records give again.
-func (o output) warnings() string {
-	warnings, _ := o.split()
-	return warnings
-}
-
 // failure returns the error of a reapctl that has given no answer, with its exit code.
 func (o output) failure() error {
 	code := exitcode.Code(o.code)
