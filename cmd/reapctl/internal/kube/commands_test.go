@@ -88,9 +88,9 @@ func TestCommandLines(t *testing.T) {
 		code exitcode.Code
 		want string
 	}{
-		{"kubectl-reap status", exitcode.OK, "2 of 2 nodes answered, with 1 leaking container in the namespace shop. For the cause and the fix: kubectl reap explain -n shop web-0"},
+		{"kubectl-reap status", exitcode.OK, "2 of 2 nodes answered for the namespace shop: 0 leaking, 1 holding, 0 contained. For the cause and the fix: kubectl reap explain -n shop web-0"},
 		{"kubectl-reap status -n other", exitcode.NoMatch, `no pod runs in the namespace "other"`},
-		{"kubectl-reap status -n other -A", exitcode.OK, "with 1 leaking container."},
+		{"kubectl-reap status -n other -A", exitcode.OK, "answered: 0 leaking, 1 holding, 0 contained."},
 		{"kubectl-reap status pod/web-1", exitcode.OK, "shop web-1 app Deployment/web node-1 0"},
 		{"kubectl-reap status --cluster mock --fail-at 30", exitcode.Found, "shop/web-0/app holds 30 zombies"},
 		{"kubectl-reap status --context stranger", exitcode.Failed, "401"},
@@ -100,7 +100,7 @@ func TestCommandLines(t *testing.T) {
 		{"kubectl-reap explain -n other web-0", exitcode.NoMatch, `no pod "web-0" in the namespace "other"`},
 		{"kubectl-reap collect ../nodes", exitcode.Usage, "is not POD"},
 		{"reapctl --cluster status shop/", exitcode.OK, "reapctl explain --cluster shop/web-0"},
-		{"reapctl status --cluster=true -n k8s.io web-1", exitcode.OK, "1 of 1 node answered, with 0 leaking containers."},
+		{"reapctl status --cluster=true -n k8s.io web-1", exitcode.OK, "1 of 1 node answered: 0 leaking, 0 holding, 0 contained."},
 		{"reapctl status --cluster shop/web-1/db", exitcode.NoMatch, "shop/web-1/db has no container on its node"},
 		{"reapctl status --cluster web-7", exitcode.NoMatch, "in any namespace"},
 		{"reapctl status --cluster -n shop", exitcode.Usage, "write shop/"},

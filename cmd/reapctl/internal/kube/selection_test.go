@@ -188,13 +188,14 @@ func TestExplainKnowsThePodsProbes(t *testing.T) {
 func TestADryRunKeepsTheForecast(t *testing.T) {
 	const pile = `{"name":"server","zombies":9,"forecast":{"would_collect":7,"reason":"evidence","detail":"it dropped them"}}`
 	(&mock{nodes: []mockNode{{output: output{stdout: []byte(`{"version":1,"containers":[{"id":"c","dry_run":true,"zombies":9,"parents":[` + pile + `]}]}`)}}}}).start(t)
+	expect(t, exitcode.OK, "kubectl-reap collect --dry-run web-0", "would have collected 7 of 9")
 	expect(t, exitcode.OK, "kubectl-reap collect --dry-run web-0 -o json", `"forecast": { "would_collect": 7, "reason": "evidence", "detail": "it dropped them" }`)
 }
 
 func TestStatusListsContainersThatAreInNoPod(t *testing.T) {
 	const docker = `{"id":"0123abc","namespace":"moby","name":"billing","state":"running","zombies":40,"parents":[{"name":"node","pid":1}]}`
 	m := (&mock{nodes: []mockNode{{containers: docker + "," + leaking(0, 3)}}}).start(t)
-	expect(t, exitcode.OK, "kubectl-reap status -A", "billing", "2 leaking containers")
+	expect(t, exitcode.OK, "kubectl-reap status -A", "billing", "2 holding")
 	var d struct{ Containers []struct{ Name, Node string } }
 	if err := json.Unmarshal([]byte(expect(t, exitcode.OK, "kubectl-reap status -A --node node-0 -o json")), &d); err != nil || d.Containers[0].Name != "billing" {
 		t.Errorf("%+v: %v", d, err)
