@@ -67,7 +67,7 @@ linters:
       # Only the shim's own process needs its goroutines guarded. A panic in the
       # collection helper ends no more than that helper.
       - linters: [gocritic]
-        path: ^(cmd/reapctl|integration|internal/testkernel|hack|runtime/guard)/|^runtime/collect/(helper|tracee)\.go|_test\.go$
+        path: ^(cmd/reapctl|integration|internal/testkernel|hack|runtime/guard)/|^runtime/collect/(helper|tracer)\.go|_test\.go$
 
 formatters:
   enable: [gofmt]

@@ -179,3 +179,14 @@ func (c *Census) InnerPID(pid int) int {
 	}
 	return status.NSpid[c.namespace.depth]
 }
+
+// InnerPIDs is InnerPID for many zombies, and much cheaper for each.
+func (c *Census) InnerPIDs(zombies []model.Zombie) []int {
+	translator := procfs.OpenPIDTranslator(c.first.PID, c.namespace.depth)
+	defer translator.Close()
+	inner := make([]int, len(zombies))
+	for i, z := range zombies {
+		inner[i], _ = translator.Translate(z.PID) // 0 if it is gone
+	}
+	return inner
+}

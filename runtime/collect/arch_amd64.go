@@ -28,6 +28,29 @@ const (
 
 	slotUnblocked = slotCode + uint64(len(stubStart))
 	slotSize      = 136
+
+	// listStart is the code of a list, but for its last jump. It starts with the
+	// registers of a wait4, and r8 at the first pid. It too leaves the flags alone.
+	listStart = listLoop +
+		"\x4d\x8d\x40\x04" + // lea 4(%r8), %r8
+		"\xeb\xec" + // jmp listCode
+		"\xb8\x0e\x00\x00\x00" + // end: mov $SYS_rt_sigprocmask, %eax
+		"\xbf\x01\x00\x00\x00" + // mov $SIG_UNBLOCK, %edi
+		"\x48\x8d\x35\xcb\xff\xff\xff" + // lea (offset 0), %rsi
+		"\xba\x00\x00\x00\x00" + // mov $0, %edx
+		"\x41\xba\x08\x00\x00\x00" + // mov $8, %r10d
+		"\x4c\x8b\x05\xc1\xff\xff\xff" // mov (offset 8), %r8
+	listLoop = "\x41\x8b\x08" + // mov (%r8), %ecx
+		"\xe3\x0f" + // jrcxz end
+		"\x89\xcf" + // mov %ecx, %edi
+		"\xb8\x3d\x00\x00\x00" + // mov $SYS_wait4, %eax
+		syscallInstruction
+
+	jumpSize   = 5
+	listWaited = listCode + uint64(len(listLoop))
+	listPIDs   = listCode + uint64(len(listStart)) + jumpSize
+	// cursorLead is how far past a pid the cursor is during its wait4.
+	cursorLead = 0
 )
 
 var stubMark = stubStart[:markSize]
@@ -62,6 +85,25 @@ func stub(_ uint64, r registers, mask uint64) []byte {
 		slot = le.AppendUint64(append(slot, load.opcode...), load.value)
 	}
 	return slot
+}
+
+// cursor is the register that walks a list. It is a call's fifth argument, which
+// wait4 does not use.
+func (r registers) cursor() uint64 { return r.R8 }
+
+func (r registers) at(pc uint64) registers {
+	r.Rip = pc
+	return r
+}
+
+func (r registers) withCursor(address uint64) registers {
+	r.R8 = address
+	return r
+}
+
+// appendJump appends an instruction at from that jumps to a nearby address.
+func appendJump(code []byte, from, to uint64) []byte {
+	return le.AppendUint32(append(code, 0xe9), uint32(to-from-jumpSize))
 }
 
 // reaches reports whether a stub at from can jump to pc.

@@ -33,6 +33,25 @@ const (
 
 	slotUnblocked = slotCode + uint64(len(stubStart))
 	slotSize      = 128
+
+	// listStart is the code of a list, but for its last jump. It starts with the
+	// registers of a wait4, and x4 at the first pid. It too leaves the flags alone.
+	listStart = listLoop +
+		"\xfd\xff\xff\x17" + // b listCode
+		"\xe8\x10\x80\xd2" + // end: mov x8, #SYS_rt_sigprocmask
+		"\x20\x00\x80\xd2" + // mov x0, #SIG_UNBLOCK
+		"\xc1\xfe\xff\x10" + // adr x1, (offset 0)
+		"\x02\x00\x80\xd2" + // mov x2, #0
+		"\x03\x01\x80\xd2" + // mov x3, #8
+		"\xa4\xfe\xff\x58" // ldr x4, (offset 8)
+	listLoop = "\x80\x44\x40\xb8" + // ldr w0, [x4], #4
+		"\x60\x00\x00\x34" + // cbz w0, end
+		syscallInstruction
+
+	listWaited = listCode + uint64(len(listLoop))
+	listPIDs   = listCode + uint64(len(listStart)) + instructionSize
+	// cursorLead is how far past a pid the cursor is during its wait4.
+	cursorLead = 4
 )
 
 // Register sets.
@@ -66,9 +85,8 @@ func (r registers) result() int64 { return int64(r.Regs[0]) }
 // branch, which BTI does not check either.
 func stub(address uint64, r registers, mask uint64) []byte {
 	const (
-		movz   = 0xd2800000
-		movk   = 0xf2800000
-		branch = 0x14000000
+		movz = 0xd2800000
+		movk = 0xf2800000
 	)
 	slot := append(le.AppendUint64(le.AppendUint64(nil, r.Sp), mask), stubStart...)
 	for _, x := range []uint32{0, 1, 2, 3, 8} {
@@ -79,9 +97,28 @@ func stub(address uint64, r registers, mask uint64) []byte {
 			}
 		}
 	}
-	distance := r.Pc - (address + uint64(len(slot)))
-	slot = le.AppendUint32(slot, branch|uint32(distance/instructionSize)&(1<<26-1))
+	slot = appendJump(slot, address+uint64(len(slot)), r.Pc)
 	return append(slot, make([]byte, len(slot)%8)...)
+}
+
+// cursor is the register that walks a list. It is a call's fifth argument, which
+// wait4 does not use.
+func (r registers) cursor() uint64 { return r.Regs[4] }
+
+func (r registers) at(pc uint64) registers {
+	r.Pc = pc
+	return r
+}
+
+func (r registers) withCursor(address uint64) registers {
+	r.Regs[4] = address
+	return r
+}
+
+// appendJump appends an instruction at from that jumps to an address within reach.
+func appendJump(code []byte, from, to uint64) []byte {
+	const branch = 0x14000000
+	return le.AppendUint32(code, branch|uint32((to-from)/instructionSize)&(1<<26-1))
 }
 
 // reaches reports whether a stub at from can jump to pc.

@@ -3,6 +3,7 @@ package collect
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -35,7 +36,8 @@ const (
 // For each child we point it at the stub's start, and stop it after the first
 // instruction. In the end we put back its mask and registers ourselves. So the
 // rest of the stub runs only if we die, and this is the invariant: after every
-// ptrace request, the thread either has its own state or is on the stub.
+// ptrace request, the thread either has its own state or is on the stub, or on a
+// list (list.go) that ends in the stub.
 //
 // Nothing else is touched: not the stack, the floating-point state, nor the
 // kernel's record of an interrupted sleep's deadline.
@@ -44,8 +46,10 @@ type borrowing struct {
 	tracee
 	thread    thread
 	batch     []child // what is still to do
+	listing   bool    // the caller has been told that the batch may go on a list
 	collected []int
 	learned   *model.Tracing // if this stop has added to it
+	length    time.Duration  // of the stop
 
 	began    time.Time
 	stop     stop   // the current one
@@ -54,7 +58,10 @@ type borrowing struct {
 	seccomp  filters
 	ownMask  uint64
 	slot     uint64
+	room     span        // for a list
+	marker   unix.Signal // 0 if the thread must not be given a list
 	parked   bool
+	called   bool // it has made a call on the stub
 	stranded bool // it is not in a stop at which it can be let go
 }
 
@@ -74,7 +81,9 @@ func (l *borrowing) run() error {
 		l.Memory.Barred = s
 		l.learned = &l.Memory
 	}
-	return cmp.Or(l.giveBack(), err)
+	err = cmp.Or(l.giveBack(), err)
+	l.length = time.Since(l.began)
+	return err
 }
 
 // attach stops the thread. If it fails, the thread has not been disturbed.
@@ -167,6 +176,7 @@ func (l *borrowing) inspect() (err error) {
 		return l.chooser.reject(l.thread.tid, notNow("the kernel was not seen to show the signal mask of a thread in ppoll or its like, as it does from Linux 5.1"))
 	}
 	l.ownMask, err = l.mask()
+	l.marker = marker(status, l.ownMask)
 	return err
 }
 
@@ -182,8 +192,11 @@ func (l *borrowing) collect() error {
 		return errNoPidfds
 	}
 	resumed := l.own.resumed()
+	if l.inSlack(l.images, resumed.pc()) {
+		return notNow("the parent has yet to finish what an earlier helper left it to do")
+	}
 	var ok bool
-	l.slot, ok = l.findSlot(l.images, resumed)
+	l.slot, l.room, ok = l.findSlot(l.images, resumed)
 	if !ok {
 		if l.thread.effect == unknown { // it moves on, perhaps to within reach of a slot
 			return notNow(errNoRoom.Detail)
@@ -200,43 +213,69 @@ func (l *borrowing) collect() error {
 	if err := l.write(l.slot, stub(l.slot, resumed, l.ownMask)); err != nil {
 		return err
 	}
+	if err := l.park(); err != nil {
+		return err
+	}
+	// The parent has been running since the batch was made up.
+	l.batch = slices.DeleteFunc(slices.Clone(l.batch), func(c child) bool { return !l.accept(c.check()) })
 	for n := 0; len(l.batch) > 0 && (n < minBatch || time.Since(l.began) < stopBudget); n++ {
-		if c := l.batch[0]; l.accept(c.check(l.Parent.PID)) {
-			result, err := l.call(l.wait4(uint64(c.local), waitFlags))
-			if err != nil {
-				return err
-			}
-			if result == int64(c.local) {
-				l.collected = append(l.collected, c.PID)
-			} else if c.check(l.Parent.PID) == nil {
-				l.leftover = skipf(Withheld, "the kernel does not yet let the parent collect process %d: a tracer has to see it first", c.PID)
-			}
+		if n == 1 && l.listing && l.mayList() {
+			return l.collectList()
+		}
+		if err := l.collectChild(l.batch[0]); err != nil {
+			return err
 		}
 		l.batch = l.batch[1:]
 	}
 	return nil
 }
 
-func (l *borrowing) wait4(pid, flags uint64) call {
-	return l.own.calling(l.slot+slotCode+uint64(len(syscallInstruction)), unix.SYS_WAIT4, pid, 0, flags, 0)
+// park moves the thread onto the stub, past its first instruction, and blocks its
+// signals. Only then may it be asked for a wait4: if we died, a handler could
+// otherwise run first, and collect that child itself.
+func (l *borrowing) park() error {
+	if err := l.setRegisters(l.own.before(l.wait4(0, waitFlags)).at(l.slot + slotCalled)); err != nil {
+		return err
+	}
+	l.parked = true
+	// Block signals until the thread is back in its own call, so that they
+	// interrupt that call and not ours. Leave fault signals unblocked: the kernel
+	// resets the handler of a fault that is blocked.
+	return l.setMask(l.ownMask | ^faultSignals)
 }
 
-// call has the thread make one system call at the start of the stub.
+func (l *borrowing) collectChild(c child) error {
+	// Another thread may be collecting children too, so look at the last moment.
+	if !l.accept(c.check()) {
+		return nil
+	}
+	result, err := l.call(l.wait4(uint64(c.local), waitFlags))
+	switch {
+	case err != nil:
+		return err
+	case result == int64(c.local):
+		l.collected = append(l.collected, c.PID)
+	case c.check() == nil:
+		l.leftover = withheld(c)
+	}
+	return nil
+}
+
+func withheld(c child) *skip {
+	return skipf(Withheld, "the kernel does not yet let the parent collect process %d: a tracer has to see it first", c.PID)
+}
+
+func (l *borrowing) wait4(pid, flags uint64) call {
+	return l.own.calling(l.slot+slotCalled, unix.SYS_WAIT4, pid, 0, flags, 0)
+}
+
+// call has the parked thread make one system call at the start of the stub.
 func (l *borrowing) call(c call) (int64, error) {
 	if !l.seccomp.allow(c) {
 		return 0, refusedBySeccomp("wait4")
 	}
 	if err := l.setRegisters(l.own.before(c)); err != nil {
 		return 0, err
-	}
-	if !l.parked {
-		l.parked = true
-		// Block signals until the thread is back in its own call, so that they
-		// interrupt that call and not ours. Leave fault signals unblocked: the kernel
-		// resets the handler of a fault that is blocked.
-		if err := l.setMask(l.ownMask | ^faultSignals); err != nil {
-			return 0, err
-		}
 	}
 	for range 2 { // entry and exit
 		var err error
@@ -255,6 +294,7 @@ func (l *borrowing) call(c call) (int64, error) {
 			return 0, err
 		}
 	}
+	l.called = true
 	r, err := l.registers()
 	return r.result(), err
 }

@@ -1,27 +1,23 @@
 // Package collect makes a live parent call wait4 for dead children that it
-// neglects. The work is done with ptrace, in a short-lived helper process that
+// neglects. The work is done with ptrace, in a helper process that
 // may be killed at any instruction without harm to the parent.
 //
-// Helper (this file) starts that process. The helper (helper.go) chooses a thread
-// (choose.go) and borrows it for a millisecond at a time (borrow.go).
+// Helper (this file) starts that process, or takes one from a Pool. The helper
+// (helper.go) chooses a thread (choose.go) and borrows it for a millisecond at a time
+// (borrow.go).
 package collect
 
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
 	"os/exec"
+	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/reapshim/reapshim/internal/clock"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/internal/evidence"
-	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 // HelperArg is the first argument of the helper process. A program that
@@ -34,6 +30,8 @@ const (
 	// exitGrace is how long a helper gets to finish, and then to die. Killing
 	// it is safe, but only a helper that finishes is wholly invisible.
 	exitGrace = time.Second
+	// freezerPoll is well below the time that CRIU takes to start.
+	freezerPoll = 10 * time.Millisecond
 )
 
 // Process names a process in a way that survives the reuse of its pid.
@@ -80,19 +78,31 @@ type order struct {
 type report struct {
 	Trying    []int            `json:",omitempty"` // zombies now, and next in turn
 	Thread    int              `json:",omitempty"` // the one that is to collect them
+	Listing   bool             `json:",omitempty"` // it may be given them as a list
 	Collected []int            `json:",omitempty"` // the outcome of the last Trying
 	Memory    *model.Tracing   `json:",omitempty"`
-	Runtime   evidence.Runtime `json:",omitempty"`
+	Runtime   evidence.Runtime `json:",omitzero"`
 	Kernel    *Kernel          `json:",omitempty"`
 	Done      bool             `json:",omitempty"`
 	Skip      *skip            `json:",omitempty"`
 }
 
-// Helper collects from one parent after another. It starts its process when one
-// is needed and keeps it until Close, because a start costs more than a visit.
-// It is not safe for concurrent use.
+// Freezer shows a pause or a checkpoint to a caller that is not told of them. A
+// helper that still traced a thread would make the checkpoint fail.
+type Freezer interface {
+	Frozen() bool
+	// AwaitThaw lets a container that has just been thawed catch up with its children.
+	AwaitThaw()
+}
+
+// Helper collects from one parent after another. It gets a process when one is
+// needed and keeps it until Close, because a start costs more than a visit. It is not
+// safe for concurrent use.
 type Helper struct {
-	Spawn   Spawner
+	Spawn Spawner
+	// Pool and Freezer may be nil. Without a Pool, Close ends the process.
+	Pool    *Pool
+	Freezer Freezer
 	process *helperProcess
 }
 
@@ -128,14 +138,92 @@ func (h *Helper) ReadRuntime(ctx context.Context, parent model.Parent) (runtime 
 	return runtime, err
 }
 
+// acquire makes sure that there is a process.
+func (h *Helper) acquire(ctx context.Context, urgent bool) (err error) {
+	if h.process == nil && h.Pool != nil {
+		h.process = h.Pool.take(ctx, urgent)
+	}
+	if h.process != nil && len(h.process.exited) > 0 { // it was killed while idle
+		_ = h.process.end(true)
+		h.process = nil
+	}
+	if h.process != nil {
+		return nil
+	}
+	if h.process, err = startHelper(h.Spawn); err != nil {
+		h.release()
+		return fmt.Errorf("start the collection helper: %w", err)
+	}
+	return nil
+}
+
+// release follows acquire, once the process has ended or is no longer needed.
+func (h *Helper) release() {
+	if h.Pool != nil {
+		h.Pool.give(h.process)
+	} else if h.process != nil {
+		_ = h.process.end(true) // it is idle, so closing its input ends it
+	}
+	h.process = nil
+}
+
+// Close ends the helper's process, or returns it to the pool.
+func (h *Helper) Close() {
+	if h.process != nil {
+		h.release()
+	}
+}
+
+func (h *Helper) frozen() bool { return h.Freezer != nil && h.Freezer.Frozen() }
+
+// killIfFrozen watches the freezer until stop is called, which reports whether it has
+// killed the process.
+func (h *Helper) killIfFrozen(process *helperProcess) (stop func() (killed bool)) {
+	if h.Freezer == nil {
+		return func() bool { return false }
+	}
+	var mu sync.Mutex
+	var stopped, killed bool
+	var poll *time.Timer
+	check := func() {
+		mu.Lock()
+		defer mu.Unlock()
+		switch {
+		case stopped:
+		case h.Freezer.Frozen():
+			killed = true
+			process.kill()
+		default:
+			poll.Reset(freezerPoll)
+		}
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	poll = time.AfterFunc(freezerPoll, func() { _ = guard.Do("collect-freezer", check) })
+	return func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		stopped = true
+		poll.Stop()
+		return killed
+	}
+}
+
 func (h *Helper) carryOut(ctx context.Context, o order, heard func(report)) (collected []int, err error) {
+	if h.Freezer != nil {
+		h.Freezer.AwaitThaw()
+	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if h.process == nil {
-		if h.process, err = startHelper(h.Spawn); err != nil {
-			return nil, fmt.Errorf("start the collection helper: %w", err)
-		}
+	if err := h.acquire(ctx, o.Urgent); err != nil {
+		return nil, err
+	}
+	switch { // there may have been a wait for the process
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case h.frozen():
+		return nil, errPaused
 	}
 	ctx, cancel := context.WithTimeout(ctx, RunLimit)
 	defer cancel()
@@ -144,6 +232,7 @@ func (h *Helper) carryOut(ctx context.Context, o order, heard func(report)) (col
 		_ = process.input.Close()
 		_ = process.output.SetReadDeadline(time.Now().Add(exitGrace))
 	})
+	stopWatching := h.killIfFrozen(process)
 
 	// A failed write shows as a helper that ends without its last report.
 	_ = json.NewEncoder(process.input).Encode(o)
@@ -163,122 +252,23 @@ func (h *Helper) carryOut(ctx context.Context, o order, heard func(report)) (col
 		}
 	}
 	var exit error
-	if !undisturbed() || !last.Done || last.Skip != nil && last.Skip.Reason == Unresponsive {
+	paused := stopWatching()
+	if !undisturbed() || paused || !last.Done || last.Skip != nil && last.Skip.Reason == Unresponsive {
 		exit = process.end(last.Done)
 		h.process = nil
+		h.release()
 	}
-	if len(unsure.Trying) > 0 {
-		awaitReturn(ctx, o.Parent.PID, unsure.Thread)
-		collected = append(collected, vanished(unsure.Trying)...)
-	}
+	collected = append(collected, unsure.outcome(ctx)...)
 	switch {
 	case last.Done && last.Skip == nil:
 		return collected, nil
 	case last.Done:
 		return collected, skipf(last.Skip.Reason, "%s", last.Skip.Detail)
+	case paused:
+		return collected, errPaused
 	case ctx.Err() != nil:
 		return collected, errInterrupted
 	default:
 		return collected, skipf(HelperFailed, "the helper ended before it was done: %v", exit)
-	}
-}
-
-// Close ends the helper's process, if there is one.
-func (h *Helper) Close() {
-	if h.process != nil {
-		_ = h.process.end(true) // it is idle, so closing its input ends it
-		h.process = nil
-	}
-}
-
-// awaitReturn waits until a thread that a lost helper may have left on its stub
-// is back in its own code, for on the way it may finish one wait4. The stub
-// never sleeps, and takes microseconds.
-func awaitReturn(ctx context.Context, pid, tid int) {
-	// Ignore the cancellation of ctx, which is often why the helper has ended.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), exitGrace)
-	defer cancel()
-	runTime := func() (total time.Duration) {
-		schedstat, _ := procfs.ReadFile(procfs.TaskPath(pid, tid, "schedstat"))
-		_, _ = fmt.Sscan(string(schedstat), &total) // not every kernel has the file
-		return total
-	}
-	before := runTime()
-	clock.Until(ctx, 10*time.Millisecond, func() bool {
-		status, err := procfs.ReadStatus(tid)
-		return err != nil || status.State == 'S' || status.State == 'Z' || runTime()-before > 10*time.Millisecond
-	})
-}
-
-// vanished returns the pids of a dead helper's last batch that no longer exist.
-// The parent was not reaping them a moment ago, so we count them as collected.
-func vanished(pids []int) (gone []int) {
-	for _, pid := range pids {
-		if pidIsFree(pid) {
-			gone = append(gone, pid)
-		}
-	}
-	return gone
-}
-
-// pidIsFree reports whether no process has the pid. It avoids reading
-// /proc/PID/stat, because that read blocks during an exec, and a workload can make
-// an exec last forever.
-func pidIsFree(pid int) bool {
-	_, err := os.Lstat(procfs.Path(pid, "stat"))
-	return procfs.Gone(err)
-}
-
-type helperProcess struct {
-	process       Process
-	input, output *os.File
-	reports       *json.Decoder
-	exited        chan error
-}
-
-func startPlainly(cmd *exec.Cmd) (wait func() error, err error) { return cmd.Wait, cmd.Start() }
-
-func startHelper(spawn Spawner, args ...string) (*helperProcess, error) {
-	stdin, input, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer stdin.Close()
-	output, stdout, err := os.Pipe()
-	if err != nil {
-		return nil, errors.Join(err, input.Close())
-	}
-	defer stdout.Close()
-	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: append([]string{os.Args[0], HelperArg}, args...),
-		Env: []string{"GOMAXPROCS=2"}, Dir: "/",
-		Stdin: stdin, Stdout: stdout,
-	}
-	wait, err := spawn(cmd)
-	if err != nil {
-		return nil, errors.Join(err, input.Close(), output.Close())
-	}
-	// If the helper has gone already, this is no process, and gets no signal.
-	process, _ := procfs.Identify(cmd.Process.Pid)
-	h := &helperProcess{process, input, output, json.NewDecoder(output), make(chan error, 1)}
-	guard.Go("collect-wait", func() { h.exited <- wait() })
-	return h, nil
-}
-
-// end makes sure that the helper goes, and returns how it did. One that hangs
-// in a file system of the workload's may outlast SIGKILL; it is left behind,
-// and its lock on the parent keeps others from joining it.
-func (h *helperProcess) end(done bool) error {
-	defer h.output.Close()
-	_ = h.input.Close()
-	if !done {
-		_ = procfs.Signal(h.process, unix.SIGKILL, nil)
-	}
-	select {
-	case err := <-h.exited:
-		return err
-	case <-time.After(exitGrace):
-		_ = procfs.Signal(h.process, unix.SIGKILL, nil)
-		return errors.New("it does not exit")
 	}
 }

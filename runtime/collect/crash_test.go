@@ -69,19 +69,27 @@ func TestKilledAfterEveryStep(t *testing.T) {
 func TestKilledAtRandom(t *testing.T) {
 	traits := []string{"spin", "sleep", "pselect", "epoll", "futex threads=3"}
 	each(t, traits, func(t *testing.T, trait string) {
-		const batch = 3
 		random := rand.New(rand.NewPCG(uint64(*kills), uint64(len(trait))))
 		var p *parent
 		span, spurious := time.Millisecond, 0
 		for killed := 0; killed < *kills/len(traits); {
+			// Every other helper gets as far as a list, if the parent can take one.
+			batch := 3
+			at := atStep
+			steps := 30
+			if killed%2 == 1 {
+				batch = 2 * listed
+				at = inSecondStop
+				steps = 70
+			}
 			if p == nil || len(p.dead) < batch {
 				if p != nil {
 					p.kill()
 				}
-				p = startC(t, 100, trait)
+				p = startC(t, 200, trait)
 			}
 			delay := strconv.FormatInt(random.Int64N(int64(span)), 10)
-			result := p.runAndAccount(atStep(1+random.IntN(30), "THEN=die-soon", "NANOSECONDS="+delay), batch)
+			result := p.runAndAccount(at(1+random.IntN(steps), "THEN=die-soon", "NANOSECONDS="+delay), batch)
 			// Keep the moments within the length of a stop on this machine.
 			if result.Reason == HelperFailed && len(result.Collected) < batch {
 				killed, span = killed+1, span+span/16

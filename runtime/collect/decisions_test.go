@@ -110,15 +110,14 @@ func TestFilterSeesTheWholeCall(t *testing.T) {
 func TestChooseSlot(t *testing.T) {
 	const ours, theirs, free = 0x1000, 0x2000, 0
 	for name, c := range map[string]struct {
-		slots  []uint64
-		inStub bool
-		want   int
+		slots      []uint64
+		want, room int
 	}{
-		"a free one":                    {[]uint64{theirs, free, free}, false, 1},
-		"the thread's own old one":      {[]uint64{free, ours}, false, 1},
-		"not while it may return to it": {[]uint64{ours, free}, true, 1},
-		"never another's":               {[]uint64{theirs, theirs}, false, -1},
-		"no slack":                      {nil, false, -1},
+		"a free one":               {[]uint64{theirs, free, free}, 1, 1},
+		"the thread's own old one": {[]uint64{free, ours}, 1, 0},
+		"a list covers no stub":    {[]uint64{free, free, free, theirs, free}, 0, 2},
+		"never another's":          {[]uint64{theirs, theirs}, -1, 0},
+		"no slack":                 {nil, -1, 0},
 	} {
 		slack := make([]byte, len(c.slots)*slotSize)
 		for i, sp := range c.slots {
@@ -127,9 +126,13 @@ func TestChooseSlot(t *testing.T) {
 				le.PutUint64(slack[i*slotSize:], sp)
 			}
 		}
-		offset, ok := chooseSlot(slack, slotSize, ours, c.inStub)
+		offset, ok := chooseSlot(slack, slotSize, ours)
 		if ok != (c.want >= 0) || ok && offset != c.want*slotSize {
 			t.Errorf("%s: offset %d, %v; want slot %d", name, offset, ok, c.want)
+		}
+		next := uint64(offset + slotSize)
+		if room := freeAfter(slack, offset); ok && room != (span{next, next + uint64(c.room*slotSize)}) {
+			t.Errorf("%s: room %v, want %d slots", name, room, c.room)
 		}
 	}
 }
@@ -240,9 +243,9 @@ func TestSlotIsInTheThreadsOwnImageIfNotInTheVDSO(t *testing.T) {
 	for _, m := range files {
 		var r unix.PtraceRegs
 		r.SetPC(m.header + (m.end-m.header)/2)
-		if want, ok := tracee(p.pid).findSlot([]image{m}, registers(r)); ok {
+		if want, _, ok := tracee(p.pid).findSlot([]image{m}, registers(r)); ok {
 			checked++
-			if got, _ := tracee(p.pid).findSlot(files, registers(r)); got != want {
+			if got, _, _ := tracee(p.pid).findSlot(files, registers(r)); got != want {
 				t.Errorf("slot %x for a thread at %x, want %x", got, r.PC(), want)
 			}
 		}

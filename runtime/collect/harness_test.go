@@ -58,6 +58,7 @@ func hookHelper() {
 		stallLimit = time.Second
 	}
 	var began time.Time
+	counting := setting("SECOND_STOP") == 0
 	afterStep = func(request int) {
 		switch request {
 		case unix.PTRACE_INTERRUPT:
@@ -70,7 +71,15 @@ func hookHelper() {
 			}
 			began = time.Time{}
 		}
-		if steps++; steps != at {
+		if !counting {
+			counting = request == unix.PTRACE_DETACH
+			return
+		}
+		steps++
+		if request == unix.PTRACE_CONT && setting("SHOW_LISTS") != 0 {
+			fmt.Fprintln(os.Stderr, "list at step", steps)
+		}
+		if steps != at {
 			return
 		}
 		fmt.Fprintln(os.Stderr, "reached")
@@ -335,7 +344,8 @@ func (p *parent) settle() {
 	p.eventually("the parent settles", func() bool {
 		return must(procfs.ReadStat(p.pid)).CPUTicks >= ticks+2 || !slices.ContainsFunc(must(procfs.Tasks(p.pid)), func(tid int) bool {
 			stat, err := procfs.ReadTaskStat(p.pid, tid)
-			return err == nil && stat.State != 'S' && stat.State != 'Z'
+			call, _ := procfs.ReadSyscall(p.pid, tid) // a thread in wait4 shows as asleep while it runs
+			return err == nil && stat.State != 'Z' && (stat.State != 'S' || call.Number == procfs.Running)
 		})
 	})
 }

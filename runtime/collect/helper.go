@@ -7,16 +7,20 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/runtime/internal/evidence"
+	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 const (
-	// batchSize is the most children of one stop; stopBudget usually ends it sooner.
-	batchSize = 48
+	// A batch is the children of one stop. A list cannot be cut short once stopBudget
+	// has passed, so the size of a batch follows the length of the last stop.
+	smallestBatch = 16
+	largestBatch  = 48
 	// maxMisses is how many bad moments in a row the helper puts up with.
 	maxMisses = 10
 )
@@ -28,7 +32,9 @@ var stallLimit = 5 * time.Second
 // job is the helper's work on one Request.
 type job struct {
 	order
-	depth    int // of the parent's PID namespace below ours
+	tracer   *tracer
+	pids     procfs.PIDTranslator // for the parent's namespace
+	open     []child              // those whose handles are open
 	images   []image
 	chooser  chooser
 	leftover error // why some child was passed over
@@ -42,8 +48,9 @@ func HelperMain() {
 	if len(os.Args) > 2 && os.Args[2] == subjectArg {
 		subjectMain()
 	}
+	var kept tracer
 	for orders := json.NewDecoder(os.Stdin); ; {
-		var j job
+		j := job{tracer: &kept}
 		if err := orders.Decode(&j.order); errors.Is(err, io.EOF) {
 			os.Exit(0)
 		} else if err != nil {
@@ -83,6 +90,7 @@ func (j *job) run(progress func()) (err error) {
 	if err := j.prepare(); err != nil {
 		return err
 	}
+	defer j.pids.Close()
 	if j.Kernel == nil {
 		// Without an answer this job assumes the worst, and the next one asks again.
 		progress()
@@ -92,13 +100,18 @@ func (j *job) run(progress func()) (err error) {
 		}
 	}
 	j.chooser = chooser{progress: progress, pid: j.Parent.PID, memory: &j.Memory, urgent: j.Urgent, until: until, watched: map[int]*watched{}}
-	var batch []child
+	defer j.keepOpen(nil)
+	size := minBatch
+	listing := false
+	var released time.Time
 	for misses := 0; ; {
 		progress()
-		batch = j.fill(batch)
-		if len(batch) == 0 {
+		j.fill(size)
+		if len(j.open) == 0 {
 			return j.leftover
 		}
+		// Let the thread run for at least half of the time.
+		pause(stopBudget - time.Since(released))
 		if err := checkNotFrozen(j.Cgroup); err != nil {
 			return err
 		}
@@ -107,14 +120,17 @@ func (j *job) run(progress func()) (err error) {
 			return err
 		}
 		progress()
-		send(report{Trying: hostPIDs(batch), Thread: thread.tid})
-		l := borrowing{job: j, thread: thread, batch: batch}
-		err = onDisposableThread(l.run)
+		batch := j.open[:min(size, len(j.open))]
+		send(report{Trying: hostPIDs(batch), Thread: thread.tid, Listing: listing})
+		l := borrowing{job: j, thread: thread, batch: batch, listing: listing}
+		err = j.tracer.run(l.run)
+		released = time.Now()
 		send(report{Collected: l.collected, Memory: l.learned})
 		if len(l.batch) < len(batch) {
 			misses = 0
+			size, listing = l.nextBatch(len(batch) - len(l.batch))
 		}
-		batch = l.batch
+		j.keepOpen(slices.Concat(l.batch, j.open[len(batch):]))
 		if err != nil {
 			misses++
 			if misses > maxMisses && j.chooser.rejection != nil {
@@ -124,22 +140,49 @@ func (j *job) run(progress func()) (err error) {
 				return err
 			}
 		}
-		time.Sleep(stopBudget) // let the thread run for at least half of the time
+	}
+}
+
+// nextBatch returns how many children should fit into the stop after this one, which
+// has handled so many, and whether they are likely to go on a list.
+func (l *borrowing) nextBatch(handled int) (size int, listing bool) {
+	size = handled * int(stopBudget) / int(max(l.length, 1))
+	size = max(smallestBatch, min(size, largestBatch))
+	capacity := listCapacity(l.room.size())
+	if l.marker == 0 || capacity < minList {
+		return size, false
+	}
+	return min(size, 1+capacity), true // the first child is not on the list
+}
+
+// pause is time.Sleep for short times, which Go would round up to a millisecond.
+func pause(d time.Duration) {
+	left := unix.NsecToTimespec(d.Nanoseconds())
+	for d > 0 && errors.Is(unix.Nanosleep(&left, &left), unix.EINTR) {
 	}
 }
 
 func worthAnotherTry(s *skip) bool { return s.Reason == NoSafeMoment || s.Reason == Changed }
 
-// fill tops the batch up with children that are still what the census saw.
-func (j *job) fill(batch []child) []child {
-	for len(batch) < batchSize && len(j.Children) > 0 {
+// fill opens children that are still what the census saw, until size are open.
+func (j *job) fill(size int) {
+	for len(j.open) < size && len(j.Children) > 0 {
 		next := j.Children[0]
 		j.Children = j.Children[1:]
-		if c, err := findChild(next, j.Parent.PID, j.depth); j.accept(err) {
-			batch = append(batch, c)
+		if c, err := j.openChild(next); j.accept(err) {
+			j.open = append(j.open, c)
 		}
 	}
-	return batch
+}
+
+// keepOpen closes the handles of all children but these.
+func (j *job) keepOpen(children []child) {
+	for _, c := range j.open {
+		if !slices.Contains(children, c) {
+			c.handle.Close()
+		}
+	}
+	j.open = children
 }
 
 // accept reports whether a child passed a check, and notes why not.

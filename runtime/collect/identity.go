@@ -64,12 +64,14 @@ func (j *job) prepare() error {
 	if err != nil {
 		return err
 	}
-	j.depth = len(status.NSpid) - 1
 	if err := checkUntraced(status); err != nil {
 		return err
 	}
-	j.images, err = readImages(j.Parent.PID)
-	return err
+	if j.images, err = readImages(j.Parent.PID); err != nil {
+		return err
+	}
+	j.pids = procfs.OpenPIDTranslator(j.Parent.PID, len(status.NSpid)-1)
+	return nil
 }
 
 func checkUntraced(status procfs.Status) error {
@@ -114,35 +116,37 @@ func checkNotFrozen(cgroups string) error {
 // child is a zombie, with the pid by which its parent knows it.
 type child struct {
 	Process
-	local int
+	local  int
+	handle procfs.Handle
 }
 
-func findChild(p Process, parent, depth int) (child, error) {
-	// Read the status before calling check, which then proves that the pid had not
-	// been reused at the time of the read.
-	status, err := procfs.ReadStatus(p.PID)
-	if procfs.Gone(err) {
+// openChild returns p if it is a dead child of the parent. It stays one until it
+// is collected, or the parent exits.
+func (j *job) openChild(p Process) (child, error) {
+	// Translate first. Open then proves that the pid had not been reused by then.
+	local, untranslated := j.pids.Translate(p.PID)
+	handle, stat, err := procfs.Open(p)
+	switch {
+	case procfs.Gone(err):
 		return child{}, errGone
-	}
-	if err != nil {
+	case err != nil:
 		return child{}, err
+	case !stat.Zombie() || stat.PPID != j.Parent.PID:
+		err = skipf(Changed, "process %d is not a dead child of this parent", p.PID)
+	case untranslated != nil:
+		err = skipf(Changed, "process %d has no pid in the parent's namespace", p.PID)
+	default:
+		return child{p, local, handle}, nil
 	}
-	c := child{Process: p}
-	if err := c.check(parent); err != nil {
-		return child{}, err
-	}
-	// wait4 takes 0 and less to mean any of a group of children.
-	if depth < 0 || depth >= len(status.NSpid) || status.NSpid[depth] <= 0 {
-		return child{}, skipf(Changed, "process %d has no pid in the parent's namespace", p.PID)
-	}
-	c.local = status.NSpid[depth]
-	return c, nil
+	handle.Close()
+	return child{}, err
 }
 
-func (c child) check(parent int) error {
-	stat, err := statOf(c.Process)
-	if err == nil && (!stat.Zombie() || stat.PPID != parent) {
-		return skipf(Changed, "process %d is not a dead child of this parent", c.PID)
+// check returns errGone once the child has been collected.
+func (c child) check() error {
+	err := c.handle.Check()
+	if procfs.Gone(err) {
+		return errGone
 	}
 	return err
 }

@@ -54,6 +54,7 @@ func skipf(reason Reason, format string, args ...any) *skip {
 var (
 	errGone        = skipf(Gone, "the parent has exited")
 	errStopped     = skipf(Stopped, "the parent is stopped by a signal")
+	errPaused      = skipf(Frozen, "the container is paused, or is being checkpointed")
 	errForeignABI  = skipf(ForeignABI, "the parent runs 32-bit code")
 	errShadowStack = skipf(ShadowStack, "the parent uses a shadow stack")
 	errDispatch    = skipf(SyscallDispatch, "the parent intercepts its own system calls (syscall user dispatch)")

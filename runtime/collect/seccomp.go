@@ -3,6 +3,7 @@ package collect
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/net/bpf"
@@ -33,13 +34,36 @@ func (t tracee) filters() (filters, error) {
 		if err != nil {
 			return nil, skipf(Seccomp, "the parent has a seccomp filter that this node does not let the shim read (%v)", err)
 		}
-		filter, err := compileFilter(program)
+		filter, err := cachedFilter(program)
 		if err != nil {
 			return nil, skipf(Seccomp, "the parent has a seccomp filter that cannot be evaluated (%v)", err)
 		}
 		all = append(all, filter)
 	}
 	return nil, skipf(Seccomp, "the parent has more than %d seccomp filters", maxFilters)
+}
+
+// compiled holds the latest filters. Most containers have the same one, and
+// compiling it would take a good part of each stop.
+var compiled []compiledFilter
+
+type compiledFilter struct {
+	program []bpf.RawInstruction
+	vm      *bpf.VM
+}
+
+func cachedFilter(program []bpf.RawInstruction) (*bpf.VM, error) {
+	const kept = 8
+	for _, known := range compiled {
+		if slices.Equal(known.program, program) {
+			return known.vm, nil
+		}
+	}
+	vm, err := compileFilter(program)
+	if err == nil {
+		compiled = slices.Insert(compiled[:min(len(compiled), kept-1)], 0, compiledFilter{program, vm})
+	}
+	return vm, err
 }
 
 func compileFilter(program []bpf.RawInstruction) (*bpf.VM, error) {
@@ -49,6 +73,9 @@ func compileFilter(program []bpf.RawInstruction) (*bpf.VM, error) {
 
 // allow reports whether c would run, and nothing else happen but a log line.
 func (f filters) allow(c call) bool {
+	if len(f) == 0 {
+		return true
+	}
 	// This is struct seccomp_data. The VM is made for packets, and loads each
 	// 32-bit word in network order.
 	words := []uint64{uint64(uint32(c.number)) | auditArch<<32, c.pc}

@@ -256,7 +256,7 @@ func TestShimReadsNothingThatAWorkloadCanBlock(t *testing.T) {
 					return err
 				}
 			}
-			awaitReturn(t.Context(), stuck.PID, stuck.PID)
+			awaitReturn(t.Context(), stuck.PID)
 			went = vanished([]int{stuck.PID, absent.PID})
 			return nil
 		})

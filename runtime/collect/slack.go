@@ -25,6 +25,8 @@ const (
 	slotMask = 8
 	slotCode = 16
 	markSize = 8
+	// slotCalled is where the thread is after the stub's first instruction.
+	slotCalled = slotCode + uint64(len(syscallInstruction))
 )
 
 const (
@@ -102,6 +104,8 @@ func parseMaps(maps io.Reader) (images []image, top uint64) {
 
 // span is a range of addresses.
 type span struct{ start, end uint64 }
+
+func (s span) size() uint64 { return s.end - s.start }
 
 // elfHead is the first headerBytes of a 64-bit ELF file. The workload chose them.
 type elfHead []byte
@@ -203,12 +207,12 @@ func (h elfHead) gapAfterHeaders() span {
 // A dead helper leaves its slot taken, and its thread may yet need it, at any
 // later time if a signal handler has interrupted the stub. Only a thread that
 // is back on the same stack pointer, and in no stub, proves the slot unused.
-func chooseSlot(slack []byte, size int, sp uint64, inStub bool) (offset int, ok bool) {
+func chooseSlot(slack []byte, size int, sp uint64) (offset int, ok bool) {
 	for at := 0; at+size <= len(slack); at += slotSize {
-		switch taken := string(slack[at+slotCode:][:markSize]) == stubMark; {
-		case taken && le.Uint64(slack[at:]) == sp && !inStub:
+		switch {
+		case taken(slack, at) && le.Uint64(slack[at:]) == sp:
 			return at, true
-		case !taken && !ok:
+		case !taken(slack, at) && !ok:
 			offset = at
 			ok = true
 		}
@@ -216,24 +220,43 @@ func chooseSlot(slack []byte, size int, sp uint64, inStub bool) (offset int, ok 
 	return offset, ok
 }
 
-// findSlot returns the address for a stub that ends in the state of r. It
-// reads the ELF headers anew, during the stop: the list of images may be from
-// before an exec or a dlclose.
-func (t tracee) findSlot(images []image, r registers) (address uint64, ok bool) {
-	pageSize := uint64(os.Getpagesize())
-	size := len(stub(0, r, 0))
-	head := make(elfHead, headerBytes)
-	slackOf := func(m image) []span {
-		if t.read(m.header, head) != nil {
-			return nil
-		}
-		return m.slack(head, pageSize)
+func taken(slack []byte, at int) bool {
+	return at+slotCode+markSize <= len(slack) && string(slack[at+slotCode:][:markSize]) == stubMark
+}
+
+// freeAfter returns the offsets of the free slots that follow the one at offset.
+func freeAfter(slack []byte, offset int) span {
+	start := min(offset+slotSize, len(slack))
+	end := start
+	for end < len(slack) && !taken(slack, end) {
+		end = min(end+slotSize, len(slack))
 	}
-	pc := r.pc()
-	inStub := slices.ContainsFunc(images, func(m image) bool {
-		return (m.end-pc <= pageSize || pc-m.header < headerBytes) &&
-			slices.ContainsFunc(slackOf(m), func(s span) bool { return s.start <= pc && pc < s.end })
+	return span{uint64(start), uint64(end)}
+}
+
+// slackOf reads the ELF headers anew, during the stop: the list of images may be
+// from before an exec or a dlclose.
+func (t tracee) slackOf(m image) []span {
+	head := make(elfHead, headerBytes)
+	if t.read(m.header, head) != nil {
+		return nil
+	}
+	return m.slack(head, uint64(os.Getpagesize()))
+}
+
+// inSlack reports whether pc is in a stub or a list, which a dead helper has left.
+func (t tracee) inSlack(images []image, pc uint64) bool {
+	return slices.ContainsFunc(images, func(m image) bool {
+		return (m.end-pc <= uint64(os.Getpagesize()) || pc-m.header < headerBytes) &&
+			slices.ContainsFunc(t.slackOf(m), func(s span) bool { return s.start <= pc && pc < s.end })
 	})
+}
+
+// findSlot returns the address for a stub that ends in the state of r, and the
+// room for a list after it. The thread must be in no stub.
+func (t tracee) findSlot(images []image, r registers) (address uint64, room span, ok bool) {
+	size := len(stub(0, r, 0))
+	pc := r.pc()
 	// These go first: no other thread can unload them during the stop.
 	stays := func(m image) bool { return m.vdso || m.header <= pc && pc < m.end }
 	first := slices.DeleteFunc(slices.Clone(images), func(m image) bool { return !stays(m) })
@@ -246,15 +269,16 @@ func (t tracee) findSlot(images []image, r registers) (address uint64, ok bool) 
 		if tries > maxTries {
 			break
 		}
-		for _, s := range slackOf(m) {
-			slack := make([]byte, s.end-s.start)
+		for _, s := range t.slackOf(m) {
+			slack := make([]byte, s.size())
 			if !reaches(s.start, pc) || !reaches(s.end, pc) || t.read(s.start, slack) != nil {
 				continue
 			}
-			if offset, ok := chooseSlot(slack, size, r.sp(), inStub); ok {
-				return s.start + uint64(offset), true
+			if offset, ok := chooseSlot(slack, size, r.sp()); ok {
+				free := freeAfter(slack, offset)
+				return s.start + uint64(offset), span{s.start + free.start, s.start + free.end}, true
 			}
 		}
 	}
-	return 0, false
+	return 0, span{}, false
 }

@@ -4,10 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"runtime"
-	"strconv"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -38,56 +34,6 @@ func (s stop) signal() unix.Signal {
 		return 0
 	}
 	return unix.Signal(s)
-}
-
-// onDisposableThread runs fn on an OS thread that has exited by the time it
-// returns. That is the only way to let go of a tracee that is not stopped, and
-// it makes any failure of fn the same as the helper's death, which is safe.
-func onDisposableThread(fn func() error) (err error) {
-	ended := make(chan int)
-	go func() {
-		runtime.LockOSThread()
-		tid := unix.Gettid()
-		if tid == os.Getpid() { // the main thread never exits: keep it occupied
-			err = onDisposableThread(fn)
-			runtime.UnlockOSThread()
-			close(ended)
-			return
-		}
-		// Raise our priority: the workload's thread stays stopped for as long as this
-		// one waits for a CPU.
-		_ = unix.Setpriority(unix.PRIO_PROCESS, tid, -15)
-		stop := restartWaits(tid)
-		err = fn()
-		stop()
-		ended <- tid
-	}()
-	if tid, ok := <-ended; ok {
-		for unix.Access("/proc/self/task/"+strconv.Itoa(tid), unix.F_OK) == nil {
-			time.Sleep(50 * time.Microsecond)
-		}
-	}
-	return err
-}
-
-// restartWaits interrupts the thread tid every 50 ms, so that its waitid is
-// restarted. If the tracee calls exec, two of its threads swap ids, and a running
-// wait for either would never end, whereas a new one fails at once. The signal is
-// SIGURG, for which Go's runtime does nothing but restart the call.
-func restartWaits(tid int) (stop func()) {
-	ticker := time.NewTicker(50 * time.Millisecond)
-	stopped := make(chan struct{})
-	go func() {
-		for {
-			select {
-			case <-ticker.C:
-				_ = unix.Tgkill(os.Getpid(), tid, unix.SIGURG) //nolint:forbidigo // it can reach only this process
-			case <-stopped:
-				return
-			}
-		}
-	}()
-	return func() { close(stopped) }
 }
 
 func (t tracee) outcome(request int, result uintptr, errno unix.Errno) (int, error) {
@@ -147,6 +93,15 @@ func (t tracee) detach(sig unix.Signal) error { return t.request(unix.PTRACE_DET
 // entry or exit.
 func (t tracee) advance() (stop, error) {
 	if err := t.request(unix.PTRACE_SYSCALL, 0, 0); err != nil {
+		return 0, err
+	}
+	return t.wait(0)
+}
+
+// runWith lets the thread run from a syscall stop until a signal stops it. The
+// kernel makes sig pending as the thread sets out.
+func (t tracee) runWith(sig unix.Signal) (stop, error) {
+	if err := t.request(unix.PTRACE_CONT, 0, uintptr(sig)); err != nil {
 		return 0, err
 	}
 	return t.wait(0)

@@ -36,8 +36,10 @@ func Gone(err error) bool {
 // ReadFile reads a file of /proc or of a cgroup. It takes half the system
 // calls of os.ReadFile, which asks for the size and offers the file to the
 // runtime's poller.
-func ReadFile(path string) ([]byte, error) {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func ReadFile(path string) ([]byte, error) { return readFileAt(unix.AT_FDCWD, path) }
+
+func readFileAt(dir int, path string) ([]byte, error) {
+	fd, err := unix.Openat(dir, path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}

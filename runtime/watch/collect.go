@@ -22,7 +22,7 @@ const (
 	// maxRequest is the most zombies of one visit to a parent.
 	maxRequest = 8192
 	// childCost is about what each of them costs, even if it is not collected.
-	childCost = 40 * time.Microsecond
+	childCost = 20 * time.Microsecond
 
 	// A helper may wait seconds for a safe moment in one parent. If no visit has
 	// ended for helperPatience, another helper takes on the next parents.
@@ -149,10 +149,11 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 			return errBraked
 		}
 		tracing = w.histories.of(d.Parent).tracing
-		for _, z := range take {
+		inner := w.census.InnerPIDs(take)
+		for i, z := range take {
 			status, signal := model.Decode(z.Status)
 			possible[z.PID] = model.Exit{
-				ContainerID: w.config.Container.ID, By: model.ByCollector, InnerPID: w.census.InnerPID(z.PID), Name: z.Name,
+				ContainerID: w.config.Container.ID, By: model.ByCollector, InnerPID: inner[i], Name: z.Name,
 				Status: status, Signal: signal, ParentName: d.Parent.Name, Evidence: z.Evidence,
 			}
 		}

@@ -99,6 +99,8 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 		h.fillIn(p)
 		if withEvidence {
 			search.Mark(p, &h.program)
+		} else if w.settings.Rehearsed().LeftAlone == "" {
+			search.Describe(p, &h.program)
 		}
 	}
 	snapshot.Cost += search.Cost

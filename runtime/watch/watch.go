@@ -40,7 +40,10 @@ type Config struct {
 	// Settings returns those in force. It is called before each poll, visit and
 	// report, so a change takes effect within seconds. It must not call the Watcher.
 	Settings func() settings.Settings
-	Spawn    collect.Spawner
+	// Spawn, Pool and Freezer are as in a collect.Helper.
+	Spawn   collect.Spawner
+	Pool    *collect.Pool
+	Freezer collect.Freezer
 	// Frugal looks at an idle container less often, for a process that watches a whole node.
 	Frugal bool
 	// Exempt, if not nil, picks parents that are neither reported nor touched.
@@ -89,7 +92,9 @@ type Watcher struct {
 // Start begins to watch a container. It only sets a timer: the first poll comes
 // after the container's start, and never for one that ends at once.
 func Start(config Config) (*Watcher, error) {
-	return start(config, func() helper { return &collect.Helper{Spawn: config.Spawn} })
+	return start(config, func() helper {
+		return &collect.Helper{Spawn: config.Spawn, Pool: config.Pool, Freezer: config.Freezer}
+	})
 }
 
 func start(config Config, newHelper func() helper) (*Watcher, error) {

@@ -19,6 +19,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -57,6 +58,21 @@ static void on_signal(int sig) { (void)sig, woken = 1, selector = 0; }
 static void linger(int sig) {
 	char byte;
 	if (write(1, "lingering\n", 10) != 10 || read(0, &byte, 1) != 1) _exit(sig);
+}
+
+// recycle collects the dead children, and leaves new ones with their pids.
+static void recycle(int sig) {
+	struct { uint64_t flags, unused[3], exit_signal, stack[3], pids, count; } args = {.exit_signal = SIGCHLD, .count = 1};
+	pid_t pids[64];
+	int n = 0;
+	while (n < 64 && (pids[n] = waitpid(-1, 0, WNOHANG)) > 0) n++;
+	for (int i = 0; i < n; i++) {
+		args.pids = (uint64_t)&pids[i];
+		long pid = syscall(435 /* clone3 */, &args, sizeof args);
+		if (pid == 0) _exit(sig);
+		if (pid != pids[i] || waitid(P_PID, pid, &(siginfo_t){0}, WEXITED | WNOWAIT)) bad("reuse of a pid", errno);
+	}
+	dprintf(1, "recycled %d\n", n);
 }
 
 static void *idle(void *unused) {
@@ -186,6 +202,7 @@ int main(int argc, char **argv) {
 	}
 	sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal, .sa_flags = trait("restart") ? SA_RESTART : 0}, 0);
 	sigaction(SIGALRM, &(struct sigaction){.sa_handler = linger, .sa_flags = SA_RESTART}, 0);
+	sigaction(SIGVTALRM, &(struct sigaction){.sa_handler = recycle, .sa_flags = SA_RESTART}, 0);
 	if (trait("no-dump")) prctl(PR_SET_DUMPABLE, 0);
 
 	sigset_t all;

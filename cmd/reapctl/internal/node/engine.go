@@ -5,13 +5,21 @@ import (
 
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
+	"github.com/reapshim/reapshim/runtime/collect"
 	"github.com/reapshim/reapshim/runtime/settings"
 	"github.com/reapshim/reapshim/runtime/watch"
 )
 
+// keptHelpers are shared by the watchers of a whole node.
+var keptHelpers collect.Pool
+
 // Watch starts the engine in this process, with a way to start its helpers.
 func Watch(config watch.Config) (*watch.Watcher, error) {
-	config.Spawn = (&spawner{scope: config.Container}).spawn
+	config.Spawn = spawnHelper
+	config.Freezer = &freezer{scope: config.Container}
+	if config.Frugal {
+		config.Pool = &keptHelpers
+	}
 	return watch.Start(config)
 }
 

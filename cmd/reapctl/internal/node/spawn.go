@@ -7,74 +7,60 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
-	"github.com/reapshim/reapshim/runtime/collect"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-const (
-	// freezerPoll is well below the time that CRIU takes to start.
-	freezerPoll = 10 * time.Millisecond
-	// thawTime lets a parent that was frozen catch up with its children.
-	thawTime = 2 * time.Second
-)
+// thawTime lets a parent that was frozen catch up with its children.
+const thawTime = 2 * time.Second
 
-var errFrozen = &model.Skip{Reason: collect.Frozen, Detail: "the container is paused, or is being checkpointed", Retry: true}
+func spawnHelper(cmd *exec.Cmd) (wait func() error, err error) {
+	// Ctrl-C must reach only us: we then ask the helper to finish.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	return cmd.Wait, cmd.Start()
+}
 
-// spawner starts helpers, and keeps them out of a paused container. Our shim is
-// told of a pause or a checkpoint beforehand. Here only the freezer shows either,
-// and a helper that still traced a thread would make the checkpoint fail.
-type spawner struct {
+// freezer keeps helpers out of a paused container. Our shim is told of a pause or a
+// checkpoint beforehand, but here only the cgroup shows either.
+type freezer struct {
 	scope     census.Container
+	dir       atomic.Pointer[string]
 	wasFrozen atomic.Bool
 }
 
-func (s *spawner) spawn(cmd *exec.Cmd) (wait func() error, err error) {
-	frozen := s.freezer()
-	if !frozen() && s.wasFrozen.Swap(false) {
+func (f *freezer) AwaitThaw() {
+	if f.wasFrozen.Load() && !f.Frozen() && f.wasFrozen.Swap(false) {
 		time.Sleep(thawTime)
 	}
-	if frozen() {
-		s.wasFrozen.Store(true)
-		return nil, errFrozen
-	}
-	// Ctrl-C must reach only us: we then ask the helper to finish.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
-	helper, _ := procfs.Identify(cmd.Process.Pid) // one that has gone needs no signal
-	return func() error {
-		exited := make(chan error, 1)
-		go func() { exited <- cmd.Wait() }()
-		for poll := time.Tick(freezerPoll); !frozen(); {
-			select {
-			case err := <-exited:
-				return err
-			case <-poll:
-			}
-		}
-		s.wasFrozen.Store(true)
-		_ = procfs.Signal(helper, syscall.SIGKILL, nil) // which is safe at any instruction
-		<-exited
-		return errFrozen
-	}, nil
 }
 
-// freezer finds the cgroup by the container's spec. The helper goes by
-// /proc/PID/cgroup, which leads nowhere from inside a cgroup namespace.
-func (s *spawner) freezer() (frozen func() bool) {
-	var dir string
-	c, err := census.Open(s.scope)
-	if err == nil {
-		dir, err = c.CgroupDir("freezer")
-	}
+func (f *freezer) Frozen() bool {
+	dir, err := f.locate()
 	holds := func(file, text string) bool {
 		data, _ := procfs.ReadFile(dir + "/" + file)
 		return bytes.Contains(data, []byte(text))
 	}
-	return func() bool {
-		return err == nil && (holds("freezer.state", "FR") || holds("cgroup.freeze", "1") || holds("cgroup.events", "frozen 1"))
+	frozen := err == nil && (holds("freezer.state", "FR") || holds("cgroup.freeze", "1") || holds("cgroup.events", "frozen 1"))
+	if frozen {
+		f.wasFrozen.Store(true)
 	}
+	return frozen
+}
+
+// locate finds the cgroup by the container's spec. The helper goes by
+// /proc/PID/cgroup, which leads nowhere from inside a cgroup namespace.
+func (f *freezer) locate() (string, error) {
+	if dir := f.dir.Load(); dir != nil {
+		return *dir, nil
+	}
+	c, err := census.Open(f.scope)
+	if err != nil {
+		return "", err
+	}
+	dir, err := c.CgroupDir("freezer")
+	// A lone process may be moved to another cgroup at any time.
+	if err == nil && f.scope.Scope != census.OneProcess {
+		f.dir.Store(&dir)
+	}
+	return dir, err
 }
