@@ -1,7 +1,8 @@
 .PHONY: bench
 
-# ROWS is some of start,exec,output,pods,init,orphans,leaks,scale,probe. EFFORT scales the
-# number of rounds: less for a quick look, more for narrower intervals.
+# ROWS is some of start,exec,output,pods,init,orphans,leaks,scale,drain,stop,rescue,flood,
+# agent,status,probe. EFFORT scales the number of rounds: less for a quick look,
+# more for narrower intervals.
 ROWS   ?=
 EFFORT ?= 1
 

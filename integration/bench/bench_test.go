@@ -34,6 +34,12 @@ var rows = []row{
 	{"orphans", measureOrphans},
 	{"leaks", measureLeaks},
 	{"scale", measureScale},
+	{"drain", measureDrain},
+	{"stop", measureStop},
+	{"rescue", measureRescue},
+	{"flood", measureFlood},
+	{"agent", measureAgent},
+	{"status", measureStatus},
 	{"probe", profileProbe},
 }
 

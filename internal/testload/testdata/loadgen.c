@@ -6,6 +6,8 @@
 //   orphans N  leave N orphans, one after the other, and wait until PID 1 has them
 //   burst N    hand PID 1 N dead orphans at once; only their reaping is timed
 //   leak N     start N children and never wait for them
+//   drip N US  start a child that tries for an orphan N times, US microseconds apart;
+//              it says in which seconds forks were refused, and then "dripped"
 //   switch N   make N context switches between two processes on one CPU
 //   bomb       start a fork bomb, and answer once it has hit the pids limit
 //   junk FD    keep writing random bytes to descriptor FD of PID 1
@@ -111,6 +113,33 @@ static void orphans(long parents, long each) {
 		must(waitpid(spawn(abandon, 0), NULL, 0), "waitpid");
 	while (getpid() != 1 && kill(youngest, 0) == 0)
 		usleep(50);
+}
+
+static int abandon_once(void *unused) {
+	static _Alignas(16) char stack[1 << 16];
+	return clone(leaf, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, unused) < 0;
+}
+
+static void drip(long n, long microseconds) {
+	static _Alignas(16) char stack[1 << 16];
+	if (must(fork(), "fork") > 0)
+		return;
+	long refused = 0;
+	for (long i = 1; i <= n; i++) {
+		int status = 1;
+		pid_t pid = clone(abandon_once, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, NULL);
+		if (pid > 0)
+			must(waitpid(pid, &status, 0), "waitpid");
+		refused += status != 0;
+		if (refused > 0 && (i == n || i * microseconds % 1000000 == 0)) {
+			printf("second %ld: %ld refused\n", (i * microseconds + 999999) / 1000000, refused);
+			refused = 0;
+		}
+		long long next = began + i * microseconds * 1000;
+		clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &(struct timespec){next / 1000000000, next % 1000000000}, NULL);
+	}
+	puts("dripped");
+	_exit(0);
 }
 
 static void switch_contexts(long n) {
@@ -266,6 +295,8 @@ int main(int argc, char **argv) {
 		else if (!strcmp(verb, "leak"))
 			while (n-- > 0)
 				spawn(leaf, 0);
+		else if (!strcmp(verb, "drip"))
+			drip(n, code);
 		else if (!strcmp(verb, "switch"))
 			switch_contexts(n);
 		else if (!strcmp(verb, "bomb"))
