@@ -24,8 +24,6 @@ import (
 	"github.com/reapshim/reapshim/internal/shimname"
 )
 
-const lockPath = "/run/reapshim-install.lock"
-
 // options holds the flags of all three commands.
 type options struct {
 	address, config, unit, binDir, output string
@@ -74,7 +72,7 @@ The flags say all that is wanted: a run without --default, --init or
 	flags := cmd.Flags()
 	flags.BoolVar(&o.makeDefault, "default", false, "also run pods that have no RuntimeClass, static pods included")
 	flags.BoolVar(&o.init, "init", false, "with --default, make reapshim's init PID 1 in those pods too")
-	flags.BoolVar(&o.reportOnly, "report-only", false, "report zombies, and change no container")
+	flags.BoolVar(&o.reportOnly, "report-only", false, "collect nothing, and report what would have been collected")
 	flags.StringVar(&o.shim, "shim", "", "the `file` to install (default: "+shimname.Binary+" beside reapctl, or on PATH)")
 	o.addChangeFlags(cmd)
 	return cmd
@@ -141,7 +139,7 @@ func change(cmd *cobra.Command, o options, run func(*installer, context.Context,
 		return err
 	}
 	if !o.dryRun {
-		release, err := host.Lock(lockPath)
+		release, err := host.Lock(host.InstallLock)
 		if err != nil {
 			return err
 		}

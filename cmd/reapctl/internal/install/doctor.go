@@ -51,7 +51,7 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this node, and say what to do about each finding",
-		Long:  "Check the shim, the handler, the configs, the kernel, cgroups, ptrace, SELinux\nand the record of forks. It leaves the node as it was, and exits with 3 if a\ncheck fails.",
+		Long:  "Check the shim, the handler, the agent, the configs, the kernel, cgroups, ptrace,\nSELinux and the record of forks. A node that runs only the agent needs no shim.\nIt leaves the node as it was, and exits with 3 if a check fails.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := o.complete(cmd); err != nil {
@@ -91,29 +91,53 @@ func examine(ctx context.Context, o options) []finding {
 	if err == nil {
 		err = in.askContainerd(ctx)
 	}
+	agents := host.Agents(ctx)
+	if len(agents) > 0 && !hasShim(in) {
+		findings := slices.Concat(checkAgents(ctx, agents), []finding{
+			checkSettings(strays{}), checkKernel(root), checkCgroups(root, false), checkNodePtrace(root, probeErr), forks, features,
+		}, checkRules())
+		// The agent needs no containerd, and says itself if a pod's annotations are unknown.
+		if err == nil {
+			findings = append(findings, checkAnnotations(ctx, in.record.Address)...)
+		}
+		return findings
+	}
 	if err != nil {
 		advice := "Start containerd, k3s or rke2, or name its socket with --address."
 		if in != nil && in.record.Pending != nil {
 			advice = "An install or uninstall did not finish: run it again."
 		}
-		return []finding{failed("containerd", err.Error(), advice), checkSettings(), checkKernel(root), checkCgroups(root, false), checkPtrace(root, 0, probeErr), forks, features}
+		return append([]finding{
+			failed("containerd", err.Error(), advice), checkSettings(strays{}), checkKernel(root), checkCgroups(root, false), checkPtrace(root, 0, probeErr), forks, features,
+		}, checkAgents(ctx, agents)...)
 	}
 	containerd := ok("containerd", fmt.Sprintf("%s at %s", in.containerd.Version, in.record.Address))
 	if err := in.containerd.Release.CheckRuntimePath(); err != nil {
 		containerd = failed("containerd", err.Error(), "Upgrade containerd. Until then only `ctr run --runtime` reaches the shim.")
 	}
+	found := in.findStrays(ctx)
 	return slices.Concat([]finding{
 		containerd,
 		in.checkBinary(ctx),
 		in.checkHandler(),
 		in.checkConfig(ctx),
-		checkSettings(),
+		checkSettings(found),
 		checkKernel(root),
 		checkCgroups(root, in.containerd.Handlers.ByName["runc"].SystemdCgroup()),
 		checkPtrace(root, in.containerd.PID, probeErr),
 		forks,
 		features,
-	}, checkSELinux(root, in.containerd.PID, host.SELinuxAllows), in.checkInit(in.record.Goal), checkRules(), checkAnnotations(ctx, in.record.Address), in.checkRunningShims())
+	}, checkAgents(ctx, agents), found.findings(), checkSELinux(root, in.containerd.PID, host.SELinuxAllows), in.checkInit(in.record.Goal),
+		checkRules(), checkAnnotations(ctx, in.record.Address), in.checkRunningShims())
+}
+
+// hasShim reports whether the node was given our shim, by install or by hand. in is
+// nil if no containerd was found.
+func hasShim(in *installer) bool {
+	if r, err := loadRecord(); err != nil || r.Version != 0 {
+		return true
+	}
+	return in != nil && in.containerd != nil && len(in.containerd.Handlers.WithOurShim()) > 0
 }
 
 // reinstall names the command that keeps the node's choices.
@@ -197,7 +221,7 @@ func (in *installer) checkHandler() finding {
 	goal := in.inUse()
 	switch err := in.containerd.Handlers.Check(goal); {
 	case goal.Handler == plan.Absent:
-		return failed("handler", "containerd has no handler reap that runs our shim", "Run "+in.reinstall()+".")
+		return failed("handler", "containerd has no handler reap that runs our shim", "Run "+in.reinstall()+". If this node is to run only the agent, start that.")
 	case goal.Handler == plan.Retired:
 		return warning("handler", "reap runs the stock shim, for pods from before the uninstall", "Recreate them, then run `reapctl uninstall` again.")
 	case err != nil && in.record.Goal.Handler == plan.Absent:
@@ -235,18 +259,4 @@ func (in *installer) checkConfig(ctx context.Context) finding {
 		return warning("config", node.Config+"; "+err.Error(), "Until then, install and uninstall cannot restart containerd.")
 	}
 	return ok("config", fmt.Sprintf("%s, run by %s", node.Config, in.record.Unit))
-}
-
-func checkSettings() finding {
-	switch config, err := settings.Load(settings.DefaultPath); {
-	case err != nil:
-		return failed("settings", err.Error(), "Fix the file. Until then the shim acts as the stock one.")
-	case config.Disabled():
-		return warning("settings", "disabled: the shim acts as the stock one", "Remove that key from "+settings.DefaultPath+".")
-	case config.ReportOnly():
-		return warning("settings", "report-only: zombies are reported and not removed", "When ready, install without --report-only, or remove that key from "+settings.DefaultPath+".")
-	case !exists(settings.DefaultPath):
-		return ok("settings", "the defaults")
-	}
-	return ok("settings", settings.DefaultPath)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/node"
 	"github.com/reapshim/reapshim/internal/shimname"
+	"github.com/reapshim/reapshim/runtime/text"
 )
 
 const defaultConfig = "/etc/containerd/config.toml"
@@ -147,14 +148,28 @@ func (in *installer) podsNamingUs() []cri.Pod {
 	return slices.DeleteFunc(slices.Clone(in.containerd.Pods), func(p cri.Pod) bool { return p.Handler != plan.HandlerName })
 }
 
-// shimUsers counts, by path, the containers that our shims started.
-func (in *installer) shimUsers() (map[string]int, error) {
+// shimUsers names, by path, the pods and other containers that our shims started.
+func (in *installer) shimUsers() (map[string][]string, error) {
 	shims, err := host.Shims(in.containerd.State)
-	users := map[string]int{}
-	for _, path := range shims {
-		if in.record.Goal.Owns(path) {
-			users[path]++
+	if err != nil {
+		return nil, err
+	}
+	names := map[string]string{}
+	for _, p := range in.containerd.Pods {
+		names[p.ID] = podNames([]cri.Pod{p})
+	}
+	// containerd 1.x also records the shim of each container in a pod.
+	bundles, _ := host.Bundles(in.containerd.State) // without them, the id is the name
+	for _, b := range bundles {
+		if b.SandboxID != "" && names[b.ID] == "" {
+			names[b.ID] = names[b.SandboxID]
 		}
 	}
-	return users, err
+	users := map[string][]string{}
+	for id, path := range shims {
+		if in.record.Goal.Owns(path) {
+			users[path] = append(users[path], cmp.Or(names[id], "the container "+text.Clean(id, 128)))
+		}
+	}
+	return users, nil
 }

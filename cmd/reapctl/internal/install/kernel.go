@@ -91,17 +91,28 @@ func checkFeatures(pidfds bool, kernel collect.Kernel, probeErr error) finding {
 	return ok("features", "the kernel has all that the collector uses")
 }
 
-var boundingSet = regexp.MustCompile(`(?m)^CapBnd:\s*([0-9a-f]+)$`)
+var (
+	boundingSet  = regexp.MustCompile(`(?m)^CapBnd:\s*([0-9a-f]+)$`)
+	effectiveSet = regexp.MustCompile(`(?m)^CapEff:\s*([0-9a-f]+)$`)
+)
 
-// checkPtrace looks at containerd, because shims inherit its limits, not ours.
-// probeErr, from collect.Probe, shows what binds the whole node.
-func checkPtrace(root fs.FS, containerd int, probeErr error) finding {
-	const loss = "zombies are reported and none is collected" + initCures
+const withoutPtrace = "zombies are reported and none is collected" + initCures
+
+// checkNodePtrace looks at what binds the whole node. probeErr is from collect.Probe.
+func checkNodePtrace(root fs.FS, probeErr error) finding {
 	if scope, _ := readText(root, "proc/sys/kernel/yama/ptrace_scope"); scope == "3" {
-		return warning("ptrace", "kernel.yama.ptrace_scope is 3: "+loss, "Set it to 2 or less in /etc/sysctl.d and reboot; 2 still keeps ptrace to root.")
+		return warning("ptrace", "kernel.yama.ptrace_scope is 3: "+withoutPtrace, "Set it to 2 or less in /etc/sysctl.d and reboot; 2 still keeps ptrace to root.")
 	}
 	if errors.Is(probeErr, fs.ErrPermission) {
-		return warning("ptrace", "this node refuses ptrace, even of doctor's own child: "+loss, "Look at SELinux's deny_ptrace, at other security modules, and at seccomp filters.")
+		return warning("ptrace", "this node refuses ptrace, even of doctor's own child: "+withoutPtrace, "Look at SELinux's deny_ptrace, at other security modules, and at seccomp filters.")
+	}
+	return ok("ptrace", "allowed for root")
+}
+
+// checkPtrace also looks at containerd, because shims inherit its limits, not ours.
+func checkPtrace(root fs.FS, containerd int, probeErr error) finding {
+	if f := checkNodePtrace(root, probeErr); f.Status != statusOK {
+		return f
 	}
 	status, _ := readText(root, fmt.Sprintf("proc/%d/status", containerd))
 	match := boundingSet.FindStringSubmatch(status)
@@ -109,7 +120,7 @@ func checkPtrace(root fs.FS, containerd int, probeErr error) finding {
 		return warning("ptrace", "cannot see containerd's process, so its rights are unknown", "Run this on the node, or in a pod with hostPID, while containerd runs.")
 	}
 	if set, _ := strconv.ParseUint(match[1], 16, 64); set&(1<<unix.CAP_SYS_PTRACE) == 0 {
-		return warning("ptrace", "containerd lacks CAP_SYS_PTRACE: "+loss, "Add it to CapabilityBoundingSet in containerd's unit.")
+		return warning("ptrace", "containerd lacks CAP_SYS_PTRACE: "+withoutPtrace, "Add it to CapabilityBoundingSet in containerd's unit.")
 	}
 	if strings.Contains(status, "Seccomp:\t2") {
 		// PTRACE_SECCOMP_GET_FILTER refuses a tracer that has a filter itself.

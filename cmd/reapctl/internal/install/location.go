@@ -97,7 +97,7 @@ func (in *installer) removeUnusedLinks() {
 	}
 	for _, binary := range goal.Binaries() {
 		link := plan.LinkTo(binary)
-		used := users[link] > 0 || in.containerd.Handlers.Runs(link) || len(node.Naming(link)) > 0
+		used := len(users[link]) > 0 || in.containerd.Handlers.Runs(link) || len(node.Naming(link)) > 0
 		if exists(link) && !used {
 			_ = host.Remove(link)
 		}

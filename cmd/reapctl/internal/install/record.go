@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	recordPath = "/var/lib/reapshim/install.json"
+	recordPath = host.RecordPath
 	maxRecord  = 64 << 20
 
 	// recordFormat is the format that save writes. parseRecord reads every format

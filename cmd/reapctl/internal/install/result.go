@@ -11,7 +11,6 @@ import (
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/cri"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/plan"
-	"github.com/reapshim/reapshim/runtime/settings"
 	"github.com/reapshim/reapshim/runtime/text"
 )
 
@@ -33,6 +32,7 @@ type result struct {
 	Warnings []string `json:"warnings,omitempty"`
 
 	goal      plan.Goal // install's
+	strays    strays    // install's
 	shimPaths []string  // the files that Shim speaks of
 }
 
@@ -183,7 +183,7 @@ func (r *result) afterUninstall(in *installer) string {
 	}
 	return r.outcome(in, "New pods get the stock shim.\n") +
 		"\nStill needed, and so kept:\n  " + strings.Join(r.Remaining, "\n  ") +
-		"\nOnce those pods have been recreated without runtimeClassName: reap, run `reapctl uninstall` again.\n"
+		"\nRecreate those pods, without runtimeClassName: reap, and run `reapctl uninstall` again.\n"
 }
 
 func (r *result) afterInstall(in *installer) string {
@@ -196,7 +196,7 @@ func (r *result) afterInstall(in *installer) string {
 	}
 	out.WriteString(r.outcome(in, "reapshim is installed. "+reach+"\n"))
 	if !in.dryRun {
-		if note := settingsNote(); note != "" {
+		if note := settingsNote(r.strays); note != "" {
 			out.WriteString(note + "\n")
 		}
 	}
@@ -232,17 +232,4 @@ func (r *result) afterInstall(in *installer) string {
 			"etcd and the API server need not move: reapshim leaves them alone by default.\n", in.record.Address)
 	}
 	return out.String()
-}
-
-// settingsNote says why an installed reapshim would change no container.
-func settingsNote() string {
-	switch config, err := settings.Load(settings.DefaultPath); {
-	case err != nil:
-		return fmt.Sprintf("The shim acts as the stock one until this is fixed: %v", err)
-	case config.Disabled():
-		return "The shim acts as the stock one: " + settings.DefaultPath + " says disabled."
-	case config.ReportOnly():
-		return "Zombies are reported and no container is changed: " + settings.DefaultPath + " says report-only."
-	}
-	return ""
 }

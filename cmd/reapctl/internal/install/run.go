@@ -35,7 +35,10 @@ func (in *installer) install(ctx context.Context, result *result) error {
 	if err != nil {
 		return err
 	}
-	result.addWarnings(append(in.checkInit(result.goal), in.checkRunningShims()...))
+	if !in.dryRun {
+		result.strays = in.findStrays(ctx)
+	}
+	result.addWarnings(slices.Concat(result.strays.findings(), in.checkInit(result.goal), in.checkRunningShims()))
 	return result.describePods(in)
 }
 
@@ -109,23 +112,26 @@ func (in *installer) withdraw(ctx context.Context, result *result) error {
 	case err != nil:
 		return err
 	case len(users) > 0:
-		// Keep report-only too. When a container of such a pod restarts, our shim
-		// creates it, and reads the node config again.
+		// Keep report-only too. The shims of those pods go on following the node config.
 		for _, path := range slices.Sorted(maps.Keys(users)) {
-			result.keep("%s, for %s that it started", path, count(users[path], "running container"))
+			result.keep("%s, for what it started: %s", path, joinNames(users[path]))
 		}
 		return nil
 	case in.noRestart && result.Restart:
 		result.keep("%s, until containerd has been restarted", in.shimPath())
 		return nil
 	}
-	return in.removeShim(goal, result)
+	return in.removeShim(ctx, goal, result)
 }
 
-func (in *installer) removeShim(goal plan.Goal, result *result) error {
+func (in *installer) removeShim(ctx context.Context, goal plan.Goal, result *result) error {
 	changes, err := reportOnlyChange(false)
 	if err != nil {
 		return err
+	}
+	if len(changes) > 0 && slices.ContainsFunc(host.Agents(ctx), func(a host.Agent) bool { return a.Collects }) {
+		in.say("Note: report-only stays in %s, because the agent would begin to collect without it", changes[0].Path)
+		changes = nil
 	}
 	result.addChanges(changes)
 	for _, path := range goal.Paths() {

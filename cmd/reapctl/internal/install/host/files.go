@@ -147,6 +147,12 @@ func MissingDirs(path string) []string {
 	}
 }
 
+// RecordPath exists from the first step of an install to the last of an uninstall.
+const RecordPath = "/var/lib/reapshim/install.json"
+
+// InstallLock is the file that install and uninstall lock.
+const InstallLock = "/run/reapshim-install.lock"
+
 // Lock keeps other runs out until release is called, or the process ends.
 func Lock(path string) (release func(), err error) {
 	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)

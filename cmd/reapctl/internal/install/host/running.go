@@ -16,9 +16,14 @@ type RunningShim struct {
 	Binary string // the path that it was started by
 }
 
+// Bundles returns the containers below containerd's state directory.
+func Bundles(state string) ([]node.Bundle, error) {
+	return node.ListBundles(filepath.Join(state, "io.containerd.runtime.v2.task"), "")
+}
+
 // RunningShims returns our shims that run below containerd's state directory.
 func RunningShims(state string) ([]RunningShim, error) {
-	bundles, err := node.ListBundles(filepath.Join(state, "io.containerd.runtime.v2.task"), "")
+	bundles, err := Bundles(state)
 	if err != nil {
 		return nil, fmt.Errorf("listing the running containers: %w", err)
 	}
