@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	files "github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/internal/shimname"
 )
 
@@ -17,6 +18,14 @@ type reapctl struct {
 	node *host
 	args []string
 	log  io.Writer
+}
+
+func (r reapctl) idle() error {
+	release, err := files.Lock("/proc/1/root" + files.InstallLock)
+	if err == nil {
+		release()
+	}
+	return err
 }
 
 func (r reapctl) run() error { return r.call(r.log) }

@@ -46,6 +46,8 @@ const (
 
 // installer is `reapctl install` or `reapctl uninstall`, with its flags.
 type installer interface {
+	// idle fails while another run is under way on the node.
+	idle() error
 	plan() (plan, error)
 	run() error
 }
@@ -72,6 +74,8 @@ type rollout struct {
 // node selector no longer matches, and the RuntimeClass gave ours that selector.
 func labelAfter(action string, after plan) labelChange {
 	switch {
+	case action == "install" && after.Restart:
+		return keepLabel // after --no-restart, containerd has yet to load the handler
 	case action == "install":
 		return addLabel
 	case len(after.Remaining) > 0:
@@ -91,6 +95,11 @@ func (r *rollout) apply(ctx context.Context, action string, installer installer)
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("reading how the last try went: %w", err)
+	}
+
+	// The pod that this one replaces may be in the middle of its own run.
+	if err := r.poll(ctx, func() (string, error) { return "", installer.idle() }); err != nil {
+		return err
 	}
 
 	// A node that has only rebooted, or that the installer refuses, stays out
@@ -116,6 +125,9 @@ func (r *rollout) apply(ctx context.Context, action string, installer installer)
 	after, err := installer.plan()
 	if err != nil {
 		return err
+	}
+	if after.Restart {
+		fmt.Fprintf(r.log, "The label %s stays as it is until containerd has loaded its new config. Restart containerd, then delete this pod.\n", readyLabel)
 	}
 	return os.WriteFile(filepath.Join(r.state, labelFile), []byte(labelAfter(action, after)), 0o644)
 }

@@ -119,16 +119,24 @@ func (c *fakeCluster) pod(t *testing.T, node string) *rollout {
 }
 
 type fakeInstaller struct {
-	restart bool
-	refusal error
-	change  func() error
+	restart   bool
+	noRestart bool
+	busy      error
+	refusal   error
+	change    func() error
 }
 
-func (f fakeInstaller) plan() (plan, error) { return plan{Restart: f.restart}, f.refusal }
-func (f fakeInstaller) run() error          { return f.change() }
+func (f *fakeInstaller) idle() error         { return f.busy }
+func (f *fakeInstaller) plan() (plan, error) { return plan{Restart: f.restart}, f.refusal }
+
+func (f *fakeInstaller) run() error {
+	err := f.change()
+	f.restart = f.restart && (err != nil || f.noRestart)
+	return err
+}
 
 func installerOf(restart bool, change func() error) installer {
-	return fakeInstaller{restart: restart, change: change}
+	return &fakeInstaller{restart: restart, change: change}
 }
 
 func briefly(t *testing.T) context.Context {
@@ -218,8 +226,27 @@ func TestNoTurnIsNeededWithoutARestart(t *testing.T) {
 
 func TestARefusedNodeHoldsNobodyUp(t *testing.T) {
 	cluster := newFakeCluster(0, "a")
-	refuse := fakeInstaller{restart: true, refusal: errors.New("cannot edit")}
+	refuse := &fakeInstaller{restart: true, refusal: errors.New("cannot edit")}
 	if err := cluster.pod(t, "a").apply(t.Context(), "install", refuse); err == nil || cluster.holder != "" {
+		t.Errorf("error %v, turn with %q", err, cluster.holder)
+	}
+}
+
+func TestANodeGetsNoLabelBeforeContainerdHasRestarted(t *testing.T) {
+	cluster := newFakeCluster(0, "a")
+	for _, restarted := range []bool{false, true} {
+		pod := cluster.pod(t, "a")
+		err := pod.apply(t.Context(), "install", &fakeInstaller{restart: !restarted, noRestart: true, change: func() error { return nil }})
+		if err := errors.Join(err, pod.finish(t.Context())); err != nil || cluster.labelled["a"] != restarted || cluster.holder != "" {
+			t.Errorf("restarted %v: error %v, turn with %q, labelled %v", restarted, err, cluster.holder, cluster.labelled)
+		}
+	}
+}
+
+func TestAPodWaitsForTheRunOfTheOneThatItReplaces(t *testing.T) {
+	cluster := newFakeCluster(0, "a")
+	busy := &fakeInstaller{restart: true, busy: errors.New("another is running")}
+	if err := cluster.pod(t, "a").apply(briefly(t), "install", busy); err == nil || !strings.Contains(err.Error(), "while waiting: another") || cluster.holder != "" {
 		t.Errorf("error %v, turn with %q", err, cluster.holder)
 	}
 }
