@@ -1,6 +1,7 @@
-# install: put the shim on each node, which restarts containerd once.
+# Required.
 # agent: run the agent alone. It collects under the stock shim, and changes no node.
-mode: install
+# install: put the shim on each node, which restarts containerd once.
+mode: ""
 
 image:
   # Where you pushed the image that `make dist` builds. Required.
@@ -12,6 +13,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# A change of the values from here to reportOnly reaches the nodes in about a
+# minute, and restarts no pod.
+#
 # The keys of /etc/reapshim/config.toml. While this is empty, each node's own file holds.
 nodeConfig: {}
 #  grace: 2m
@@ -22,9 +26,9 @@ nodeConfig: {}
 hostUnits: []
 #  - name: api.service
 # Let these values take the place of a file that someone wrote on the node.
-# Without this, the pod on such a node refuses to start.
+# Without this, the pod on such a node is not Ready.
 replaceNodeFiles: false
-# Change no container: only count and report zombies.
+# Collect nothing, and say what would have been collected: a rehearsal, or a brake.
 reportOnly: false
 
 # The values from here to runtimeClass are for the mode install.
@@ -47,12 +51,15 @@ runtimeClass:
 
 agent:
   # Collect from the containers that no reapshim watches. Unset is true in the
-  # mode agent, and false in the mode install.
+  # mode agent and with defaultRuntime, and false otherwise.
   collect: null
   # Prometheus metrics, on the pod's address.
   port: 9847
   # Post a Warning event on each leaking pod.
   events: true
+  # Let the agent get pods, so that an event names the probe that leaves zombies.
+  # A pod's spec includes its environment variables.
+  probes: true
   # More flags for `reapctl agent`.
   args: []
 
@@ -94,7 +101,12 @@ nodeSelector:
 affinity: {}
 tolerations:
   - operator: Exists
+# Unless priorityClassName names another, the chart makes a class for its pods.
+# They are then among the last to be evicted, and never push a workload out.
+priorityClass:
+  create: true
 priorityClassName: ""
+# Empty is a maxSurge of 10%: a node's old pod goes only when its new one is Ready.
 updateStrategy: {}
 podLabels: {}
 podAnnotations: {}

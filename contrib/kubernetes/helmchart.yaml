@@ -13,6 +13,9 @@ spec:
   # rke2's CIS profile admits privileged pods in kube-system.
   targetNamespace: kube-system
   valuesContent: |-
+    # install puts the shim on each node, which restarts k3s or rke2 once.
+    # agent runs the agent alone, and changes no node.
+    mode: install
     image:
       repository: registry.example.com/reapshim
     # true also reaches static pods, such as rke2's kube-proxy.

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -315,4 +316,40 @@ func TestAgentAloneNeedsEachPrivilege(t *testing.T) {
 	if with, without := collects("nothing"), collects("proc"); with || !without {
 		t.Errorf("from a locked parent it collects with the node's /proc: %v, and without: %v", with, without)
 	}
+}
+
+// Without IPC_LOCK the records of forks count towards a limit that pods inherit
+// from containerd, and that older systemds set to 64 KiB.
+func TestAgentNeedsIPCLockForManyLeaks(t *testing.T) {
+	m := addMachine(t, kube.MachineSpec{SystemdCgroup: true})
+	node.WriteFile(t, m.Path(kube.Units+"/containerd.service.d/memlock.conf"), "[Service]\nLimitMEMLOCK=64K\n")
+	m.Run(t, "systemctl", "daemon-reload")
+	m.Run(t, "systemctl", "restart", "containerd")
+	c, namespace := kube.Shared(t), newNamespace(t)
+	const leakers = 8
+	var containers []string
+	for i := range leakers {
+		containers = append(containers, fmt.Sprintf(`{name: c%d, image: "busybox:1.37", command: [sh, -c, "while sleep 2; do (true &); done & exec /fixture idle"]}`, i))
+	}
+	c.Apply(t, "---\n"+`{apiVersion: v1, kind: Pod, metadata: {name: many}, spec: {terminationGracePeriodSeconds: 0, containers: [`+strings.Join(containers, ",")+`]}}`, "--namespace", namespace)
+	r := installChart(t, "mode=agent", "reportOnly=true")
+	r.await(t)
+
+	kube.Await(t, "a record for each container", func() error {
+		living, _ := r.pod(t, m).Container("agent").Processes(t)
+		mapped := 0
+		for _, p := range living {
+			maps, _ := os.ReadFile(procfs.Path(p.PID, "maps"))
+			mapped += strings.Count(string(maps), "[perf_event]")
+		}
+		if want := leakers * runtime.NumCPU(); mapped < want {
+			return fmt.Errorf("the agent has %d buffers, want %d", mapped, want)
+		}
+		return nil
+	})
+
+	c.Kubectl(t, "patch", "daemonset/reapshim", "--namespace", chartNamespace, "--type=json",
+		`--patch=[{"op": "replace", "path": "/spec/template/spec/containers/0/securityContext/capabilities/add", "value": ["SYS_PTRACE", "SYS_ADMIN", "DAC_READ_SEARCH"]}]`)
+	r.await(t)
+	awaitContainer(t, namespace, "many", "a record to be refused", func(c account) bool { return c.ForkRecordError != "" })
 }

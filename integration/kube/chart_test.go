@@ -145,7 +145,7 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 
 	step("reportOnly changes no container", func(t *testing.T) {
 		r.set(t, "defaultRuntime=true", "defaultInit=true", "reportOnly=true")
-		r.await(t)
+		c.AwaitLog(t, r.pod(t, m), "settings", "reportOnly=true")
 		c.Apply(t, sleeper("watched", ""), "--namespace", namespace)
 		watched := c.AwaitPod(t, namespace, "watched", "Ready", kube.Pod.Ready)
 		if decision, isOurs := m.Decision(t, watched.Container("app")); !isOurs || decision.Injected {
@@ -217,10 +217,12 @@ func testRights(t *testing.T, r release, m *kube.Machine) {
 
 func TestChartRefusesBadValues(t *testing.T) {
 	for values, want := range map[string]string{
-		"image.tag=1":        "set image.repository",
-		"image.repository=r": "set image.tag",
-		"image.repository=r,image.tag=1,default=true":    "default",
-		"image.repository=r,image.tag=1,uninstall=maybe": "uninstall",
+		"image.repository=r,image.tag=1":                              "set mode: mode=agent runs",
+		"image.repository=r,image.tag=1,mode=null":                    "set mode",
+		"mode=agent,image.tag=1":                                      "set image.repository",
+		"mode=agent,image.repository=r":                               "set image.tag",
+		"mode=agent,image.repository=r,image.tag=1,default=true":      "default",
+		"mode=install,image.repository=r,image.tag=1,uninstall=maybe": "uninstall",
 	} {
 		out, err := new(kube.Cluster).Command(t, "helm", "template", chart(), "--set", values).CombinedOutput()
 		if err == nil || !strings.Contains(string(out), want) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/reapshim/reapshim/integration/kube"
 	"github.com/reapshim/reapshim/integration/node"
@@ -58,51 +59,87 @@ func addMachine(t *testing.T, spec kube.MachineSpec) *kube.Machine {
 // release is the chart, installed as the manual says.
 type release struct {
 	*kube.Cluster
+	namespace string
 }
 
-const (
-	chartNamespace = "kube-system"
-	leasePath      = "/apis/coordination.k8s.io/v1/namespaces/" + chartNamespace + "/leases/reapshim"
-)
+const chartNamespace = "kube-system"
+
+func (r release) leasePath() string {
+	return "/apis/coordination.k8s.io/v1/namespaces/" + r.namespace + "/leases/reapshim"
+}
 
 func chart() string { return filepath.Join(node.Root(), "contrib/chart") }
 
 func installChart(t *testing.T, values ...string) release {
 	t.Helper()
-	r := release{kube.Shared(t)}
+	r := newRelease(t, chartNamespace)
+	r.set(t, values...)
+	return r
+}
+
+// newRelease installs nothing yet.
+func newRelease(t *testing.T, namespace string) release {
+	t.Helper()
+	r := release{kube.Shared(t), namespace}
 	t.Cleanup(func() {
 		if t.Failed() {
-			out, _ := r.Command(t, "kubectl", "logs", "--namespace", chartNamespace, "--selector=app.kubernetes.io/name=reapshim",
+			out, _ := r.Command(t, "kubectl", "logs", "--namespace", r.namespace, "--selector=app.kubernetes.io/name=reapshim",
 				"--all-containers", "--prefix", "--ignore-errors", "--tail=30").CombinedOutput()
 			t.Logf("the chart's pods logged:\n%s", out)
 		}
 		r.delete(t)
 	})
-	r.set(t, values...)
 	return r
 }
 
-// set installs or upgrades the release, with default values but for those given.
+// set installs or upgrades the release, in the mode install and with default values
+// but for those given.
 func (r release) set(t *testing.T, values ...string) {
 	t.Helper()
-	values = append(values, "image.repository=localhost/reapshim", "image.tag=test")
-	kube.Output(t, r.Command(t, "helm", "upgrade", "--install", "reapshim", chart(), "--namespace", chartNamespace, "--set", strings.Join(values, ",")))
+	values = append([]string{"mode=install", "image.repository=localhost/reapshim", "image.tag=test"}, values...)
+	kube.Output(t, r.Command(t, "helm", "upgrade", "--install", "reapshim", chart(), "--namespace", r.namespace, "--set", strings.Join(values, ",")))
+	r.hurry(t)
+}
+
+// hurry has the kubelets bring new values to the pods now, as the manual shows.
+func (r release) hurry(t *testing.T) {
+	t.Helper()
+	// It fails for a pod that has just been replaced.
+	_ = r.Command(t, "kubectl", "annotate", "pods", "--namespace", r.namespace, "--selector=app.kubernetes.io/name=reapshim",
+		"--overwrite", fmt.Sprint("refreshed=", time.Now().UnixNano())).Run()
+}
+
+// helm runs install or upgrade on the release, and returns the chart's notes.
+func (r release) helm(t *testing.T, verb, chart string, flags ...string) string {
+	t.Helper()
+	return kube.Output(t, r.Command(t, "helm", append([]string{verb, "reapshim", chart, "--namespace", r.namespace}, flags...)...))
+}
+
+// notRestarted requires that a machine still has the same pod, with the same containers.
+func (r release) notRestarted(t *testing.T, m *kube.Machine, before kube.Pod) {
+	t.Helper()
+	now := r.pod(t, m)
+	for _, name := range []string{"agent", "settings"} {
+		if now.Container(name).ID() != before.Container(name).ID() {
+			t.Errorf("the container %s went from %+v to %+v", name, before.Container(name), now.Container(name))
+		}
+	}
 }
 
 func (r release) delete(t *testing.T) {
 	t.Helper()
-	kube.Output(t, r.Command(t, "helm", "uninstall", "reapshim", "--namespace", chartNamespace, "--ignore-not-found"))
+	kube.Output(t, r.Command(t, "helm", "uninstall", "reapshim", "--namespace", r.namespace, "--ignore-not-found"))
 }
 
 func (r release) await(t *testing.T) {
 	t.Helper()
-	r.Kubectl(t, "rollout", "status", "--namespace", chartNamespace, "daemonset/reapshim", "--timeout", node.Scale(kube.Patience).String())
+	r.Kubectl(t, "rollout", "status", "--namespace", r.namespace, "daemonset/reapshim", "--timeout", node.Scale(kube.Patience).String())
 }
 
 func (r release) pods(t *testing.T, m *kube.Machine) []kube.Pod {
 	t.Helper()
 	list, err := kube.Get[struct{ Items []kube.Pod }](r.Cluster,
-		"/api/v1/namespaces/"+chartNamespace+"/pods?labelSelector=app.kubernetes.io/name=reapshim&fieldSelector=spec.nodeName="+m.Name)
+		"/api/v1/namespaces/"+r.namespace+"/pods?labelSelector=app.kubernetes.io/name=reapshim&fieldSelector=spec.nodeName="+m.Name)
 	node.Must(t, err)
 	return list.Items
 }
@@ -124,8 +161,8 @@ func (r release) pod(t *testing.T, m *kube.Machine) (pod kube.Pod) {
 // replacePod deletes the DaemonSet's pod on a machine, and waits for the next to be Ready.
 func (r release) replacePod(t *testing.T, m *kube.Machine) {
 	t.Helper()
-	r.Kubectl(t, "delete", "pod", "--namespace", chartNamespace, r.pod(t, m).Metadata.Name)
-	r.AwaitPod(t, chartNamespace, r.pod(t, m).Metadata.Name, "Ready", kube.Pod.Ready)
+	r.Kubectl(t, "delete", "pod", "--namespace", r.namespace, r.pod(t, m).Metadata.Name)
+	r.AwaitPod(t, r.namespace, r.pod(t, m).Metadata.Name, "Ready", kube.Pod.Ready)
 }
 
 // holder returns the node that has the turn to restart.
@@ -133,7 +170,7 @@ func (r release) holder(t *testing.T) string {
 	t.Helper()
 	lease, err := kube.Get[struct {
 		Spec struct{ HolderIdentity string }
-	}](r.Cluster, leasePath)
+	}](r.Cluster, r.leasePath())
 	node.Must(t, err)
 	return lease.Spec.HolderIdentity
 }

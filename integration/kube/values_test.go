@@ -3,6 +3,7 @@
 package kube_test
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,15 +12,19 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/reapshim/reapshim/integration/kube"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/settings"
 )
 
-// render runs helm template with a file of values.
+// render runs helm template with a file of values, in the mode install unless they name one.
 func render(t *testing.T, values string, flags ...string) (string, error) {
 	t.Helper()
+	if !strings.Contains(values, "mode:") {
+		flags = append(flags, "--set=mode=install")
+	}
 	cmd := new(kube.Cluster).Command(t, "helm", append([]string{"template", "reapshim", chart(), "--values=-", "--set=image.repository=r,image.tag=1"}, flags...)...)
 	cmd.Stdin = strings.NewReader(values)
 	out, err := cmd.CombinedOutput()
@@ -36,16 +41,20 @@ func TestValuesReachTheManifests(t *testing.T) {
 		{"mode: agent", "--kube-version=1.29.0", "apparmor.security.beta.kubernetes.io/agent: unconfined", "appArmorProfile"},
 		{"{mode: agent, agent: {collect: false, events: false}}", "", "automountServiceAccountToken: false", `"--collect"`},
 		{"image: {digest: '" + digest + "'}", "", `"r@` + digest, `"r:1"`},
-		{"{mode: agent, hostUnits: [{name: api}]}", "", `--units.toml=\n[[unit]]\nname = \"api\"\n`, "--config.toml"},
+		{"{mode: agent, hostUnits: [{name: api}]}", "", `[[unit]]\\nname = \\\"api`, "privileged"},
+		{"defaultRuntime: true", "", `"--collect"`, "maxSurge: 0"},
+		{"{defaultRuntime: true, agent: {collect: false}}", "", "maxSurge: 10%", `"--collect"`},
+		{"{defaultRuntime: true, uninstall: true}", "", "maxSurge: 0", `"--collect"`},
+		{"installArgs: [--report-only]", "", `\"reportOnly\":true`, `"--collect"`},
+		{"priorityClassName: system-node-critical", "", `priorityClassName: "system-node-critical"`, "kind: PriorityClass"},
+		{"priorityClass: {create: false}", "", "kind: DaemonSet", "riorityClass"},
+		{"podMonitor: {enabled: true}", "", `replacement: "true", targetLabel: reapshim_agent`, "PrometheusRule"},
 		{"podLabels: {team: a, app.kubernetes.io/name: other}", "", "team: a", "name: other"},
 		{"updateStrategy: {rollingUpdate: {maxUnavailable: 10%}}", "", "maxUnavailable: 10%", "NetworkPolicy"},
 		{"podMonitor: {enabled: true, labels: {release: p}}", "", "release: p", "PrometheusRule"},
-		{"prometheusRule: {enabled: true}", "", "{{ $labels.namespace }}", "ConfigMap"},
+		{"prometheusRule: {enabled: true}", "", "{{ $labels.namespace }}", "reapshim-dashboard"},
 		{"dashboard: {enabled: true}", "", "reapshim_zombies", "PrometheusRule"},
 		{"networkPolicy: {enabled: true, from: [{podSelector: {matchLabels: {app: p}}}]}", "", "app: p", "Egress"},
-		// What --reuse-values gives after an upgrade from the first chart.
-		{"{mode: null, nodeConfig: null, replaceNodeFiles: null, access: null, podMonitor: null, prometheusRule: null, dashboard: null, " +
-			"networkPolicy: null, podLabels: null, updateStrategy: null, annotationWarnings: null, image: {digest: null}}", "", "--mode=install", "--config.toml"},
 	} {
 		out, err := render(t, c.values, strings.Fields(c.flag)...)
 		if err != nil || !strings.Contains(out, c.want) || strings.Contains(out, c.not) {
@@ -76,17 +85,44 @@ nodeConfig:
     - {namespace: [ci, "build-[a-z]*"], collect: eager, grace: 1m30s}
     - {container: db, report-only: true}`)
 	node.Must(t, err)
-	quoted, err := strconv.QuotedPrefix(out[strings.Index(out, `"--config.toml=`):])
+	_, rest, _ := strings.Cut(out, "values.json: ")
+	quoted, err := strconv.QuotedPrefix(rest)
 	node.Must(t, err)
-	arg, _ := strconv.Unquote(quoted)
-	config, err := settings.Parse([]byte(strings.TrimPrefix(arg, "--config.toml=")))
+	file, _ := strconv.Unquote(quoted)
+	var values struct{ NodeConfig string }
+	node.Must(t, json.Unmarshal([]byte(file), &values))
+	config, err := settings.Parse([]byte(values.NodeConfig))
 	node.Must(t, err)
 	for where, want := range map[string]string{"shop/app": "off 5m0s 2000000 false", "build-x/app": "eager 1m30s 2000000 false", "ci/db": "off 1m30s 2000000 true"} {
 		namespace, container, _ := strings.Cut(where, "/")
 		s := config.Resolve(map[string]string{"io.kubernetes.cri.sandbox-namespace": namespace, "io.kubernetes.cri.container-name": container})
 		if got := fmt.Sprint(s.Collect, " ", s.Grace, s.MaxZombies, s.LeftAlone != ""); got != want {
-			t.Errorf("%s has %s, want %s, from\n%s", where, got, want, arg)
+			t.Errorf("%s has %s, want %s, from\n%s", where, got, want, values.NodeConfig)
 		}
+	}
+}
+
+// The stand-in for each release's chart has only its values, which is all that
+// --reuse-values takes from it.
+func TestReusedValuesKeepTheirMode(t *testing.T) {
+	for _, c := range []struct{ release, values, mode string }{
+		{"3bdb0da", "reportOnly=true", "install"},
+		{"7e3369b", "reportOnly=true", "install"},
+		{"7e3369b", "mode=agent", "agent"},
+	} {
+		t.Run(c.release+" "+c.values, func(t *testing.T) {
+			r, old := newRelease(t, chartNamespace), t.TempDir()
+			node.WriteFile(t, old+"/Chart.yaml", "{apiVersion: v2, name: reapshim, version: 0.0.0}")
+			node.WriteFile(t, old+"/values.yaml", node.ReadFile(t, "testdata/"+c.release+"/values.yaml"))
+			r.helm(t, "install", old, "--set=image.repository=r,image.tag=1,"+c.values)
+			for range 2 {
+				r.helm(t, "upgrade", chart(), "--reuse-values")
+				manifest, err := r.Read("/apis/apps/v1/namespaces/" + chartNamespace + "/daemonsets/reapshim")
+				if !strings.Contains(manifest, "--mode="+c.mode) || !strings.Contains(manifest, `"priorityClassName":"reapshim"`) {
+					t.Fatalf("%v, want the mode %s and a priority class in\n%s", err, c.mode, manifest)
+				}
+			}
+		})
 	}
 }
 
@@ -113,16 +149,44 @@ func TestChartSetsTheNodeConfig(t *testing.T) {
 	reap(t, 0, "explain ours -n "+namespace, "Shim: reap", "grace=2m0s")
 	reap(t, 0, "collect ours -n "+namespace, "no zombies")
 
-	// The agent reads the node's file, so the off switch needs no new pod.
+	// Neither an edit nor a change of the values needs a new pod.
+	before := r.pod(t, m)
 	written := m.ReadFile(t, settings.DefaultPath)
 	node.Must(t, os.WriteFile(m.Path(settings.DefaultPath), []byte(written+"disabled = true\n"), 0o644))
-	reap(t, 1, "collect stock -n "+namespace, "disables reapshim")
-	node.Must(t, os.WriteFile(m.Path(settings.DefaultPath), []byte(written), 0o644))
+	awaitContainer(t, namespace, "stock", "the off switch", func(c account) bool { return c.Refusal.Reason == "disabled" })
+	r.set(t, "nodeConfig.grace=3m", "agent.collect=true")
+	c.AwaitPod(t, chartNamespace, before.Metadata.Name, "not Ready", func(p kube.Pod) bool { return !p.Ready() })
+	if events := fmt.Sprint(c.Events(chartNamespace, before.Metadata.Name)); !strings.Contains(events, "edited by hand") {
+		t.Errorf("the pod's events do not say why: %s", events)
+	}
+	node.Must(t, os.Remove(m.Path(settings.DefaultPath)))
+	for _, name := range []string{"ours", "stock"} {
+		awaitContainer(t, namespace, name, "the new grace", func(c account) bool { return c.Settings != nil && c.Settings.Grace == 3*time.Minute })
+	}
 
-	r.set(t)
+	r.set(t, "agent.collect=true")
+	kube.Await(t, "the node's folder to go with the values", func() error {
+		if _, err := os.Stat(m.Path(filepath.Dir(settings.DefaultPath))); !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("it is there: %w", err)
+		}
+		return nil
+	})
+	r.notRestarted(t, m, before)
+}
+
+func TestChartLabelsANodeOnlyAfterItsOwnRestart(t *testing.T) {
+	m := addMachine(t, kube.MachineSpec{SystemdCgroup: true})
+	run := containerdRun(t, m)
+	r := installChart(t, "installArgs={--no-restart}")
 	r.await(t)
-	if _, err := os.Stat(m.Path(filepath.Dir(settings.DefaultPath))); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("without the values the node keeps its folder: %v", err)
+	r.AwaitLog(t, r.pod(t, m), "install", "Restart containerd, then delete this pod")
+	if labelled(t, m) || containerdRun(t, m) != run {
+		t.Fatalf("labelled: %v, restarted: %v", labelled(t, m), containerdRun(t, m) != run)
+	}
+	m.Run(t, "systemctl", "restart", "containerd")
+	r.replacePod(t, m)
+	if !labelled(t, m) {
+		t.Error("the node has the handler, and no label")
 	}
 }
 

@@ -1,6 +1,7 @@
 package reapctl
 
 import (
+	"encoding/json"
 	"os"
 	"strings"
 	"testing"
@@ -20,7 +21,11 @@ func withoutSettings(t *testing.T) {
 // chartStep runs the step in which the chart writes its values on the node.
 func chartStep(t *testing.T, mode, config, units string) string {
 	t.Helper()
-	return expect(t, 0, nil, "node-config", "--mode="+mode, "--agent-etc="+t.TempDir(), "--config.toml="+config, "--units.toml="+units)
+	values, err := json.Marshal(map[string]string{"mode": mode, "nodeConfig": config, "hostUnits": units})
+	node.Must(t, err)
+	dir := t.TempDir()
+	node.WriteFile(t, dir+"/values.json", string(values))
+	return expect(t, 0, nil, "node-config", "--mode="+mode, "--agent-etc="+t.TempDir(), "--values="+dir)
 }
 
 func TestChartLeavesTheNodeConfigWhileAShimRuns(t *testing.T) {

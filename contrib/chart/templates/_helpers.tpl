@@ -23,7 +23,6 @@ env:
   - name: NODE_NAME
     valueFrom:
       fieldRef: {fieldPath: spec.nodeName}
-resources: {{- toYaml .Values.resources | nindent 2 }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
@@ -31,8 +30,40 @@ terminationMessagePolicy: FallbackToLogsOnError
 `helm upgrade --reuse-values` brings none of the values that are newer than the
 installed chart. Templates must take their absence, as in (.Values.a).b.
 */}}
+{{- define "reapshim.mode" -}}
+{{- if .Values.mode }}{{ .Values.mode }}
+{{- else if and .Release.IsUpgrade (not (hasKey .Values "mode")) }}{{/* The first chart had no modes. */}}install
+{{- else }}{{ fail (print "set mode: mode=agent runs the agent alone and changes no node; mode=install puts the shim on each node, which restarts containerd"
+  (ternary ". A release that was installed without a mode has mode=install" "" .Release.IsUpgrade)) }}
+{{- end }}
+{{- end }}
+
+{{/* The mode, with uninstall as a third. */}}
+{{- define "reapshim.step" -}}
+{{ ternary "uninstall" (include "reapshim.mode" .) .Values.uninstall }}
+{{- end }}
+
 {{- define "reapshim.alone" -}}
-{{ if eq (toString .Values.mode) "agent" }}true{{ end }}
+{{ if eq (include "reapshim.mode" .) "agent" }}true{{ end }}
+{{- end }}
+
+{{/*
+Whether the agent collects. With defaultRuntime every pod is to be covered, and
+those that are running keep the stock shim until they are recreated.
+*/}}
+{{- define "reapshim.collects" -}}
+{{- if kindIs "bool" .Values.agent.collect }}{{ if .Values.agent.collect }}true{{ end }}
+{{- else if or (include "reapshim.alone" .) .Values.defaultRuntime }}true
+{{- end }}
+{{- end }}
+
+{{- define "reapshim.reportOnly" -}}
+{{ if or .Values.reportOnly (has "--report-only" (.Values.installArgs | default list)) }}true{{ end }}
+{{- end }}
+
+{{/* The name of the PriorityClass that the chart makes, if it makes one. */}}
+{{- define "reapshim.ownPriorityClass" -}}
+{{ if and (not .Values.priorityClassName) (ne (toString (.Values.priorityClass).create) "false") }}{{ .Release.Name }}{{ end }}
 {{- end }}
 
 {{/* Kubernetes 1.30 brought admission policies, and AppArmor as a field. */}}
@@ -68,7 +99,6 @@ and the capabilities that it needs. docs/reference/chart.md explains each.
 {{- define "reapshim.securityContext" -}}
 {{- $root := first . -}}
 readOnlyRootFilesystem: true
-{{- if include "reapshim.alone" $root }}
 runAsUser: 0
 capabilities: {drop: [ALL], add: {{ rest . | toJson }}}
 {{- if has "SYS_ADMIN" . }}
@@ -81,23 +111,27 @@ seLinuxOptions: {type: spc_t}
 {{- if include "reapshim.hasPolicies" $root }}
 appArmorProfile: {type: Unconfined}
 {{- end }}
-{{- else }}
-privileged: true
-{{- end }}
 {{- end }}
 
-{{/* The init container that makes the values the node config. */}}
+{{/*
+What the two containers that make the values the node config have in common. Takes
+the context and more arguments. No setting may show here, or it would replace the pods.
+*/}}
+{{- define "reapshim.nodeConfig" -}}
+{{- $root := first . }}
+{{- $mode := include "reapshim.step" $root }}
+{{- $rights := list $root "SYS_PTRACE" "SYS_CHROOT" }}
+{{- if ne $mode "agent" }}{{ $rights = concat $rights (list "DAC_OVERRIDE" "CHOWN" "FOWNER") }}{{ end }}
+{{- include "reapshim.container" $root }}
+args: {{ concat (list "node-config" (print "--mode=" $mode) "--values=/values" "--agent-etc=/agent-etc") (rest .) | toJson }}
+securityContext: {{- include "reapshim.securityContext" $rights | nindent 2 }}
+volumeMounts:
+  - {name: values, mountPath: /values, readOnly: true}
+  - {name: etc, mountPath: /agent-etc}
+{{- end }}
+
 {{- define "reapshim.configStep" -}}
-{{- $mode := ternary "uninstall" (.Values.mode | default "install") .Values.uninstall }}
-{{- $args := list "node-config" (print "--mode=" $mode) "--agent-etc=/agent-etc" }}
-{{- with .Values.nodeConfig }}{{ $args = append $args (print "--config.toml=" (include "reapshim.toml" .)) }}{{ end }}
-{{- with .Values.hostUnits }}{{ $args = append $args (print "--units.toml=" (include "reapshim.toml" (dict "unit" .))) }}{{ end }}
-{{- if .Values.replaceNodeFiles }}{{ $args = append $args "--replace" }}{{ end }}
-{{- if and .Values.reportOnly (eq $mode "agent") }}{{ $args = append $args "--report-only" }}{{ end -}}
 - name: config
-  {{- include "reapshim.container" . | nindent 2 }}
-  args: {{ toJson $args }}
-  securityContext: {{- include "reapshim.securityContext" (list . "SYS_PTRACE" "SYS_CHROOT") | nindent 4 }}
-  volumeMounts:
-    - {name: etc, mountPath: /agent-etc}
+  {{- include "reapshim.nodeConfig" (list .) | nindent 2 }}
+  resources: {{- toYaml .Values.resources | nindent 4 }}
 {{- end }}

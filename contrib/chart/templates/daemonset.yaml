@@ -6,19 +6,19 @@
 {{- $installer := concat (list "install") .Values.installArgs }}
 {{- if .Values.defaultRuntime }}{{ $installer = append $installer "--default" }}{{ end }}
 {{- if and .Values.defaultRuntime (kindIs "bool" .Values.defaultInit) }}{{ $installer = append $installer (printf "--init=%t" .Values.defaultInit) }}{{ end }}
-{{- if .Values.reportOnly }}{{ $installer = append $installer "--report-only" }}{{ end }}
 {{- if .Values.uninstall }}{{ $installer = concat (list "uninstall") .Values.uninstallArgs }}{{ end }}
 
 {{- $rollout := list "--node=$(NODE_NAME)" "--state=/state" (print "--lease=" .Release.Name) (print "--lease-namespace=" .Release.Namespace) }}
 
 {{- $agent := list "agent" (printf "--listen=:%d" (int .Values.agent.port)) (print "--read-port=" (ternary 9849 9848 (eq (int .Values.agent.port) 9848))) }}
-{{- $collect := ternary .Values.agent.collect $alone (kindIs "bool" .Values.agent.collect) }}
+{{- $collect := include "reapshim.collects" . }}
 {{- if and .Values.hostUnits (not $collect) }}{{ fail "only the agent collects from hostUnits: set agent.collect=true" }}{{ end }}
 {{- if and $collect (not .Values.uninstall) }}{{ $agent = append $agent "--collect" }}{{ end }}
+{{- $rights := list . "SYS_PTRACE" "SYS_ADMIN" "DAC_READ_SEARCH" "IPC_LOCK" }}
 
 {{- $annotations := dict "kubectl.kubernetes.io/default-container" "agent" }}
-{{- if and $alone (not (include "reapshim.hasPolicies" .)) }}
-{{- range list "config" "agent" }}{{ $_ := set $annotations (print "container.apparmor.security.beta.kubernetes.io/" .) "unconfined" }}{{ end }}
+{{- if not (include "reapshim.hasPolicies" .) }}
+{{- range list "config" "settings" "agent" }}{{ $_ := set $annotations (print "container.apparmor.security.beta.kubernetes.io/" .) "unconfined" }}{{ end }}
 {{- end }}
 {{- if .Values.agent.events }}{{ $agent = concat $agent (list "--pod-events" "--node-name=$(NODE_NAME)") }}{{ end -}}
 apiVersion: apps/v1
@@ -30,8 +30,15 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "reapshim.selector" . | nindent 6 }}
-  {{- with .Values.updateStrategy }}
-  updateStrategy: {{- toYaml . | nindent 4 }}
+  {{- if .Values.updateStrategy }}
+  updateStrategy: {{- toYaml .Values.updateStrategy | nindent 4 }}
+  {{- else if .Values.uninstall }}
+  # The old pod may itself run under the shim that is to go.
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}}
+  {{- else }}
+  # The old pod goes on collecting, and following the values, while the new one
+  # waits for its turn, and also if the install fails.
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}}
   {{- end }}
   template:
     metadata:
@@ -48,10 +55,13 @@ spec:
       # hook: pods also stop for upgrades and reboots, which must change nothing.
       terminationGracePeriodSeconds: 600
       {{- end }}
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "affinity" "tolerations" "priorityClassName" }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- end }}
+      {{- with .Values.priorityClassName | default (include "reapshim.ownPriorityClass" .) }}
+      priorityClassName: {{ . | quote }}
       {{- end }}
       initContainers:
         # The rules are in place before the shim is, and go only after it.
@@ -61,6 +71,7 @@ spec:
         {{- if not $alone }}
         - name: install
           {{- include "reapshim.container" . | nindent 10 }}
+          resources: {{- toYaml .Values.resources | nindent 12 }}
           args: {{ concat (list "rollout" "apply") $rollout (list "--") $installer | toJson }}
           securityContext:
             privileged: true
@@ -69,6 +80,7 @@ spec:
             - {name: state, mountPath: /state}
         - name: finish
           {{- include "reapshim.container" . | nindent 10 }}
+          resources: {{- toYaml .Values.resources | nindent 12 }}
           args: {{ concat (list "rollout" "finish") $rollout | toJson }}
           securityContext:
             runAsUser: 65534
@@ -85,13 +97,14 @@ spec:
       containers:
         - name: agent
           {{- include "reapshim.container" . | nindent 10 }}
+          resources: {{- toYaml .Values.resources | nindent 12 }}
           args: {{ concat $agent .Values.agent.args | toJson }}
           ports:
             - {name: metrics, containerPort: {{ int .Values.agent.port }}}
           readinessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
-          securityContext: {{- include "reapshim.securityContext" (list . "SYS_PTRACE" "SYS_ADMIN" "DAC_READ_SEARCH") | nindent 12 }}
+          securityContext: {{- include "reapshim.securityContext" $rights | nindent 12 }}
           volumeMounts:
             # Without propagation this would pin the root file systems and
             # network namespaces of pods that have since been deleted.
@@ -106,7 +119,22 @@ spec:
             # /proc, and each mount of /proc has locks of its own.
             - {name: proc, mountPath: /proc}
             - {name: etc, mountPath: /etc}
+        - name: settings
+          {{- include "reapshim.nodeConfig" (list . "--follow") | nindent 10 }}
+          {{- if (.Values.resources).limits }}
+          # A quota may ask every container for limits.
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          {{- else }}
+          resources: {requests: {cpu: 1m, memory: 16Mi}}
+          {{- end }}
+          readinessProbe:
+            exec: {command: [reapctl, node-config, --check, --agent-etc=/agent-etc]}
+            periodSeconds: 20
+            timeoutSeconds: 15
+            failureThreshold: 2
       volumes:
+        - name: values
+          configMap: {name: {{ .Release.Name | quote }}}
         {{- if not $alone }}
         - name: state
           emptyDir: {}

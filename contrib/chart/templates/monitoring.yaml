@@ -14,6 +14,9 @@ spec:
       # The alerts and the dashboard name a node by its instance.
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance}
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+        # An alert finds the agents' series `up` by this, whatever the job is called.
+        - {action: replace, replacement: "true", targetLabel: reapshim_agent}
         # Where a series has no pod, as a host's unit has none, the agent's would fill the gap.
         - {action: labeldrop, regex: namespace|pod|container}
 {{- end }}

@@ -71,7 +71,7 @@ func TestANodeFromInstallToReboot(t *testing.T) {
 	step("the chart installs", func(t *testing.T) {
 		before := m.AwaitPod(t, "default", "probed-agent", "Ready", kube.Pod.Ready).Container("app")
 		kube.Output(t, m.Command(t, "helm", "install", "reapshim", filepath.Join(node.Root(), "contrib/chart"), "--namespace=kube-system",
-			"--set=image.repository=localhost/reapshim,image.tag=test,defaultRuntime=true,agent.collect=true,agent.args={--timeout=1m}"))
+			"--set=mode=install,image.repository=localhost/reapshim,image.tag=test,defaultRuntime=true,agent.collect=true,agent.args={--timeout=1m}"))
 		m.Kubectl(t, "rollout", "status", "--namespace=kube-system", "daemonset/reapshim", "--timeout", node.Scale(kube.Patience).String())
 		if after := m.AwaitPod(t, "default", "probed-agent", "Ready", kube.Pod.Ready).Container("app"); after.ID() != before.ID() {
 			t.Errorf("the running pod went from %+v to %+v", before, after)

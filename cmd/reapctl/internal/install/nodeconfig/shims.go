@@ -5,9 +5,17 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/node"
 	"github.com/reapshim/reapshim/internal/shimname"
 )
+
+// shimIsNeeded reports whether a pod runs under our shim, or whether an uninstall
+// has yet to keep new pods from it, as after --no-restart.
+func shimIsNeeded() bool {
+	_, err := os.Stat(host.RecordPath)
+	return err == nil || anyShimRuns()
+}
 
 // anyShimRuns reports whether one of our shims runs a container on this node.
 func anyShimRuns() bool {
