@@ -188,6 +188,7 @@ func (w *Watcher) visit(ctx context.Context, h helper, d policy.Decision, take [
 	_ = w.withCensus(w.ctx, func() error { // fails only once the watch has ended
 		history := w.histories.of(d.Parent)
 		history.tracing = tracing
+		w.noteCollected(d.Parent, pids)
 		w.stale = true
 		if history.record(len(exits), d.Urgent(), skip, census.Now()) {
 			w.log.skipped(d, skip)

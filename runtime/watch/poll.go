@@ -103,6 +103,7 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 			search.Describe(p, &h.program)
 		}
 	}
+	w.findCauses(&snapshot, withEvidence)
 	snapshot.Cost += search.Cost
 	w.snapshot = snapshot
 	w.stale = false

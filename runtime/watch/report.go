@@ -57,6 +57,7 @@ func (w *Watcher) report(ctx context.Context, trustPolls bool) (Report, error) {
 				Snapshot: w.snapshot, Outcomes: w.outcomes(policy.Decide(w.input())), Collected: w.collected.Load(),
 				WaitedAfterAll: w.rehearsal.waitedAfterAll, ForkRecordError: w.forks.err, LoanError: w.loan.err,
 			}
+			w.addCauses(&report)
 			for i, o := range report.Outcomes {
 				if s := w.histories.of(o.Parent).backoff; s.attempts > 0 {
 					report.Outcomes[i].Skip = &s.Skip

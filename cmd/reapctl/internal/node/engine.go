@@ -42,6 +42,7 @@ func censusWithEvidence(ctx context.Context, scope census.Container) (*model.Cen
 	if _, err := engine.CollectNow(ctx, true); err != nil {
 		return nil, err
 	}
+	engine.AwaitCauses(ctx)
 	report, err := engine.Report(ctx)
 	report.Outcomes = nil
 	return report.Summary(), err
