@@ -44,23 +44,23 @@ const generalAdvice = "Wait for every child that the program starts, also on an 
 var languages = []language{
 	{
 		code: Go, name: "Go", reportsLostStatus: true,
-		advice: "Call Cmd.Wait after every Cmd.Start, also on an error and after Process.Kill. If the result does not matter, use `go cmd.Wait()`.",
+		advice: "Call Cmd.Wait after every Cmd.Start that succeeds, also on an early return and after Process.Kill. If the result does not matter, use `go cmd.Wait()`.",
 	},
 	{
 		code: Python, name: "Python", executables: []string{"python", "pypy", "platform-python"},
-		advice: "Call wait() on every subprocess.Popen, also after kill(), or use subprocess.run. After os.fork, call os.waitpid.",
+		advice: "Call wait() on every subprocess.Popen, also after kill(). Call os.waitpid after os.fork, and join() on every multiprocessing.Process.",
 	},
 	{
 		code: Node, name: "Node",
-		advice: "Node waits for its own children, unless the Worker that started them ends first. Wait for each child's 'exit' event before worker.terminate() or process.exit() in a Worker.",
+		advice: "Node waits for its own children, unless their Worker has ended or the event loop is blocked. In a Worker, await each child's 'exit' event before the Worker ends; replace a long execFileSync or execSync with execFile.",
 	},
 	{
 		code: Bun, name: "Bun", executables: []string{"bun"},
-		advice: "Bun waits for its own children, unless the Worker that started them ends first. Use `await child.exited` before the Worker ends.",
+		advice: "Bun waits for its own children, unless the event loop is blocked or --watch has restarted the program. Replace a long Bun.spawnSync with `await Bun.spawn(...).exited`, and --watch with --hot.",
 	},
 	{
 		code: Java, name: "Java", thread: "VM Thread",
-		advice: "Java waits for the children of ProcessBuilder, but not for those of native code. Start them with ProcessBuilder, or call waitpid in that code.",
+		advice: "Java waits for the children of ProcessBuilder, but not for those that native code (JNI, JNA) starts. Start them with ProcessBuilder, or call waitpid for each.",
 	},
 	{
 		code: Ruby, name: "Ruby", executables: []string{"ruby"}, reportsLostStatus: true,
@@ -76,7 +76,7 @@ var languages = []language{
 	},
 	{
 		code: Lua, name: "Lua", executables: []string{"lua", "luajit", "luajit-"},
-		advice: "Call close() on the handle from every io.popen.",
+		advice: "Call close() on the handle from every io.popen. Reading it to the end does not wait for the child.",
 	},
 	{
 		code: Rust, name: "Rust", reportsLostStatus: true,
@@ -84,14 +84,14 @@ var languages = []language{
 	},
 	{
 		code: DotNet, name: ".NET", executables: []string{"dotnet"}, thread: ".NET ",
-		advice: ".NET waits for the children of Process.Start, but not for those of native code. Start them with Process.Start, or call waitpid in that code.",
+		advice: ".NET waits for the children of Process.Start, but not for those that native code (P/Invoke) starts. Start them with Process.Start, or call waitpid for each.",
 	},
 	{
 		code: Shell, name: "shell", executables: []string{"sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"},
-		advice: "Start a long command with `&`, and then `wait` for it.",
+		advice: "dash and busybox sh reap no background job while they are blocked in `read` or `$(...)`. Call `wait` for the jobs that were started with `&` before the script blocks.",
 	},
 	{
-		code: C, name: "C",
+		code: C, name: "C or C++",
 		advice: "Call waitpid after every fork and posix_spawn, also after kill, and pclose after every popen.",
 	},
 }

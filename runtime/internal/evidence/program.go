@@ -1,7 +1,6 @@
 package evidence
 
 import (
-	"cmp"
 	"os"
 	"path"
 	"slices"
@@ -187,12 +186,11 @@ func recognise(s *Search, p model.Parent, exe executable) (Runtime, error) {
 	}
 	// An interpreter is itself written in C or Rust, and any program may link a
 	// Rust library.
-	switch runtime.Source.Language {
-	case "", language.C:
-		runtime.Source.Language = cmp.Or(s.languageOfProcess(p, file), runtime.Source.Language)
-	case language.Rust:
-		if code := s.languageOfProcess(p, file); code != "" || !mayBeRust {
-			runtime.Source.Language = code
+	switch read := runtime.Source.Language; read {
+	case "", language.C, language.Rust:
+		runtime.Source.Language = s.languageOfProcess(p, file)
+		if runtime.Source.Language == "" && read == language.Rust && mayBeRust {
+			runtime.Source.Language = language.Rust
 		}
 	}
 	return runtime, nil

@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"bytes"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -26,6 +27,8 @@ const (
 	runtimeThreads = 32
 )
 
+var systemDirs = []string{"/bin", "/sbin", "/usr/bin", "/usr/sbin"}
+
 // Describe is Mark for a caller that wants no evidence. It sets only the Source.
 func (s *Search) Describe(parent *model.Parent, program *Program) {
 	if len(parent.Zombies) > 0 && parent.Zombies[0].Died+lasting <= s.Now && s.Cost < budget {
@@ -47,6 +50,13 @@ func (p *Program) describe(s *Search, parent model.Parent) model.Source {
 		}
 	}
 	if unexplained < worthReading {
+		return p.source
+	}
+	// What the distribution has installed may be an interpreter, such as awk, and is
+	// not the user's to fix.
+	s.Cost += fileCost
+	if exe, _ := os.Readlink(procfs.Path(parent.PID, "exe")); slices.Contains(systemDirs, path.Dir(exe)) {
+		p.readings = maxReadings
 		return p.source
 	}
 	p.readings++
