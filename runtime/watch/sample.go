@@ -23,6 +23,9 @@ const (
 	// maxSamples is for one process. Rings are locked memory, of which an agent has
 	// only so much, and the records that give evidence need it more.
 	maxSamples = 8
+	// maxLiving is the most threads of a container that a sample begins by listing.
+	// The listing must not hold up a collection.
+	maxLiving = 4096
 )
 
 var samples = semaphore.NewWeighted(maxSamples)
@@ -107,7 +110,8 @@ func (w *Watcher) findCauses(s *model.Snapshot, mayRecord bool) {
 		})
 	}
 	mayRecord = mayRecord && !w.settings.Disabled && w.config.Container.Scope != census.OneProcess
-	if mayRecord && sample.wanted && !sample.lineage.IsOpen() && slices.ContainsFunc(s.Parents, worthIt) {
+	small := s.Container.Used-s.Container.Dead <= maxLiving
+	if mayRecord && small && sample.wanted && !sample.lineage.IsOpen() && slices.ContainsFunc(s.Parents, worthIt) {
 		sample.open(w.census, w.config.Container.PID, s.Now)
 	}
 }

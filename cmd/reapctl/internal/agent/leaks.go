@@ -165,8 +165,13 @@ func (h history) followUp(c record.Target, quiet bool) (notice, bool) {
 		}
 		return notice{container: c, reason: collectedReason, topic: now, news: news}, true
 	case pending && now.Held <= told.Held/4:
-		news := fmt.Sprintf("%q now holds %d of the %s of the last event. It has waited for the others or ended, or somebody has run reapctl collect. Nothing needs doing now.",
+		news := fmt.Sprintf("%q now holds %d of the %s of the last event. It has waited for the others or ended, or somebody has run reapctl collect.",
 			told.Parent, now.Held, report.Count(told.Held, "zombie"))
+		if told.Verdict == record.Holding {
+			news += " Nothing needs doing."
+		} else {
+			news += " If they come back, that event has the fix."
+		}
 		return notice{container: c, reason: goneReason, news: news}, true
 	case quiet && h.cannotFork && !h.toldOfForks && !h.escalated:
 		return forksFailed(c), true

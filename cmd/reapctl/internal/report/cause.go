@@ -90,6 +90,8 @@ func (l leak) fix() string {
 		return sentences("If they are orphans, an init cures it:", l.initAdvice(), "If it never waits for children of its own:", l.waitAdvice())
 	case l.proven():
 		return sentences(l.waitAdvice(), "No init helps.")
+	case l.verdict() != record.Holding:
+		return sentences("If it never waits for them:", l.waitAdvice(), "No init helps. If it does in the end, it needs a higher limit, or reapshim/collect set to off.")
 	}
 	return sentences("None, if it waits for them in the end. If it never does:", l.waitAdvice(), "No init helps.")
 }
@@ -119,7 +121,7 @@ func initAdvice(c record.Target) string {
 	case c.Kind == record.KindUnit, c.Kind == record.KindProcess && c.ID == "":
 		return "run the program under one, such as tini."
 	case !c.Ours() && c.Pod.Name == "":
-		return "start the container with --init, or " + tini + "."
+		return tini + ", or use --init with Docker or Podman."
 	case !c.Ours():
 		return tini + ", or run the pod under reapshim with runtimeClassName: reap."
 	case c.Init.Reason == "never":

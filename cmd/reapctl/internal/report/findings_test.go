@@ -77,6 +77,14 @@ func TestFindingFitsTheCase(t *testing.T) {
 		"a batch beside a probe's orphans": {func(_ *c, p *p) {
 			p.Reason, p.Evidence = "evidence", map[model.Evidence]uint64{model.Adopted: 2}
 		}, holding, "It may yet wait", "does not wait"},
+		"a batch beside one forgotten child": {func(_ *c, p *p) {
+			p.Reason, p.Evidence = "evidence", map[model.Evidence]uint64{model.NoPidfd: 1}
+		}, holding, "It may yet wait", "does not wait"},
+		"a child that is about to be reaped": {func(c *c, gone *p) {
+			proven(gone)
+			collected(c)
+			c.Parents = []p{{Name: "server", Zombies: 1, Children: []model.Children{{Name: "find", Count: 1}}}}
+		}, contained, `has left 30 zombies (30 "wc")`, "find"},
 		"an entrypoint's": {func(_ *c, p *p) { p.Cause, p.Zombies = model.Entrypoint, 1; proven(p) }, holding, "were left by an entrypoint", "Wait for every"},
 		"perhaps an entrypoint's": {func(_ *c, p *p) {
 			p.Cause, p.Shape, p.Zombies, p.FromStartup = "", model.Either, 1, true
@@ -140,6 +148,18 @@ func TestFindingFitsTheCase(t *testing.T) {
 		if err := JSON(&document, record.Explanation{Target: container, Findings: findings}); err != nil || strings.Contains(event+document.String(), "hunter2") {
 			t.Errorf("%s: a password is shown (%v): %s %s", name, err, event, &document)
 		}
+	}
+}
+
+func TestALeakThatWasCollectedIsNotHeldAgainstABatch(t *testing.T) {
+	c := server()
+	forgotten := c.Parents[0]
+	forgotten.Children = []model.Children{{Name: "notify", Count: 30}}
+	proven(&forgotten)
+	c.Cleared = []model.Pile{forgotten}
+	f := Findings(c, OnNode)
+	if len(f) != 2 || f[0].Verdict != record.Holding || f[1].Verdict != record.Contained || !strings.Contains(f[1].What, "does not wait") {
+		t.Errorf("got %+v", f)
 	}
 }
 

@@ -40,8 +40,8 @@ func leaksOf(c record.Target) (leaks []leak) {
 	if len(cleared) == 0 && c.Collected() > 0 {
 		cleared = []model.Pile{clearedByTotals(c)}
 	}
-	leakOf := func(p model.Pile, same func(model.Pile) bool) *leak {
-		i := slices.IndexFunc(leaks, func(l leak) bool { return l.pile().Name == p.Name && same(l.pile()) })
+	leakOf := func(p model.Pile, same func(leak) bool) *leak {
+		i := slices.IndexFunc(leaks, func(l leak) bool { return l.pile().Name == p.Name && same(l) })
 		if i < 0 {
 			i = len(leaks)
 			leaks = append(leaks, leak{c: c})
@@ -49,14 +49,30 @@ func leaksOf(c record.Target) (leaks []leak) {
 		return &leaks[i]
 	}
 	for _, p := range held {
-		l := leakOf(p, func(other model.Pile) bool { return causeOf(other) == causeOf(p) })
+		// Even a parent that waits holds each child for a moment. That must not hide a leak.
+		if len(cleared) > 0 && p.Zombies <= fewHelpers && p.DeadForSeconds < policy.Settle.Seconds() {
+			continue
+		}
+		l := leakOf(p, func(l leak) bool { return l.cause() == causeOf(p) })
 		l.held = merge(l.held, p)
 		l.parents++
 		l.largest = max(l.largest, p.Zombies)
 	}
 	slices.SortStableFunc(leaks, func(a, b leak) int { return cmp.Compare(b.held.Zombies, a.held.Zombies) })
+
+	// A pile takes in what was collected only if that includes its own kind of child:
+	// a parent may forget one helper, and wait properly for a batch.
+	var rest []model.Pile
 	for _, p := range cleared {
-		l := leakOf(p, func(other model.Pile) bool { return causeOf(other) == causeOf(p) || topChild(other) == topChild(p) })
+		i := slices.IndexFunc(leaks, func(l leak) bool { return l.held.Name == p.Name && topChild(l.held) == topChild(p) })
+		if i < 0 {
+			rest = append(rest, p)
+		} else {
+			leaks[i].cleared = p
+		}
+	}
+	for _, p := range rest {
+		l := leakOf(p, func(l leak) bool { return l.cleared.Zombies > 0 && l.cause() == causeOf(p) })
 		l.cleared = merge(l.cleared, p)
 	}
 	return leaks
@@ -166,17 +182,18 @@ func (l leak) source() model.Source {
 // perMinute is the leak's own rate. That of cleared includes what is still held.
 func (l leak) perMinute() float64 { return max(l.held.PerMinute, l.cleared.PerMinute) }
 
-// proven reports whether there is evidence that the parent never waits for such
-// zombies. That against a few orphans says nothing of its own children.
+// proven reports whether there is evidence that the parent never waits for most such
+// zombies. That against a few strays says nothing of the batch beside them.
 func (l leak) proven() bool {
-	for _, p := range []model.Pile{l.held, l.cleared} {
+	return slices.ContainsFunc([]model.Pile{l.held, l.cleared}, func(p model.Pile) bool {
+		var proven uint64
 		for kind, n := range p.Evidence {
-			if n > 0 && (l.cause().Orphans() || !kind.Orphan()) {
-				return true
+			if l.cause().Orphans() || !kind.Orphan() {
+				proven += n
 			}
 		}
-	}
-	return false
+		return 2*proven > uint64(p.Zombies)
+	})
 }
 
 // collecting reports whether a watcher collects from the leak when its policy says so.
