@@ -121,8 +121,8 @@ func (g *goProgram) findCode() bool {
 }
 
 // calls yields the place and the target of each direct call or jump in a stretch
-// of code. On amd64 it also yields bytes that only look like one, but those next
-// to never hit the entry of a given function.
+// of code, in no set order. On amd64 it also yields bytes that only look like one,
+// but those next to never hit the entry of a given function.
 func (g *goProgram) calls(start, end uint32) iter.Seq2[uint32, uint32] {
 	return func(yield func(at, target uint32) bool) {
 		if g.machine == elf.EM_AARCH64 {
@@ -138,13 +138,25 @@ func (g *goProgram) calls(start, end uint32) iter.Seq2[uint32, uint32] {
 			}
 			return
 		}
-		for at := start; at+5 <= end; at++ {
-			const (
-				call = 0xe8
-				jump = 0xe9
-			)
-			if b := g.code[at]; (b == call || b == jump) && !yield(at, at+5+binary.LittleEndian.Uint32(g.code[at+1:])) {
-				return
+		const (
+			call = 0xe8
+			jump = 0xe9
+			size = 5
+		)
+		if end-start < size {
+			return
+		}
+		opcodes := g.code[:end-size+1]
+		for _, opcode := range []byte{call, jump} {
+			for at := start; ; at++ {
+				skipped := bytes.IndexByte(opcodes[at:], opcode)
+				if skipped < 0 {
+					break
+				}
+				at += uint32(skipped)
+				if !yield(at, at+size+binary.LittleEndian.Uint32(g.code[at+1:])) {
+					return
+				}
 			}
 		}
 	}
