@@ -128,7 +128,7 @@ func TestEventsFollowALeakAndABatch(t *testing.T) {
 	t.Parallel()
 	d := node.StartDaemon(t, node.Config{})
 	kubeconfig, posted := mockAPIServer(t)
-	startAgent(t, d, "--pod-events", "--kubeconfig", kubeconfig, "--leak-after=1s")
+	startAgent(t, d, "--pod-events", "--kubeconfig", kubeconfig, "--leak-after=1s", "--leak-zombies=25")
 	pod := func(name string, args []string) *node.PodContainer {
 		return d.RunPod(t, node.PodSpec{Namespace: name, Name: name}).Run(t, node.PodContainerSpec{Name: name, Args: args})
 	}
@@ -143,5 +143,27 @@ func TestEventsFollowALeakAndABatch(t *testing.T) {
 	events := posted.Await(t, `"reason":"ZombiesCollected","message":"Container leak: Since the last event, reapshim has collected 25 zombies`)
 	if strings.Contains(events, "does not wait") || strings.Count(events, `"type":"Normal"`) != 2 {
 		t.Errorf("the events are:\n%s", events)
+	}
+}
+
+// It changes the node config, so it is not parallel.
+func TestARehearsalTellsALeakFromABatch(t *testing.T) {
+	node.SetConfig(t, "report-only = true")
+	d := node.StartDaemon(t, node.Config{})
+	kubeconfig, posted := mockAPIServer(t)
+	startAgent(t, d, "--collect", "--pod-events", "--kubeconfig", kubeconfig)
+	for name, args := range map[string][]string{"leak": {"env", "DROP=1", "/fixture", "forget", "12", "wc"}, "batch": forget("12")} {
+		c := d.RunPod(t, node.PodSpec{Shim: node.Stock, Namespace: "shop", Name: name}).Run(t, node.PodContainerSpec{Name: "app", Args: args})
+		awaitZombies(t, c, 12)
+	}
+	events := posted.Await(t, "Without it, reapshim would have collected")
+	node.Eventually(t, "the whole forecast", func() bool {
+		return strings.Contains(expect(t, 0, d, "status", "shop/", patient), "leaking, would collect 12")
+	})
+	contains(t, expect(t, 0, d, "status", "shop/", patient), "holding, would collect 0", "would have collected 12 of 24 zombies, from 1 container")
+	contains(t, expect(t, 0, d, "collect", "--dry-run", "shop/", patient), "would have collected 12 of 12 (evidence)", "would leave them (unproven)")
+	contains(t, expect(t, 0, d, "explain", "shop/batch", patient), "would leave them (unproven)")
+	if strings.Contains(events, "batch-") {
+		t.Errorf("the batch is warned:\n%s", events)
 	}
 }
