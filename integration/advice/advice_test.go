@@ -180,3 +180,13 @@ func TestAMisleadingProgramGetsNoWrongLanguage(t *testing.T) {
 		})
 	}
 }
+
+// No evidence is looked for in that mode.
+func TestTheLineIsNamedUnderCollectBounded(t *testing.T) {
+	t.Parallel()
+	bounded := node.Spec{Annotations: map[string]string{"reapshim/collect": "bounded"}}
+	c := goProgram.start(t, goProgram.prepare(t, fixMark), bounded)
+	if parent := goProgram.explain(t, c, hasLanguage).Parents[0]; len(parent.Starts) != 1 {
+		t.Errorf("got %+v, want one call", parent)
+	}
+}

@@ -72,7 +72,7 @@ func environment(tools string) []string {
 // and reapctl looks into it; behind the init our shim does.
 var (
 	stock      = node.Spec{Shim: node.Stock}
-	behindInit = node.Spec{Annotations: map[string]string{"reapshim/collect": "off"}}
+	behindInit = node.Spec{Annotations: map[string]string{"reapshim/init": "always", "reapshim/collect": "off"}}
 )
 
 // start returns once the program has started its children.
