@@ -66,6 +66,24 @@ those that are running keep the stock shim until they are recreated.
 {{ if and (not .Values.priorityClassName) (ne (toString (.Values.priorityClass).create) "false") }}{{ .Release.Name }}{{ end }}
 {{- end }}
 
+{{/*
+With a surge the old pod goes on collecting, and following the values, while the new
+one waits for its turn, and also if the install fails. So a maxUnavailable that would
+leave nodes waiting without their collector becomes a surge of that size. An uninstall
+has none, because the old pod may itself run under the shim that is to go.
+*/}}
+{{- define "reapshim.updateStrategy" -}}
+{{- $given := .Values.updateStrategy | default dict }}
+{{- $rolling := $given.rollingUpdate | default dict }}
+{{- $size := $rolling.maxUnavailable | default "10%" }}
+{{- $wouldUncover := and (eq (include "reapshim.step" .) "install") (include "reapshim.collects" .)
+  (ne (toString $given.type) "OnDelete") (not (hasKey $rolling "maxSurge")) }}
+{{- if and $given (not $wouldUncover) }}{{ toYaml $given }}
+{{- else if .Values.uninstall }}{{ toYaml (dict "type" "RollingUpdate" "rollingUpdate" (dict "maxSurge" 0 "maxUnavailable" $size)) }}
+{{- else }}{{ toYaml (dict "type" "RollingUpdate" "rollingUpdate" (dict "maxSurge" $size "maxUnavailable" 0)) }}
+{{- end }}
+{{- end }}
+
 {{/* Kubernetes 1.30 brought admission policies, and AppArmor as a field. */}}
 {{- define "reapshim.hasPolicies" -}}
 {{ if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}true{{ end }}

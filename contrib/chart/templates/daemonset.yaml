@@ -30,16 +30,7 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "reapshim.selector" . | nindent 6 }}
-  {{- if .Values.updateStrategy }}
-  updateStrategy: {{- toYaml .Values.updateStrategy | nindent 4 }}
-  {{- else if .Values.uninstall }}
-  # The old pod may itself run under the shim that is to go.
-  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}}
-  {{- else }}
-  # The old pod goes on collecting, and following the values, while the new one
-  # waits for its turn, and also if the install fails.
-  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}}
-  {{- end }}
+  updateStrategy: {{- include "reapshim.updateStrategy" . | nindent 4 }}
   template:
     metadata:
       labels: {{- merge (include "reapshim.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
