@@ -11,10 +11,10 @@ import (
 const relocationSize = 24
 
 func (f elfFile) relocations() []byte {
-	if list := f.sections[".rela.dyn"]; list != nil { //nolint:misspell // ELF's name for relocations
+	if list := f.sections[".rela.dyn"]; list != nil {
 		return list
 	}
-	return f.sections[".rela"] //nolint:misspell // as above
+	return f.sections[".rela"] //nolint:misspell // ELF's name for relocations
 }
 
 // findPointers returns the address of two pointers in a row.
