@@ -11,6 +11,7 @@
 #   old-go            a Go from before 1.23, in TOOLS/old-go: conda-forge's 1.22 if
 #                     there is micromamba, and else Debian's 1.19
 #   registry          Debian's docker-registry, unpacked in TOOLS/registry
+#   engines           Debian's Docker and Podman, unpacked in TOOLS/engines
 #   any other NAME    a Debian package from the table below
 #
 # TOOLS is .tools in the checkout unless the environment says otherwise.
@@ -58,7 +59,7 @@ declare -A provides=(
 for_tests=(
 	runc busybox-static tini dumb-init catatonit containernetworking-plugins iptables systemd
 	gcc libc6-dev musl-tools python3 nodejs perl ruby php-cli default-jdk-headless
-	supervisors old-go containerd-{2.4,2.2,1.7,1.6}
+	supervisors engines old-go containerd-{2.4,2.2,1.7,1.6}
 )
 
 die() {
@@ -115,6 +116,13 @@ fetch_supervisors() {
 	mapfile -t libraries < <(apt-cache depends s6 | awk '$1 == "Depends:" && $2 ~ /^lib(s6|skarnet|execline)/ { print $2 }')
 	unpack "$work/supervisors" s6 runit "${libraries[@]}"
 	mv "$work/supervisors" "$tools/"
+}
+
+fetch_engines() {
+	[ ! -d "$tools/engines" ] || return 0
+	unpack "$work/engines" docker.io podman conmon \
+		libassuan0 libdevmapper1.02.1 libglib2.0-0 libgpg-error0 libgpgme11 libsubid4
+	mv "$work/engines" "$tools/"
 }
 
 fetch_registry() {
@@ -183,7 +191,7 @@ packages=() versions=() unpacked=()
 for name in "${names[@]}"; do
 	case $name in
 	containerd-2.[0-4] | containerd-1.[67]) versions+=("${name#*-}") ;;
-	supervisors | registry | old-go) unpacked+=("$name") ;;
+	supervisors | engines | registry | old-go) unpacked+=("$name") ;;
 	*)
 		[ -n "${provides[$name]:-}" ] || die "unknown tool '$name'; the top of this file lists the names."
 		packages+=("$name")

@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/internal/testwait"
 )
 
 func TestMain(m *testing.M) { node.Main(m) }
@@ -107,7 +108,9 @@ func zombiesOf(t *testing.T, parent int) (n int) {
 
 func awaitZombies(t *testing.T, parent, n int) {
 	t.Helper()
-	node.Eventually(t, fmt.Sprint(n, " zombies"), func() bool { return zombiesOf(t, parent) == n })
+	if !testwait.Until(testwait.Patience, func() bool { return zombiesOf(t, parent) == n }) {
+		t.Fatalf("there are %d zombies, want %d", zombiesOf(t, parent), n)
+	}
 }
 
 func hasZombies(t *testing.T, parent, want int) {
@@ -147,7 +150,8 @@ func start(t *testing.T, cmd *exec.Cmd) *node.Output {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 		if t.Failed() {
-			t.Logf("%q wrote:\n%s", cmd.Args, output)
+			text := output.String()
+			t.Logf("%q wrote:\n%s", cmd.Args, text[max(0, len(text)-2000):])
 		}
 	})
 	return output
@@ -156,8 +160,7 @@ func start(t *testing.T, cmd *exec.Cmd) *node.Output {
 // agent is the URL of an agent that runs.
 type agent string
 
-// agentArgs leave it to the agent to notice new containers, for it reads only once an hour.
-var agentArgs = []string{"agent", "--collect", "--listen=127.0.0.1:0", "--interval=1h"}
+var agentArgs = []string{"agent", "--collect", "--listen=127.0.0.1:0", "--interval=300ms"}
 
 func agentAt(t *testing.T, log *node.Output) agent {
 	t.Helper()

@@ -34,7 +34,7 @@ func leakyPod(t *testing.T, d *node.Daemon, namespace, pod, container string, n 
 }
 
 func TestFromAPrivilegedPodWithOnlyTheHostsProcesses(t *testing.T) {
-	d := node.StartDaemon(t, node.Config{Dir: "/run/containerd"})
+	d := node.StartDaemon(t, node.Config{})
 	node.SetConfig(t, "[[rule]]\nnamespace = 'bank'\nreport-only = true")
 	web := leakyPod(t, d, "shop", "web", "app", 5)
 	ledger := leakyPod(t, d, "bank", "ledger", "app", 3)

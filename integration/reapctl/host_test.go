@@ -62,7 +62,7 @@ func TestHostProcesses(t *testing.T) {
 	loose, etcd := leakOnHost(t, "", "loose", 3), leakOnHost(t, "", "etcd", 2)
 
 	// This test is not parallel, so no containerd runs yet.
-	contains(t, expect(t, 1, nil, "status", patient), "server["+server.String()+"] api.service 7", "explain --pid "+server.String(), "found no containerd")
+	contains(t, expect(t, 0, nil, "status", patient), "server["+server.String()+"] api.service 7", "explain --pid "+server.String())
 	contains(t, expect(t, 0, nil, "explain", "--pid", server.String(), patient),
 		"Unit: api.service", "7 x true <defunct>", "Next: reapctl collect --pid "+server.String())
 	contains(t, expect(t, 0, nil, "collect", "--pid", loose.String(), patient), "collected 3 of 3")

@@ -75,14 +75,20 @@ func (m comparison) await(id string, wanted func(container) bool) {
 }
 
 // runContainers starts a container for each field that only some have. It
-// returns a leaker, and a container that met a broken node config. Those that
+// returns a leaker, and a container that has a broken node config. Those that
 // hold zombies have collect=off, since each release's auto may act differently.
 func (m comparison) runContainers() (app *node.PodContainer, broken *node.Container) {
 	t := m.t
 	d := m.d
-	node.SetConfig(t, `collect = "sometimes"`)
-	broken = d.Run(t, node.Spec{ID: "broken", Args: idle})
 	node.SetConfig(t, node.ReadFile(t, "testdata/every-key.toml"))
+	// A shim follows the node config, so this one gets a file of its own.
+	shim := t.TempDir() + "/containerd-shim-reap-v2"
+	var script strings.Builder
+	for _, arg := range withOwnConfig(t, exec.Command(d.Shim), `collect = "sometimes"`).Args {
+		script.WriteString("'" + arg + "' ")
+	}
+	node.WriteFile(t, shim, "#!/bin/sh\nexec "+script.String()+`"$@"`)
+	broken = d.Run(t, node.Spec{ID: "broken", Shim: node.Shim(shim), Args: idle})
 
 	// More children than the bus takes in a burst, so that it sums some.
 	app = d.RunPod(t, node.PodSpec{Namespace: "shop", Name: "cart"}).Run(t, node.PodContainerSpec{Name: "app", Args: []string{"env", "DROP=1", "/fixture", "forget", "90", "wc"}})

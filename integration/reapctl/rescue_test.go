@@ -176,9 +176,6 @@ func collectedBy(container, namespace, pod string, n int) string {
 
 func TestAgentCollectsWhereNoShimDoes(t *testing.T) {
 	d := node.StartDaemon(t, node.Config{})
-	node.SetConfig(t, "disabled = true")
-	standingBy := d.Run(t, node.Spec{ID: "standing-by", Args: forget("3")})
-	node.SetConfig(t, "")
 	watched := d.Run(t, node.Spec{ID: "watched", Args: forget("3")})
 	eager := stockPod(t, d, "shop/eager/app", 4, eagerly)
 	plain := stockPod(t, d, "shop/plain/app", 5, nil)
@@ -206,14 +203,27 @@ func TestAgentCollectsWhereNoShimDoes(t *testing.T) {
 	hasZombies(t, plain, 5)
 	node.SetConfig(t, "collect = 'eager'\ngrace = '1s'")
 	a.await(t, collectedBy("app", "shop", "plain", 5))
-	a.await(t, collectedBy("default/standing-by", "", "", 3))
+	a.await(t, collectedBy("default/watched", "", "", 3))
 
 	// By the time a later pod has been served, the others have had their chance.
 	d.RunPod(t, node.PodSpec{Shim: node.Stock, Namespace: "shop", Name: "later"}).Run(t, node.PodContainerSpec{Name: "app", Args: forget("6")})
 	contains(t, a.await(t, collectedBy("app", "shop", "later", 6)), collectedBy("app", "shop", "eager", 4))
-	for c, want := range map[counted]int{eager: 0, plain: 0, standingBy: 0, watched: 3, off: 2, typo: 2, etcd: 2} {
+	for c, want := range map[counted]int{eager: 0, plain: 0, watched: 0, off: 2, typo: 2, etcd: 2} {
 		hasZombies(t, c, want)
 	}
+	if strings.Contains(a.stderr.String(), `"collected zombies" container=watched`) {
+		t.Error("the agent has done the work of a shim")
+	}
+}
+
+func TestAgentTakesOverFromAShimThatStandsBy(t *testing.T) {
+	d := node.StartDaemon(t, node.Config{})
+	c := d.Run(t, node.Spec{ID: "ours", Args: forget("3")})
+	node.SetConfig(t, "from-a-later-release = true")
+	agentCommand := command(t, d, "agent", "--collect", "--listen=127.0.0.1:0", "--interval=300ms", patient)
+	a := serve(t, start(t, withOwnConfig(t, agentCommand, "collect = 'eager'\ngrace = '1s'")))
+	a.stderr.Await(t, `"collected zombies" container=ours`)
+	awaitZombies(t, c, 0)
 }
 
 func TestAgentWarnsThePodThatItCollectsFrom(t *testing.T) {
@@ -222,7 +232,7 @@ func TestAgentWarnsThePodThatItCollectsFrom(t *testing.T) {
 	stockPod(t, d, "shop/web/app", 3, eagerly)
 	kubeconfig, posted := mockAPIServer(t)
 	startAgent(t, d, "--collect", "--pod-events", "--kubeconfig", kubeconfig)
-	contains(t, posted.Await(t, "ZombieLeak"), "/namespaces/shop/events", `\"fixture\" does not wait for its children`, "has collected")
+	contains(t, posted.Await(t, "ZombieLeak"), "/namespaces/shop/events", `\"fixture\" (pid 1)`, "has collected")
 }
 
 func TestKillingTheAgentHarmsNothing(t *testing.T) {

@@ -23,7 +23,7 @@ func TestALaterNodeConfigHoldsUnderOurShim(t *testing.T) {
 	hasZombies(t, c, 3)
 }
 
-func TestAPodUnderDockerIsRefused(t *testing.T) {
+func TestAPodWithoutANameIsRefused(t *testing.T) {
 	d := node.StartDaemon(t, node.Config{})
 	c := d.Run(t, node.Spec{ID: "dockers", Shim: node.Stock, Namespace: "moby", Args: forget("3"), Opts: []oci.SpecOpts{
 		node.Edit(func(s *specs.Spec) { s.Linux.CgroupsPath = "/kubepods/podab12/dockers" }),

@@ -35,7 +35,7 @@ func TestStatusCoversBothShimsUnderEveryContainerd(t *testing.T) {
 				t.Errorf("under our shim: %+v", c)
 			}
 			contains(t, expect(t, 0, d, "status", patient),
-				"POD CONTAINER ID SHIM INIT ZOMBIES PARENT REAPED COLLECTED PIDS shop/old app", // the largest pile is first
+				"POD CONTAINER ID SHIM INIT ZOMBIES PARENT REAPED COLLECTED PIDS VERDICT shop/old app", // the largest pile is first
 				"runc - 7 fixture[1] - -", "shop/new app "+app.ID[:13]+" reap yes 5 fixture[")
 			contains(t, expect(t, 0, d, "status", "--all", patient), "shop/new (sandbox) "+ours.ID[:13]+" reap no:sandbox 0")
 		})
@@ -102,22 +102,6 @@ func TestArgumentsAndExitCodes(t *testing.T) {
 	asUser.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 1000, Gid: 1000}}
 	if result := finish(t, asUser); result.Code != 1 || !strings.Contains(result.Stderr, "as root") {
 		t.Errorf("without root: %+v", result)
-	}
-}
-
-// No other test of this package uses a usual address.
-func TestFindsTheDaemonByItself(t *testing.T) {
-	t.Parallel()
-	contains(t, expect(t, 1, nil, "status"), "found no containerd, k3s or rke2")
-
-	node.StartDaemon(t, node.Config{Dir: "/run/containerd"}).Run(t, node.Spec{ID: "plain", Args: idle})
-	k3s := node.StartDaemon(t, node.Config{Dir: "/run/k3s/containerd"})
-	if c := one(t, nil, "status"); c.ID != "plain" {
-		t.Errorf("beside an idle k3s: %+v", c)
-	}
-	k3s.Run(t, node.Spec{ID: "embedded", Args: idle})
-	if c := one(t, nil, "status"); c.ID != "embedded" {
-		t.Errorf("beside a busy k3s: %+v", c)
 	}
 }
 

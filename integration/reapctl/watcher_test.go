@@ -18,7 +18,7 @@ func withOwnConfig(t *testing.T, cmd *exec.Cmd, config string) *exec.Cmd {
 	dir := t.TempDir()
 	node.WriteFile(t, dir+"/config.toml", config)
 	script := `mkdir -p "$2" && mount --bind "$1" "$2" && shift 2 && exec "$@"`
-	return exec.Command("unshare", append([]string{"--mount", "sh", "-c", script, "sh", dir, filepath.Dir(node.ConfigPath)}, cmd.Args...)...)
+	return exec.Command("unshare", append([]string{"--mount", "--propagation=slave", "sh", "-c", script, "sh", dir, filepath.Dir(node.ConfigPath)}, cmd.Args...)...)
 }
 
 func TestReapctlAsksTheAgent(t *testing.T) {
@@ -68,8 +68,8 @@ func TestAFailedListingStopsNoWatcher(t *testing.T) {
 	a := serve(t, start(t, withOwnConfig(t, command(t, d, "agent", "--collect", "--listen=127.0.0.1:0", "--interval=300ms", patient), "")))
 	a.await(t, fmt.Sprintf(`reapshim_reaped_total{by="collector",container="default/%s",namespace="",pod=""} 0`, c.ID))
 
-	// The agent has a mount namespace of its own, in which containerd's state can be hidden.
-	out, err := exec.Command("nsenter", "--mount", "--target", fmt.Sprint(a.Process.Pid), "mount", "-t", "tmpfs", "none", filepath.Dir(d.Address)).CombinedOutput()
+	// The agent has a mount namespace of its own, in which a part of /proc can be hidden.
+	out, err := exec.Command("nsenter", "--mount", "--target", fmt.Sprint(a.Process.Pid), "mount", "-t", "tmpfs", "none", "/proc/1").CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}

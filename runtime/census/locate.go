@@ -11,6 +11,11 @@ import (
 
 const cgroupMount = "/sys/fs/cgroup"
 
+// SharedCgroup is the CgroupsPath of a container that has no cgroup of its own, as
+// under rootless Podman on cgroup v1. Only its PID namespace tells its processes from
+// others. Its limits are those of the cgroup that it is in, and are not ours to raise.
+const SharedCgroup = "(shared)"
+
 // locate returns the container's topmost cgroup, in the hierarchy that has a controller.
 func locate(c Container, controller string) (cgroup, error) {
 	membership, err := procfs.ReadFile(procfs.Path(c.PID, "cgroup"))
@@ -21,18 +26,38 @@ func locate(c Container, controller string) (cgroup, error) {
 	if err != nil {
 		return cgroup{}, err
 	}
-	mount := cgroupMount
-	if v1 {
-		mount += "/" + controller
-	} else if isDir(mount + "/unified") {
-		mount += "/unified"
+	mount := mountOf(controller, v1)
+	candidates := topCandidates(c, current)
+	if c.CgroupsPath == SharedCgroup {
+		candidates = nil
+		// A record of forks would slow down everybody else in the cgroup.
+		if controller != "perf_event" && current == path.Clean(current) {
+			candidates = []string{strings.TrimSuffix(current, "/")}
+		}
 	}
-	for _, candidate := range topCandidates(c, current) {
+	for _, candidate := range candidates {
 		if isDir(mount + candidate) {
 			return cgroup{dir: mount + candidate, v1: v1}, nil
 		}
 	}
 	return cgroup{}, fmt.Errorf("found no cgroup of the container's own under %s: process %d is in %q", mount, c.PID, current)
+}
+
+func mountOf(controller string, v1 bool) string {
+	switch {
+	case v1:
+		return cgroupMount + "/" + controller
+	case isDir(cgroupMount + "/unified"):
+		return cgroupMount + "/unified"
+	}
+	return cgroupMount
+}
+
+// PidsCgroup picks out of a /proc/PID/cgroup the one that counts pids, and says where
+// its hierarchy is mounted.
+func PidsCgroup(membership string) (current, mount string) {
+	current, v1, _ := cgroupPath(membership, "pids") // Open reports the error
+	return current, mountOf("pids", v1)
 }
 
 func isDir(name string) bool {

@@ -47,3 +47,15 @@ func (n namespace) contains(pid int) bool {
 	}
 	return false
 }
+
+// Holds reports whether a census of the container would count the zombies of pid.
+func Holds(c Container, pid int) bool {
+	n, err := namespaceOf(c.PID)
+	if err != nil || !n.contains(pid) {
+		return false
+	}
+	g, _ := locate(c, "pids") // no cgroup has no processes
+	dirs, _, _ := g.subtree()
+	members, _ := processes(dirs)
+	return members[pid]
+}

@@ -80,7 +80,7 @@ func Command() *cobra.Command {
 	flags.StringVar(&a.nodeName, "node-name", "", "the node to name as the source of events")
 	flags.IntVar(&a.leaks.zombies, "leak-zombies", 20, "a parent leaks if it holds this many zombies for --leak-after")
 	flags.DurationVar(&a.leaks.after, "leak-after", 5*time.Minute, "how long a parent must hold --leak-zombies")
-	flags.DurationVar(&a.leaks.every, "event-interval", 30*time.Minute, "least time between two events on one pod")
+	flags.DurationVar(&a.leaks.every, "event-interval", 30*time.Minute, "least time between two warnings on one pod")
 	return cmd
 }
 
@@ -142,9 +142,10 @@ func (a *agent) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	a.reader.noteSight(node.CheckMonitors()) // the first reading may take longer than the first probe
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(a.metrics.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /healthz", a.reader.health)
 	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute}
 	defer server.Close()
 	stopped := make(chan error, 1)

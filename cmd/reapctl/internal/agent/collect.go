@@ -29,15 +29,15 @@ type collector struct {
 	log     *slog.Logger
 	hub     *exits.Hub
 
-	// tasks is the directory of the bundles, and published the subjects, as of the last update.
-	tasks     atomic.Pointer[string]
+	// published holds the subjects as of the last update.
 	published atomic.Pointer[[]reaper.Container]
 
 	// updating guards the rest.
 	updating          *semaphore.Weighted
 	stopped           bool
 	rules             node.Rules
-	bundles           node.BundleCache
+	finder            node.Finder
+	files             string // the stamp of the node config
 	containers, units map[subjectKey]*subject
 	shimWatches       map[subjectKey]bool
 }
@@ -89,13 +89,15 @@ func (c *collector) update(ctx context.Context) (found listing, err error) {
 	if c.stopped {
 		return found, errors.New("the agent is stopping")
 	}
-	d, _ := node.FindDaemon(c.machine.Address) // list reports the error
-	c.rules.Load(settings.DefaultPath, d.Address, c.machine.Timeout)
+	c.rules.Load(settings.DefaultPath, c.machine.Timeout)
+	// A shim stands by if it cannot read the new config, so each is asked again.
+	if files := settings.Stamp(); files != c.files {
+		c.files = files
+		c.shimWatches = nil
+	}
 
-	var tasks string
 	// A listing that fails says nothing about the containers, so their watchers go on.
-	if found.bundles, tasks, err = list(c.machine, &c.bundles); err == nil {
-		c.tasks.Store(&tasks)
+	if found.bundles, err = c.machine.List(ctx, &c.finder); err == nil {
 		c.updateContainers(ctx, found.bundles)
 	}
 	found.unitsErr = c.updateUnits(ctx)
@@ -232,7 +234,7 @@ func (c *collector) stop() {
 // when the node's files change, since that may be an order to stop.
 func (c *collector) watchArrivals(ctx context.Context, arrivals chan<- struct{}) {
 	const every = time.Second
-	var known []string
+	changes := node.Changes{Finder: &c.finder}
 	arrived := false
 	files := settings.Stamp()
 	for tick := time.Tick(every); ctx.Err() == nil; <-tick {
@@ -244,16 +246,6 @@ func (c *collector) watchArrivals(ctx context.Context, arrivals chan<- struct{})
 			default:
 			}
 		}
-		tasks := c.tasks.Load()
-		if tasks == nil {
-			continue
-		}
-		dirs, _ := node.BundleDirs(*tasks, c.machine.Namespace) // a reading reports the error
-		slices.Sort(dirs)
-		arrived = slices.ContainsFunc(dirs, func(dir string) bool {
-			_, found := slices.BinarySearch(known, dir)
-			return !found
-		})
-		known = dirs
+		arrived = changes.Check(ctx)
 	}
 }

@@ -3,7 +3,10 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/node"
@@ -16,10 +19,14 @@ const sandboxRest = 10 * time.Minute
 
 // reader reads the node again and again.
 type reader struct {
-	bundles       node.BundleCache
+	finder        node.Finder
 	idleSandboxes map[string]record.Target // by bundle
 	sandboxesRead time.Time
 	problems      map[string]string // the last error under each message
+
+	// These are as of the last reading, for any goroutine.
+	blind    atomic.Pointer[error]    // why the host's processes could not be seen
+	services atomic.Pointer[[]string] // the addresses of those that know the node's pods
 }
 
 // read returns the node's containers, and with --collect the named units.
@@ -27,7 +34,7 @@ func (a *agent) read(ctx context.Context) (containers, units []record.Target, er
 	machine := a.machine
 	var bundles []node.Bundle
 	if c := a.collector; c == nil {
-		bundles, _, err = list(machine, &a.reader.bundles)
+		bundles, err = machine.List(ctx, &a.reader.finder)
 	} else {
 		var found listing
 		found, err = c.update(ctx)
@@ -39,26 +46,34 @@ func (a *agent) read(ctx context.Context) (containers, units []record.Target, er
 			units = machine.WatchedUnits(ctx)
 		}
 	}
+	a.reader.noteSight(err)
+	a.reader.noteServices(bundles)
 	containers = a.reader.read(ctx, machine, bundles)
-	// A machine may have units and no containerd.
-	if errors.Is(err, node.ErrNoDaemon) && len(units) > 0 {
-		err = nil
-	}
 	a.complain("cannot list the node's containers", err)
+	a.complain("cannot read the record of forks", forkRecordError(containers))
 	return containers, units, err
 }
 
-// list returns the node's containers, and the directory that they are in.
-func list(machine node.Node, cache *node.BundleCache) (bundles []node.Bundle, tasks string, err error) {
-	d, err := node.FindDaemon(machine.Address)
-	if err != nil {
-		return nil, "", err
+func (r *reader) noteSight(err error) {
+	if errors.Is(err, node.ErrBlind) {
+		r.blind.Store(&err)
+	} else {
+		r.blind.Store(nil)
 	}
-	if tasks, err = d.Tasks(); err != nil {
-		return nil, "", err
+}
+
+// health fails while the agent would miss every leak.
+func (r *reader) health(w http.ResponseWriter, _ *http.Request) {
+	if err := r.blind.Load(); err != nil {
+		http.Error(w, (*err).Error(), http.StatusServiceUnavailable)
+		return
 	}
-	bundles, err = cache.List(tasks, machine.Namespace)
-	return bundles, tasks, err
+	fmt.Fprintln(w, "ok")
+}
+
+func (r *reader) noteServices(bundles []node.Bundle) {
+	services := node.PodServices(bundles)
+	r.services.Store(&services)
 }
 
 func (r *reader) read(ctx context.Context, machine node.Node, bundles []node.Bundle) []record.Target {

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"strings"
 	"time"
@@ -58,11 +59,14 @@ func (t *typoWarnings) posted(w warning) {
 }
 
 func (a *agent) mistyped(ctx context.Context) (node.Mistyped, error) {
-	d, err := node.FindDaemon(a.machine.Address)
-	if err != nil {
-		return nil, err
-	}
 	ctx, cancel := context.WithTimeout(ctx, a.machine.Timeout)
 	defer cancel()
-	return node.FindMistyped(ctx, d.Address)
+	all := node.Mistyped{}
+	var errs []error
+	for _, address := range *a.reader.services.Load() {
+		found, err := node.FindMistyped(ctx, address)
+		maps.Copy(all, found)
+		errs = append(errs, err)
+	}
+	return all, errors.Join(errs...)
 }

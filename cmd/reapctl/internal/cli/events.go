@@ -60,7 +60,7 @@ func eventsCommand() *cobra.Command {
 
 // warnOfSilence says which of the containers asked for will have no event.
 func warnOfSilence(cmd *cobra.Command, f *node.Follower, args []string) {
-	bundles, err := f.Bundles(nil)
+	bundles, err := f.Bundles(cmd.Context(), nil)
 	if exitcode.Of(err) == exitcode.NoMatch {
 		cmd.PrintErrln(err)
 	}

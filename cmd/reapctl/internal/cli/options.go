@@ -70,7 +70,7 @@ func oneTarget(flags ...string) cobra.PositionalArgs {
 			}
 		}
 		if given != 1 {
-			return fmt.Errorf("name one container or pod (an id or its start, NAMESPACE/POD or NAMESPACE/POD/CONTAINER), or else give one of --%s", strings.Join(flags, ", --"))
+			return fmt.Errorf("name one container or pod (a name, an id or its start, NAMESPACE/POD or NAMESPACE/POD/CONTAINER), or else give one of --%s", strings.Join(flags, ", --"))
 		}
 		return nil
 	}
@@ -85,7 +85,7 @@ func (o *options) node(cmd *cobra.Command) node.Node {
 
 // complete offers pods and their containers, and ids once nothing else fits.
 func (o *options) complete(cmd *cobra.Command, _ []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	bundles, _ := o.node(cmd).Bundles(nil)
+	bundles, _ := o.node(cmd).Bundles(cmd.Context(), nil)
 	var names, ids []cobra.Completion
 	for _, b := range bundles {
 		for _, name := range []string{b.Pod.String(), b.Label()} {

@@ -25,9 +25,9 @@ func Root() *cobra.Command {
 	}
 	flags := root.PersistentFlags()
 	flags.StringP("address", "a", os.Getenv("CONTAINERD_ADDRESS"),
-		"containerd's socket; found by itself if not given [$CONTAINERD_ADDRESS]")
+		"one containerd's socket; every engine is covered if not given [$CONTAINERD_ADDRESS]")
 	flags.StringP("namespace", "n", os.Getenv("CONTAINERD_NAMESPACE"),
-		"containerd namespace, such as k8s.io; all if not given [$CONTAINERD_NAMESPACE]")
+		"containerd namespace, such as k8s.io or moby, or podman or cri-o; all if not given [$CONTAINERD_NAMESPACE]")
 
 	root.AddCommand(statusCommand(), explainCommand(), eventsCommand(), collectCommand())
 	root.AddCommand(agent.Command())

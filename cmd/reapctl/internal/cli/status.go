@@ -17,13 +17,14 @@ func statusCommand() *cobra.Command {
 		Use:   "status [CONTAINER|POD...]",
 		Short: "Show each container's zombies, and who holds them",
 		Long: "Show each container's zombies, and who holds them, the largest pile first.\n" +
-			"Containers under the stock shim are covered too, and so are processes on the host.\nNothing is changed.",
+			"It covers containerd under any runc shim, Docker, nerdctl, Podman, CRI-O and the host.\nNothing is changed.",
 		Example: "  reapctl status\n  reapctl status kube-system/kube-proxy-node1\n  reapctl status --fail-at 50 -o json",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			status, readErr := o.node(cmd).Status(cmd.Context(), args, all)
 			if status.Version == 0 { // there are no records
 				return readErr
 			}
+			report.AddVerdicts(status.Containers)
 			write := report.Status
 			if o.json {
 				write = report.JSON

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,15 +9,23 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/shim/api"
 )
 
-// Bundle is a container as its directory in containerd's state shows it. Reading
-// that asks no daemon, so it cannot hang on one.
+// tasksName is the directory, below containerd's state directory, that holds a
+// bundle for each running container as NAMESPACE/ID.
+const tasksName = "io.containerd.runtime.v2.task"
+
+// Bundle is a container as its engine's files show it. Reading those asks no daemon,
+// so it cannot hang on one.
 type Bundle struct {
 	record.Identity
+	// Dir is the bundle's directory as the engine knows it, and the container's id in an
+	// agent's API. A user's container has "UID:NAMESPACE/ID" instead.
 	Dir string
 
 	// PID is the host pid that the first process had; it may have ended since.
@@ -30,41 +37,52 @@ type Bundle struct {
 
 	ShimBinary  string // the path, if containerd recorded it
 	ShimAddress string
-	Runtime     string // the program that a runc shim runs in place of runc
+	Runtime     string // the program that is run in place of runc
 	Ours        bool
 	Init        model.InitDecision // if Ours; of a record that cannot be read, only Detail
 
 	// Err says why the bundle could not be read in full.
 	Err error
+
+	view    view
+	address string // the socket of its containerd or CRI-O, in that view
+	cri     string // the socket that knows its pod, if that is another
+	// startTime is that of PID, if the kernel has confirmed that it is the container's.
+	startTime uint64
+	// sharesCgroup says that CgroupsPath is not the container's own.
+	sharesCgroup bool
+	labelsErr    error    // why Annotations may lack some
+	healthcheck  []string // as Docker and Podman store it; raw
 }
 
-// ListBundles returns the containers in tasks, as Daemon.Tasks names it, ordered by
-// pod. An empty namespace stands for all.
-func ListBundles(tasks, namespace string) ([]Bundle, error) {
-	return new(BundleCache).List(tasks, namespace)
-}
-
-// BundleDirs returns the directories that ListBundles reads.
-func BundleDirs(tasks, namespace string) ([]string, error) {
-	if tasks == "" {
-		return nil, nil
+// ListBundles returns the containers in one containerd's directory of bundles. An
+// empty namespace stands for all.
+func ListBundles(tasks, namespace string) (bundles []Bundle, _ error) {
+	names, err := bundleNames(tasks)
+	for _, name := range names {
+		if b, found := ReadBundle(filepath.Join(tasks, name)); found && (namespace == "" || b.Namespace == namespace) {
+			bundles = append(bundles, b)
+		}
 	}
+	return bundles, err
+}
+
+// bundleNames returns each bundle in tasks as NAMESPACE/ID.
+func bundleNames(tasks string) (names []string, _ error) {
 	namespaces, err := subdirs(tasks)
 	if err != nil {
 		return nil, err
 	}
-	var dirs []string
-	for _, dir := range namespaces {
-		if namespace != "" && filepath.Base(dir) != namespace {
-			continue
-		}
-		found, err := subdirs(dir)
+	for _, namespace := range namespaces {
+		ids, err := subdirs(tasks + "/" + namespace)
 		if err != nil {
 			return nil, err
 		}
-		dirs = append(dirs, found...)
+		for _, id := range ids {
+			names = append(names, namespace+"/"+id)
+		}
 	}
-	return dirs, nil
+	return names, nil
 }
 
 func subdirs(dir string) ([]string, error) {
@@ -75,38 +93,29 @@ func subdirs(dir string) ([]string, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("list the containers: %w", err)
 	}
-	var dirs []string
+	var names []string
 	for _, entry := range entries {
 		// containerd hides a bundle with a dot while it deletes it.
 		if entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") {
-			dirs = append(dirs, filepath.Join(dir, entry.Name()))
+			names = append(names, entry.Name())
 		}
 	}
-	return dirs, nil
+	return names, nil
 }
 
-// ReadBundle reads one bundle. It returns false for a container that is gone, or
-// that has no spec yet.
-func ReadBundle(dir string) (Bundle, bool) {
-	b := Bundle{Identity: identityOf(dir), Dir: dir}
-	var spec struct {
-		Annotations map[string]string
-		Linux       struct{ CgroupsPath string }
-	}
-	b.Err = readJSON(filepath.Join(dir, "config.json"), &spec)
+// ReadBundle reads one of containerd's bundles. It returns false for a container that
+// is gone, or that has no spec yet.
+func ReadBundle(dir string) (Bundle, bool) { return readBundle(view{}, dir) }
+
+func readBundle(v view, dir string) (Bundle, bool) {
+	b := Bundle{Identity: identityOf(dir), Dir: dir, view: v}
+	s := b.readSpec()
 	if errors.Is(b.Err, fs.ErrNotExist) {
 		return b, false
 	}
-	b.CgroupsPath = spec.Linux.CgroupsPath
-	b.Annotations = spec.Annotations
-
-	cri := func(key string) string { return spec.Annotations["io.kubernetes.cri."+key] }
-	b.Pod = record.Pod{Namespace: cri("sandbox-namespace"), Name: cri("sandbox-name"), UID: cri("sandbox-uid")}
-	b.Name = cri("container-name")
-	b.SandboxID = cri("sandbox-id")
-	b.Sandbox = cri("container-type") == "sandbox"
-
-	b.PID, _ = strconv.Atoi(readLine(dir, "init.pid"))
+	b.nameByContainerd(s)
+	b.PID, _ = strconv.Atoi(v.line(dir + "/init.pid"))
+	b.Runtime = v.line(dir + "/runtime")
 	b.readShim()
 	return b, true
 }
@@ -116,22 +125,41 @@ func identityOf(dir string) record.Identity {
 	return record.Identity{ID: filepath.Base(dir), Namespace: filepath.Base(filepath.Dir(dir))}
 }
 
+// spec is what we use of config.json.
+type spec struct {
+	Annotations map[string]string
+	Linux       struct{ CgroupsPath string }
+	Root        struct{ Path string }
+	Mounts      []struct{ Source string }
+}
+
+func (b *Bundle) readSpec() (s spec) {
+	b.Err = b.view.decode(b.Dir+"/config.json", &s)
+	b.CgroupsPath = s.Linux.CgroupsPath
+	b.Annotations = s.Annotations
+	return s
+}
+
 func (b *Bundle) readShim() {
+	if b.view.uid != 0 { // root does not call a user's socket, whichever shim is behind it
+		b.ShimBinary = "rootless"
+		return
+	}
 	// A container joins its pod's shim. From 2.0 on it has no record of that, and
 	// on 1.x its record names the handler's binary, which may have changed since.
-	if b.SandboxID != "" {
-		b.ShimBinary = readLine(filepath.Join(filepath.Dir(b.Dir), filepath.Base(b.SandboxID)), "shim-binary-path")
+	if b.SandboxID != "" && b.Engine == record.Containerd {
+		b.ShimBinary = b.view.line(filepath.Join(filepath.Dir(b.Dir), filepath.Base(b.SandboxID), "shim-binary-path"))
 	}
 	if b.ShimBinary == "" {
-		b.ShimBinary = readLine(b.Dir, "shim-binary-path")
+		b.ShimBinary = b.view.line(b.Dir + "/shim-binary-path")
 	}
 
-	b.Runtime = readLine(b.Dir, "runtime")
-	b.ShimAddress, _ = api.Address(b.Dir) // absent until the shim has started
-
 	// On a full disk the shim runs the container without writing its record.
-	data, err := os.ReadFile(filepath.Join(b.Dir, model.BundleRecordName))
+	data, err := b.view.read(filepath.Join(b.Dir, model.BundleRecordName))
 	b.Ours = !errors.Is(err, fs.ErrNotExist) || strings.HasPrefix(filepath.Base(b.ShimBinary), "containerd-shim-reap-")
+	if b.Ours {
+		b.ShimAddress, _ = api.Address(b.view.path(b.Dir)) // absent until the shim has started
+	}
 	if err != nil {
 		return
 	}
@@ -142,18 +170,7 @@ func (b *Bundle) readShim() {
 	}
 }
 
-func readJSON(path string, into any) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	if err := json.Unmarshal(data, into); err != nil {
-		return fmt.Errorf("decode %s: %w", path, err)
-	}
-	return nil
-}
-
-func readLine(dir, name string) string {
-	data, _ := os.ReadFile(filepath.Join(dir, name))
-	return strings.TrimSpace(string(data))
+// deleted reports whether containerd has removed the bundle.
+func (b Bundle) deleted() bool {
+	return b.startTime == 0 && errors.Is(unix.Access(b.view.path(b.Dir), unix.F_OK), fs.ErrNotExist)
 }

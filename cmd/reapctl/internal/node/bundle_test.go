@@ -21,6 +21,7 @@ func TestList(t *testing.T) {
 		"k8s.io/app/bootstrap.json":     `{"version": 3, "address": "unix:///run/new"}`,
 		"k8s.io/app/init.pid":           "41",
 		"default/old/config.json":       `{}`,
+		"default/old/shim-binary-path":  "/opt/bin/containerd-shim-reap-v2",
 		"default/old/address":           "unix:///run/old",
 		"default/renamed/config.json":   `{}`,
 		"default/renamed/reapshim.json": `{"version": 1, "init": {"reason": "never"}}`,
@@ -54,13 +55,13 @@ func TestList(t *testing.T) {
 		fmt.Fprintf(&got, "%s pid=%d ours=%v init=%s at=%s broken=%v\n", b.Label(), b.PID, b.Ours, b.Init.Reason, b.ShimAddress, b.Err != nil)
 	}
 	const want = `later pid=0 ours=true init= at= broken=false
-old pid=0 ours=false init= at=unix:///run/old broken=false
+old pid=0 ours=true init= at=unix:///run/old broken=false
 renamed pid=0 ours=true init=never at= broken=false
 torn pid=0 ours=false init= at= broken=true
-shop/cart pid=0 ours=false init= at= broken=false
 shop/cart/joined pid=0 ours=false init= at= broken=false
-shop/cart pid=0 ours=true init= at= broken=false
+shop/cart pid=0 ours=false init= at= broken=false
 shop/cart/app pid=41 ours=true init= at=unix:///run/new broken=false
+shop/cart pid=0 ours=true init= at= broken=false
 `
 	if got.String() != want {
 		t.Errorf("got\n%swant\n%s", &got, want)
@@ -82,20 +83,36 @@ func TestSelect(t *testing.T) {
 		{Identity: record.Identity{Namespace: "default", ID: "db2"}},
 		{Identity: record.Identity{Namespace: "default", ID: "twin"}},
 		{Identity: record.Identity{Namespace: "moby", ID: "twin"}},
+		{Identity: record.Identity{Namespace: "moby", ID: "ee01", Name: "billing"}},
+		{Identity: record.Identity{Namespace: "moby", ID: "ee02", Name: "dd"}},
+		{Identity: record.Identity{Namespace: "moby", ID: "ee03", Name: "both"}},
+		{Identity: record.Identity{Namespace: "podman", ID: "ee04", Name: "both"}},
+		{Identity: record.Identity{Namespace: "podman", ID: "ff01", Name: "billing", UID: 1000}},
+		{Identity: record.Identity{Namespace: "podman", ID: "ff02", Name: "mine", UID: 1000}},
+		{Identity: record.Identity{Namespace: "podman", ID: "ff03", Name: "bb0", UID: 1000}},
+		{Identity: record.Identity{Namespace: "podman", ID: "cc0", UID: 1000}},
 	}
 	for arg, want := range map[string]string{
-		"aa02":         "aa02",
-		"b":            "bb01",
-		"db":           "db", // a whole id beats a prefix
-		"cc":           "dd01",
-		"aa01":         "aa01 aa02 bb01",
-		"shop/web":     "aa01 aa02 bb01",
-		"shop/web/app": "aa02",
-		"web":          `"web" is ambiguous: lab/web, shop/web`,
-		"aa":           `"aa" is ambiguous: k8s.io:aa01, k8s.io:aa02`,
-		"twin":         `"twin" is ambiguous: default:twin, moby:twin`,
-		"shop/we":      `no such container or pod: "shop/we"`,
-		"":             `no such container or pod: ""`,
+		"billing":       "ee01",
+		"docker://ee01": "ee01",
+		"dd":            "ee02", // a name beats the start of an id
+		"both":          `"both" is ambiguous: moby:ee03, podman:ee04`,
+		"billing@1000":  "ff01",
+		"mine":          "ff02",
+		"bb0":           `"bb0" is ambiguous: bb0@1000, k8s.io:bb01`, // nothing of a user's wins
+		"cc0":           `"cc0" is ambiguous: cc0@1000, k8s.io:cc01`,
+		"aa02":          "aa02",
+		"b":             "bb01",
+		"db":            "db", // a whole id beats a prefix
+		"cc":            "dd01",
+		"aa01":          "aa01 aa02 bb01",
+		"shop/web":      "aa01 aa02 bb01",
+		"shop/web/app":  "aa02",
+		"web":           `"web" is ambiguous: lab/web, shop/web`,
+		"aa":            `"aa" is ambiguous: k8s.io:aa01, k8s.io:aa02`,
+		"twin":          `"twin" is ambiguous: default:twin, moby:twin`,
+		"shop/we":       `no such container or pod: "shop/we"`,
+		"":              `no such container or pod: ""`,
 	} {
 		found, err := selectBundles(bundles, arg)
 		var got []string

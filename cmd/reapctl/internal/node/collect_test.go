@@ -23,7 +23,7 @@ func TestALaterNodeConfigHoldsUnderOurShim(t *testing.T) {
 			t.Fatal(err)
 		}
 		var rules Rules
-		rules.Load(path, "", time.Second)
+		rules.Load(path, time.Second)
 		if set, err := new(Collector).permit(t.Context(), container, &rules); err != nil || (set.LeftAlone != "") != spared {
 			t.Errorf("with %q: %+v, %v", config, set, err)
 		}

@@ -1,33 +1,51 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
+	containers "github.com/containerd/containerd/api/services/containers/v1"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
-	"github.com/reapshim/reapshim/runtime/settings"
 )
 
-// This file asks containerd's CRI service for the little that bundles do not tell
-// about pods.
+// This file asks containerd, or another CRI service, for the little that bundles do not tell.
 
 // maxMessage is what the kubelet allows.
 const maxMessage = 16 << 20
 
+// podService returns our way to the CRI service that knows the container's pod.
+func (b Bundle) podService() string { return b.view.socket(cmp.Or(b.cri, b.address)) }
+
+// PodServices returns the addresses of the CRI services that know these containers' pods.
+func PodServices(bundles []Bundle) []string {
+	services := map[string]string{}
+	for _, b := range bundles {
+		if key := cmp.Or(b.cri, b.address); b.Pod.Name != "" && services[key] == "" {
+			services[key] = b.podService()
+		}
+	}
+	return slices.Sorted(maps.Values(services))
+}
+
 func askCRI(address string, call func(cri.RuntimeServiceClient) error) error {
+	return ask(address, func(conn *grpc.ClientConn) error { return call(cri.NewRuntimeServiceClient(conn)) })
+}
+
+func ask(address string, call func(*grpc.ClientConn) error) error {
 	conn, err := grpc.NewClient("unix://"+address,
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)))
 	if err == nil {
 		defer conn.Close()
-		err = call(cri.NewRuntimeServiceClient(conn))
+		err = call(conn)
 	}
 	if err != nil {
 		return fmt.Errorf("ask containerd at %s: %s", address, status.Convert(err).Message())
@@ -43,8 +61,20 @@ func podAnnotations(ctx context.Context, address string) (map[string]map[string]
 	return all, askCRI(address, func(client cri.RuntimeServiceClient) error {
 		list, err := client.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{})
 		for _, pod := range list.GetItems() {
-			maps.DeleteFunc(pod.Annotations, func(name, _ string) bool { return !strings.HasPrefix(name, settings.AnnotationPrefix) })
-			all[pod.Id] = pod.Annotations
+			all[pod.Id] = onlyOurs(pod.Annotations)
+		}
+		return err
+	})
+}
+
+// nerdctlLabels returns reapshim's labels of nerdctl's containers, by id.
+func nerdctlLabels(ctx context.Context, address, namespace string) (map[string]map[string]string, error) {
+	all := map[string]map[string]string{}
+	return all, ask(address, func(conn *grpc.ClientConn) error {
+		request := &containers.ListContainersRequest{Filters: []string{`labels."nerdctl/namespace"`}}
+		list, err := containers.NewContainersClient(conn).List(namespaces.WithNamespace(ctx, namespace), request)
+		for _, c := range list.GetContainers() {
+			all[c.GetID()] = onlyOurs(c.GetLabels())
 		}
 		return err
 	})

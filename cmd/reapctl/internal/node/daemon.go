@@ -7,15 +7,13 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
-// tasksName is the directory, below containerd's state directory, that holds a
-// bundle for each running container as NAMESPACE/ID.
-const tasksName = "io.containerd.runtime.v2.task"
+// This file finds the one containerd that the installer is to change. It may have no
+// container yet, and so no process leads to it.
 
 // ErrNoDaemon means that no containerd is in any of the usual places.
 var ErrNoDaemon = errors.New("found no containerd, k3s or rke2 on this node: give its socket with --address")
@@ -24,18 +22,16 @@ var ErrNoDaemon = errors.New("found no containerd, k3s or rke2 on this node: giv
 type Daemon struct {
 	// Address is the path of the socket.
 	Address string
-	// State is the state directory. It is empty if it is not known yet.
-	State string
 }
 
 // knownDaemons lists where distributions put containerd. Those that embed it come
 // first: their nodes often run a second one, for Docker.
 var knownDaemons = []Daemon{
-	{"/run/k3s/containerd/containerd.sock", "/run/k3s/containerd"}, // k3s and rke2
-	{"/run/k0s/containerd.sock", "/run/k0s/containerd"},
-	{"/var/snap/microk8s/common/run/containerd.sock", "/var/snap/microk8s/common/run/containerd"},
-	{"/run/containerd/containerd.sock", "/run/containerd"},
-	{"/run/docker/containerd/containerd.sock", "/run/docker/containerd/daemon"},
+	{"/run/k3s/containerd/containerd.sock"}, // k3s and rke2
+	{"/run/k0s/containerd.sock"},
+	{"/var/snap/microk8s/common/run/containerd.sock"},
+	{"/run/containerd/containerd.sock"},
+	{"/run/docker/containerd/containerd.sock"},
 }
 
 // FindDaemon returns the daemon at address, or with an empty address the node's own.
@@ -63,7 +59,11 @@ func samePath(a, b string) bool {
 // chooseDaemon prefers a daemon with containers, even if it is down, to an idle one,
 // and an idle one to a socket that was left behind.
 func chooseDaemon(candidates []Daemon) (Daemon, error) {
-	for _, good := range []func(Daemon) bool{Daemon.hasBundles, Daemon.listens, Daemon.exists} {
+	running, _ := findMonitors() // the sockets are enough to go by
+	hasContainers := func(d Daemon) bool {
+		return slices.ContainsFunc(running.containerds, func(c containerd) bool { return samePath(c.address, d.Address) })
+	}
+	for _, good := range []func(Daemon) bool{hasContainers, Daemon.listens, Daemon.exists} {
 		for _, d := range candidates {
 			if good(d) {
 				return d, nil
@@ -71,14 +71,6 @@ func chooseDaemon(candidates []Daemon) (Daemon, error) {
 		}
 	}
 	return Daemon{}, ErrNoDaemon
-}
-
-func (d Daemon) hasBundles() bool {
-	if d.State == "" {
-		return false
-	}
-	bundles, _ := filepath.Glob(filepath.Join(d.State, tasksName, "*", "*"))
-	return len(bundles) > 0
 }
 
 func (d Daemon) listens() bool {
@@ -94,24 +86,4 @@ func (d Daemon) listens() bool {
 func (d Daemon) exists() bool {
 	_, err := os.Stat(d.Address)
 	return !errors.Is(err, fs.ErrNotExist)
-}
-
-// Tasks returns the directory of the daemon's bundles, or "" if it runs no
-// container.
-func (d Daemon) Tasks() (string, error) {
-	if d.hasBundles() {
-		return filepath.Join(d.State, tasksName), nil
-	}
-	if dir := tasksOfShims(d.Address); dir != "" {
-		return dir, nil
-	}
-	// Whoever may not use the socket cannot see the shims either, and must not
-	// be told that there are none.
-	switch err := unix.Access(d.Address, unix.W_OK); {
-	case errors.Is(err, fs.ErrPermission):
-		return "", fmt.Errorf("%s: %w: run reapctl as root", d.Address, err)
-	case err != nil && !errors.Is(err, unix.EROFS):
-		return "", fmt.Errorf("no containerd at %s: %w", d.Address, err)
-	}
-	return "", nil
 }

@@ -28,10 +28,7 @@ func (n Node) Explain(ctx context.Context, args []string) ([]record.Explanation,
 	// These answers are left out if containerd is not running.
 	criCtx, cancel := context.WithTimeout(ctx, n.Timeout)
 	defer cancel()
-	mistyped := sync.OnceValue(func() Mistyped {
-		found, _ := FindMistyped(criCtx, rules.address)
-		return found
-	})
+	mistyped := map[string]func() Mistyped{} // by address
 
 	explanations := make([]record.Explanation, len(containers))
 	asked := map[string]bool{}
@@ -51,9 +48,17 @@ func (n Node) Explain(ctx context.Context, args []string) ([]record.Explanation,
 		if pod := c.SandboxID; pod != "" && !asked[pod] {
 			asked[pod] = true
 			e.EmptyPod = !inhabited[pod]
+			address := c.Bundle.podService()
+			if mistyped[address] == nil {
+				mistyped[address] = sync.OnceValue(func() Mistyped {
+					found, _ := FindMistyped(criCtx, address)
+					return found
+				})
+			}
+			find := mistyped[address]
 			group.Go(func() {
-				e.Failed, _ = failedInPod(criCtx, rules.address, pod)
-				e.Mistyped = mistyped().Of(c.Pod)
+				e.Failed, _ = failedInPod(criCtx, address, pod)
+				e.Mistyped = find().Of(c.Pod)
 			})
 		}
 		if c.State == record.Running {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	continuity "github.com/containerd/continuity/fs"
+	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
@@ -54,4 +55,15 @@ func inRoot(root, path string) string {
 		return root + path
 	}
 	return resolved
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+func ownedBy(path string, uid int) bool {
+	var stat unix.Stat_t
+	return unix.Stat(path, &stat) == nil && int(stat.Uid) == uid
 }

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
-	"strings"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,8 +38,8 @@ type Follower struct {
 	// Trouble is told, once in a row, of a watcher that cannot be followed.
 	Trouble func(label string, err error)
 
-	tasks   atomic.Pointer[string] // the directory of the bundles, once it is known
-	bundles BundleCache
+	finder  Finder
+	bundles atomic.Pointer[[]Bundle] // as of the last listing
 }
 
 // source is a watcher that is followed by one goroutine. A second would repeat its exits.
@@ -54,23 +54,24 @@ type source struct {
 
 // Run fills the queue until ctx ends.
 func (f *Follower) Run(ctx context.Context) error {
-	daemon, err := FindDaemon(f.Address)
-	if err != nil {
-		return err
-	}
 	var group sync.WaitGroup
 	defer group.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
 	followed := map[string]*source{} // by address
+	changes := Changes{Finder: &f.finder}
+	var listed time.Time
 	for first := true; ; first = false {
-		found, err := f.scan(daemon)
-		if err != nil && first {
-			return err
+		if changes.Check(ctx) || time.Since(listed) > retryInterval {
+			listed = time.Now()
+			if err := f.list(ctx); err != nil && first {
+				return err
+			}
 		}
+		found := f.sources()
 		for address, s := range followed {
-			s.listed.Store(found[address] != nil || err != nil)
+			s.listed.Store(found[address] != nil)
 			if s.ended.Load() {
 				delete(followed, address)
 			}
@@ -105,28 +106,27 @@ func count(sources map[string]*source) (shims, agents int) {
 	return shims, agents
 }
 
-// scan returns the agents, and each shim of ours that has a wanted container.
-func (f *Follower) scan(daemon Daemon) (map[string]*source, error) {
-	tasks := f.tasks.Load()
-	if tasks == nil || *tasks == "" {
-		dir, err := daemon.Tasks()
-		if err != nil {
-			return nil, err
-		}
-		tasks = &dir
-		f.tasks.Store(tasks)
+// list keeps the last listing if it fails.
+func (f *Follower) list(ctx context.Context) error {
+	bundles, err := f.List(ctx, &f.finder)
+	if err == nil {
+		f.bundles.Store(&bundles)
 	}
+	return err
+}
+
+// sources returns the agents, and each shim of ours that has a wanted container.
+func (f *Follower) sources() map[string]*source {
 	sources := map[string]*source{}
 	for _, address := range AgentAddresses() {
 		sources[address] = &source{socket: socket{"the agent", address, f.Timeout}}
 	}
-	bundles, err := f.bundles.List(*tasks, f.Namespace)
-	for _, b := range bundles {
+	for _, b := range *f.bundles.Load() {
 		if b.Ours && b.ShimAddress != "" && f.Wanted(b) {
 			sources[b.ShimAddress] = &source{socket: f.shim(b), pod: &b}
 		}
 	}
-	return sources, err
+	return sources
 }
 
 // keepFollowing tries again for as long as the source is listed. A stream that
@@ -211,31 +211,39 @@ func (f *Follower) containerOf(s *source, id string, known map[string]Bundle) (B
 	const maxKnown = 256
 	b, ok := known[id]
 	if !ok {
-		b = s.describe(id)
+		if b, ok = f.describe(s, id); !ok {
+			return b, false
+		}
 		if len(known) == maxKnown {
 			clear(known)
 		}
 		known[id] = b
 	}
-	// An agent may also watch other namespaces, or another containerd.
-	inNamespace := f.Namespace == "" || b.Namespace == f.Namespace
-	ofDaemon := b.Dir == "" || strings.HasPrefix(b.Dir, *f.tasks.Load()+"/")
-	return b, inNamespace && ofDaemon && f.Wanted(b)
+	return b, (f.Namespace == "" || b.Namespace == f.Namespace) && f.Wanted(b)
 }
 
-func (s *source) describe(id string) Bundle {
-	if s.pod == nil {
-		if unit, isUnit := unitIdentity(id); isUnit || id == "" {
-			return Bundle{Identity: unit}
-		}
-		b, _ := ReadBundle(id) // one that has gone still has the names in its path
-		return b
+// describe returns false for a container of another containerd, which an agent may watch too.
+func (f *Follower) describe(s *source, id string) (Bundle, bool) {
+	if s.pod != nil {
+		return s.describe(id), true
 	}
+	if unit, isUnit := unitIdentity(id); isUnit || id == "" {
+		return Bundle{Identity: unit}, true
+	}
+	bundles := *f.bundles.Load()
+	if i := slices.IndexFunc(bundles, func(b Bundle) bool { return b.Dir == id }); i >= 0 {
+		return bundles[i], true
+	}
+	return Bundle{Identity: identityOf(id)}, f.Address == "" // it has gone
+}
+
+// describe returns one of a shim's containers.
+func (s *source) describe(id string) Bundle {
 	if id == s.pod.ID {
 		return *s.pod
 	}
-	if b, found := ReadBundle(filepath.Join(filepath.Dir(s.pod.Dir), id)); found {
+	if b, found := readBundle(s.pod.view, filepath.Join(filepath.Dir(s.pod.Dir), id)); found {
 		return b
 	}
-	return Bundle{Identity: record.Identity{ID: id, Namespace: s.pod.Namespace, Pod: s.pod.Pod, SandboxID: s.pod.SandboxID}}
+	return Bundle{Identity: record.Identity{ID: id, Namespace: s.pod.Namespace, Engine: s.pod.Engine, Pod: s.pod.Pod, SandboxID: s.pod.SandboxID}}
 }

@@ -1,17 +1,10 @@
 package node
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"os"
-	"slices"
 	"strconv"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
@@ -33,7 +26,7 @@ const kernelThread = 0x00200000
 // Process is a live process.
 type Process struct {
 	record.ProcessIdentity
-	// Bundle is its container, if a containerd has one for it.
+	// Bundle is its container, if an engine has named one.
 	Bundle *Bundle
 	// Cgroups is the content of its /proc/PID/cgroup.
 	Cgroups string
@@ -51,19 +44,11 @@ func (p Process) Scope() census.Container {
 	return c
 }
 
-// everyBundle ignores Address and Namespace: a process is in its container, and
-// has that container's protection, whichever containerd was asked about.
-func everyBundle() (all []Bundle) {
-	for _, tasks := range allTasks() {
-		bundles, _ := ListBundles(tasks, "") // only root can, and only root can collect
-		all = append(all, bundles...)
-	}
-	return all
-}
-
-// findProcess returns the process that an operator has named.
+// findProcess returns the process that an operator has named. It ignores Address and
+// Namespace: a process has its container's protection, whichever engine was asked about.
 func (n Node) findProcess(ctx context.Context, pid int) (Process, error) {
-	p, err := readProcess(ctx, pid, everyBundle(), n.Timeout)
+	bundles, _ := new(Finder).All(ctx, n.Timeout) // Rules.Process allows for a container that is not known
+	p, err := readProcess(ctx, pid, bundles, n.Timeout)
 	if err == nil {
 		status, statusErr := procfs.ReadStatus(pid)
 		err = p.check(status.TGID)
@@ -117,7 +102,9 @@ func readProcess(ctx context.Context, pid int, bundles []Bundle, timeout time.Du
 		p.Cgroups = string(cgroups)
 		path := cgroupPath(p.Cgroups, "name=systemd", "", "pids")
 		p.Cgroup = text.Clean(path, model.MaxSentence)
-		p.Unit = text.Clean(unitOf(path), model.MaxSentence)
+		if !InContainer(p.Cgroups) { // the cgroup then says more than the unit around it
+			p.Unit = text.Clean(unitOf(path), model.MaxSentence)
+		}
 		// Reading stat waits for a process that is stuck in exec.
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
@@ -129,63 +116,8 @@ func readProcess(ctx context.Context, pid int, bundles []Bundle, timeout time.Du
 		return p, fmt.Errorf("read process %d: %w", pid, err)
 	}
 	p.Name = text.Clean(p.stat.Name, model.MaxName)
-	if i := slices.IndexFunc(bundles, func(b Bundle) bool { return b.Holds(p.Cgroups) }); i >= 0 {
-		p.Bundle = &bundles[i]
-		p.Container = &bundles[i].Identity
+	if p.Bundle = containerOf(bundles, pid, p.Cgroups); p.Bundle != nil {
+		p.Container = &p.Bundle.Identity
 	}
 	return p, nil
-}
-
-// hostProcesses returns the processes outside any container that hold zombies, the
-// largest pile first.
-func (n Node) hostProcesses(ctx context.Context) ([]record.HostProcess, error) {
-	pids, err := holders()
-	if err != nil {
-		return nil, err
-	}
-	bundles := sync.OnceValue(everyBundle)
-	parents := make([]record.HostProcess, len(pids))
-	var group sync.WaitGroup
-	for i, pid := range pids {
-		cgroups, _ := procfs.ReadFile(procfs.Path(pid, "cgroup"))
-		if InContainer(string(cgroups)) || slices.ContainsFunc(bundles(), func(b Bundle) bool { return b.Holds(string(cgroups)) }) {
-			continue
-		}
-		group.Go(func() {
-			p, err := readProcess(ctx, pid, nil, n.Timeout)
-			parents[i] = record.HostProcess{ProcessIdentity: p.ProcessIdentity, Refused: p.check(pid) != nil}
-			if err == nil {
-				parents[i].Census, err = censusOf(ctx, p.Scope(), n.Timeout)
-			}
-			if err != nil && !errors.Is(err, errNoProcess) && !procfs.Gone(err) {
-				parents[i].Error = err.Error()
-			}
-		})
-	}
-	group.Wait()
-	parents = slices.DeleteFunc(parents, func(p record.HostProcess) bool { return p.Error == "" && p.Held() == 0 })
-	slices.SortStableFunc(parents, func(a, b record.HostProcess) int { return cmp.Compare(b.Held(), a.Held()) })
-	return parents, nil
-}
-
-// holders returns the parents of all the zombies in /proc. It reads status,
-// which unlike stat never waits.
-func holders() ([]int, error) {
-	entries, err := os.ReadDir("/proc")
-	if err != nil {
-		return nil, fmt.Errorf("list the host's processes: %w", err)
-	}
-	parents := map[int]bool{}
-	for _, entry := range entries {
-		if name := entry.Name(); strings.Trim(name, "0123456789") == "" {
-			data, _ := procfs.ReadFile("/proc/" + name + "/status")
-			if !bytes.Contains(data, []byte("\nState:\tZ")) {
-				continue
-			}
-			if status, err := procfs.ParseStatus(data); err == nil && status.PPID > 0 {
-				parents[status.PPID] = true
-			}
-		}
-	}
-	return slices.Sorted(maps.Keys(parents)), nil
 }

@@ -7,14 +7,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
 	"github.com/reapshim/reapshim/internal/model"
@@ -31,7 +28,8 @@ const otherShim model.InitReason = "other-shim"
 
 // Node is this machine, as one command sees it.
 type Node struct {
-	// Address is containerd's socket, and Namespace is containerd's. Either may be empty.
+	// Address and Namespace narrow it to one containerd, and to one of its namespaces.
+	// Either may be empty.
 	Address, Namespace string
 	// Timeout is how long to wait for a watcher, or for /proc.
 	Timeout time.Duration
@@ -75,7 +73,7 @@ func (n Node) Read(ctx context.Context, bundles []Bundle) []Container {
 
 	// A container that was deleted while we read it is no failure.
 	return slices.DeleteFunc(containers, func(c Container) bool {
-		return c.Error != "" && errors.Is(unix.Access(c.Bundle.Dir, unix.F_OK), fs.ErrNotExist)
+		return c.Error != "" && c.Bundle.deleted()
 	})
 }
 
@@ -105,6 +103,7 @@ func (n Node) ShimStandsBy(ctx context.Context, b Bundle) (standsBy, known bool)
 // newContainer returns a container of which only the bundle is known.
 func newContainer(b Bundle) Container {
 	c := Container{Bundle: b, Target: record.Target{Identity: b.Identity, State: record.Unknown, PID: b.PID, Shim: shimName(b), Init: b.Init}}
+	c.Probes = b.probes()
 	if !b.Ours {
 		c.Init = model.InitDecision{Reason: otherShim, Detail: "the container does not run under reapshim"}
 	}

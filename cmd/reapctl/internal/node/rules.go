@@ -39,7 +39,6 @@ func sandboxed(runtime string) *model.Skip {
 // understood may have been an order to keep away, and so is a refusal. Rules are
 // not safe for concurrent use.
 type Rules struct {
-	address string // containerd's
 	timeout time.Duration
 
 	file   *settings.Follower
@@ -48,19 +47,28 @@ type Rules struct {
 	// latest is config again, for Exempt.
 	latest atomic.Pointer[settings.Config]
 
-	// A pod's annotations never change, so containerd is asked only when a new
-	// pod turns up, and at most once between two loads.
-	annotations map[string]map[string]string
-	asked       bool
-	unanswered  error
+	answers map[question]*answer
 }
 
-// Load reads the node config at path, at first or again. The other arguments say
-// how to ask containerd for a pod's annotations.
-func (r *Rules) Load(path, address string, timeout time.Duration) {
-	r.address = address
+// question asks a containerd for what its bundles lack: the annotations of its pods,
+// or the labels of nerdctl's containers in one namespace.
+type question struct{ address, namespace string }
+
+// answer holds them by id. They never change, so containerd is asked only when a new
+// id turns up, and at most once between two loads.
+type answer struct {
+	byID  map[string]map[string]string
+	asked bool
+	err   error
+}
+
+// Load reads the node config at path, at first or again. timeout is how long to wait
+// for containerd.
+func (r *Rules) Load(path string, timeout time.Duration) {
 	r.timeout = timeout
-	r.asked = false
+	for _, a := range r.answers {
+		a.asked = false
+	}
 	r.broken = nil
 	if r.file == nil {
 		r.file = settings.Follow(path)
@@ -85,9 +93,9 @@ func (r *Rules) Container(ctx context.Context, b Bundle) (settings.Settings, *mo
 		s.Rehearsal = settings.CollectOff // as the refusal would have it
 		return s, nil
 	} else if err != nil {
-		return s, refuse(AnnotationsUnknown, "the pod's annotations cannot be read, and may opt out: %v", err)
+		return s, refuse(AnnotationsUnknown, "its annotations or labels cannot be read, and may opt out: %v", err)
 	}
-	s = r.config.Resolve(annotations)
+	s = r.resolve(b, annotations)
 	if s.BadAnnotation != "" && s.Collect == settings.CollectOff {
 		return s, refuse(BadAnnotation, "%s", s.BadAnnotation)
 	}
@@ -110,10 +118,9 @@ func (r *Rules) Origins(ctx context.Context, b Bundle) []settings.Origin {
 	return r.config.Origins(annotations)
 }
 
-// inUnknownPod reports whether a kubelet runs the container through Docker, which
-// puts neither the pod's names nor its annotations into the spec.
+// inUnknownPod reports whether a kubelet runs the container, in a pod that has no name for us.
 func inUnknownPod(b Bundle) bool {
-	return b.SandboxID == "" && strings.Contains(b.CgroupsPath, "kubepods")
+	return b.Pod.Name == "" && b.SandboxID == "" && (b.Engine == record.CRIO || strings.Contains(b.CgroupsPath, "kubepods"))
 }
 
 // byNode leaves our annotations out.
@@ -128,11 +135,21 @@ func (r *Rules) byNode(b Bundle) (settings.Settings, *model.Skip) {
 		return settings.Settings{}, refuse(Protected, "the node's rules cannot be applied to it: %v", b.Err)
 	}
 	if inUnknownPod(b) {
-		return settings.Settings{}, refuse(Protected, "it is in a pod that containerd does not know, as under Docker, so neither the node's rules nor the pod's annotations can be applied to it")
+		return settings.Settings{}, refuse(Protected, "it is in a pod whose name is not known, so neither the node's rules nor the pod's annotations can be applied to it")
 	}
 	names := maps.Clone(b.Annotations)
 	maps.DeleteFunc(names, func(name, _ string) bool { return strings.HasPrefix(name, settings.AnnotationPrefix) })
-	return unlessDisabled(r.config.Resolve(names))
+	return unlessDisabled(r.resolve(b, names))
+}
+
+func (r *Rules) resolve(b Bundle, annotations map[string]string) settings.Settings {
+	// RKE1 and others run etcd and the API server outside pods, under those names.
+	if b.Pod.Name == "" && r.protects(b.Name) {
+		return r.config.ForProcess(b.Name)
+	}
+	s := r.config.Resolve(annotations)
+	s.LendPids = s.LendPids && !b.sharesCgroup // that limit is somebody else's
+	return s
 }
 
 func unlessDisabled(s settings.Settings) (settings.Settings, *model.Skip) {
@@ -143,36 +160,60 @@ func unlessDisabled(s settings.Settings) (settings.Settings, *model.Skip) {
 }
 
 func (r *Rules) annotationsOf(ctx context.Context, b Bundle) (map[string]string, error) {
-	if b.SandboxID == "" {
-		return b.Annotations, nil
+	q := question{address: b.address}
+	id := b.SandboxID
+	switch {
+	case b.Engine == record.Nerdctl && b.UID != 0:
+		return nil, errors.New("only the user's own containerd has them")
+	case b.Engine == record.Nerdctl:
+		q.namespace = b.Namespace
+		id = b.ID
+	case b.Engine != record.Containerd || id == "":
+		return b.Annotations, b.labelsErr
 	}
-	if _, known := r.annotations[b.SandboxID]; !known && !r.asked {
+	if r.answers == nil {
+		r.answers = map[question]*answer{}
+	}
+	if r.answers[q] == nil {
+		r.answers[q] = &answer{}
+	}
+	a := r.answers[q]
+	if _, known := a.byID[id]; !known && !a.asked {
 		ctx, cancel := context.WithTimeout(ctx, r.timeout)
 		defer cancel()
-		all, err := podAnnotations(ctx, r.address)
-		r.asked = true
-		r.unanswered = err
-		if err == nil {
-			r.annotations = all
-		}
+		a.ask(ctx, b.view.socket(q.address), q.namespace)
 	}
-	ofPod, known := r.annotations[b.SandboxID]
+	asked, known := a.byID[id]
 	if !known {
-		return nil, cmp.Or(r.unanswered, errors.New("containerd does not list the pod"))
+		return nil, cmp.Or(a.err, errors.New("containerd does not list it"))
 	}
 	// If the handler passes ours on, the bundle has them as of the container's start.
 	annotations := map[string]string{}
-	maps.Copy(annotations, ofPod)
+	maps.Copy(annotations, asked)
 	maps.Copy(annotations, b.Annotations)
 	return annotations, nil
+}
+
+func (a *answer) ask(ctx context.Context, address, namespace string) {
+	var byID map[string]map[string]string
+	if namespace == "" {
+		byID, a.err = podAnnotations(ctx, address)
+	} else {
+		byID, a.err = nerdctlLabels(ctx, address, namespace)
+	}
+	a.asked = true
+	if a.err == nil {
+		a.byID = byID
+	}
 }
 
 // Process returns the settings of a process that an operator has named. In a
 // container the node's rules hold, but annotations are not read: none of them
 // could forbid what an operator asks for.
 func (r *Rules) Process(p Process, program record.Program) (settings.Settings, *model.Skip) {
-	if p.Bundle != nil && !inUnknownPod(*p.Bundle) {
-		return r.byNode(*p.Bundle)
+	// Outside a pod, only its name shows that a process is etcd.
+	if b := p.Bundle; b != nil && !inUnknownPod(*b) && !isShim(p.Name) && (b.Pod.Name != "" || !r.protects(p.Name)) {
+		return r.byNode(*b)
 	}
 	first, _, _ := strings.Cut(program.Command, " ")
 	switch runtime := SandboxRuntime(first); {
@@ -183,12 +224,10 @@ func (r *Rules) Process(p Process, program record.Program) (settings.Settings, *
 	case isShim(p.Name):
 		return settings.Settings{}, refuse(Protected, "it is a shim, and its dead children are containers whose exit it has yet to report")
 	case InContainer(p.Cgroups) && r.config.RulesLeaveAlone():
-		return settings.Settings{}, refuse(Protected, "it is in a container whose pod no containerd here knows, so a rule of the node's config may be meant to protect it")
+		return settings.Settings{}, refuse(Protected, "it is in a container that no engine here has named, so a rule of the node's config may be meant to protect it")
 	}
 	return unlessDisabled(r.config.ForProcess(p.Name))
 }
-
-func isShim(name string) bool { return strings.HasPrefix(name, "containerd-shim") || name == "conmon" }
 
 // Unit returns the settings of a systemd unit, and whether units names it.
 func (r *Rules) Unit(units settings.Units, name string) (s settings.Settings, refusal *model.Skip, named bool) {
@@ -201,7 +240,11 @@ func (r *Rules) Unit(units settings.Units, name string) (s settings.Settings, re
 // for a pattern may take in more than its author had in mind. Any goroutine may
 // call it.
 func (r *Rules) Exempt(p model.Parent) bool {
+	return r.protects(p.Name) || p.PID == 1 || isShim(p.Name) || InContainer(p.Cgroup)
+}
+
+// protects reports whether the node config spares a program of that name as part of the control plane.
+func (r *Rules) protects(name string) bool {
 	config := r.latest.Load()
-	controlPlane := config.ForProcess(p.Name).LeftAlone != config.ForProcess("").LeftAlone
-	return controlPlane || p.PID == 1 || isShim(p.Name) || InContainer(p.Cgroup)
+	return config.ForProcess(name).LeftAlone != config.ForProcess("").LeftAlone
 }

@@ -20,12 +20,12 @@ func rulesOf(t *testing.T, config string, ofPod map[string]string) *Rules {
 	if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	r := &Rules{annotations: map[string]map[string]string{"pause": ofPod}}
-	r.Load(path, filepath.Join(dir, "containerd.sock"), time.Second)
+	r := &Rules{answers: map[question]*answer{{}: {byID: map[string]map[string]string{"pause": ofPod}}}}
+	r.Load(path, time.Second)
 	return r
 }
 
-func TestPodsUnderDockerKeepTheirProtection(t *testing.T) {
+func TestPodsWithoutANameKeepTheirProtection(t *testing.T) {
 	id := strings.Repeat("ab", 32)
 	for _, cgroup := range []string{"/kubepods/burstable/pod12/" + id, "kubepods-burstable-pod12.slice:docker:" + id} {
 		b := Bundle{Identity: record.Identity{ID: id, Namespace: "moby"}, CgroupsPath: cgroup}
@@ -54,14 +54,14 @@ func TestPodsUnderDockerKeepTheirProtection(t *testing.T) {
 
 func TestTheContainersAnnotationsAreNewerThanThePods(t *testing.T) {
 	r := rulesOf(t, "", map[string]string{"reapshim/collect": "eager", "reapshim/grace": "7s"})
-	s, refusal := r.Container(t.Context(), Bundle{Identity: record.Identity{SandboxID: "pause"}, Annotations: map[string]string{"reapshim/collect": "off"}})
+	s, refusal := r.Container(t.Context(), Bundle{Identity: record.Identity{Engine: record.Containerd, SandboxID: "pause"}, Annotations: map[string]string{"reapshim/collect": "off"}})
 	if refusal != nil || s.Collect != settings.CollectOff || s.Grace != 7*time.Second {
 		t.Errorf("got %+v, %v", s, refusal)
 	}
 }
 
 func TestOriginsNameAnAnnotationThatTheBundleLacks(t *testing.T) {
-	origins := rulesOf(t, "", map[string]string{"reapshim/collect": "off"}).Origins(t.Context(), Bundle{Identity: record.Identity{SandboxID: "pause"}})
+	origins := rulesOf(t, "", map[string]string{"reapshim/collect": "off"}).Origins(t.Context(), Bundle{Identity: record.Identity{Engine: record.Containerd, SandboxID: "pause"}})
 	if !slices.Contains(origins, settings.Origin{Key: "collect", Value: "off", From: "the annotation reapshim/collect"}) {
 		t.Errorf("got %+v", origins)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +18,9 @@ import (
 // Scope says where to find the container's processes. If the container has
 // stopped, the error satisfies procfs.Gone.
 func (b Bundle) Scope() (census.Container, error) {
+	if b.startTime != 0 {
+		return b.scope(b.startTime), nil
+	}
 	first, err := procfs.Identify(b.PID)
 	if err != nil {
 		return census.Container{}, fmt.Errorf("find the container's first process: %w", err)
@@ -30,7 +34,15 @@ func (b Bundle) Scope() (census.Container, error) {
 	if !bytes.Contains(cgroups, []byte(b.cgroupName())) && b.PID != os.Getpid() {
 		return census.Container{}, fmt.Errorf("process %d is not the container's: %w", b.PID, unix.ESRCH)
 	}
-	return census.Container{PID: b.PID, StartTime: first.StartTime, ID: b.ID, CgroupsPath: b.CgroupsPath, Init: b.Init.Injected}, nil
+	return b.scope(first.StartTime), nil
+}
+
+func (b Bundle) scope(startTime uint64) census.Container {
+	c := census.Container{PID: b.PID, StartTime: startTime, ID: b.ID, CgroupsPath: b.CgroupsPath, Init: b.Init.Injected}
+	if b.sharesCgroup {
+		c.CgroupsPath = census.SharedCgroup
+	}
+	return c
 }
 
 // cgroupName returns the last part of /a/b/NAME or of systemd's slice:prefix:NAME.
@@ -40,28 +52,24 @@ func (b Bundle) cgroupName() string {
 	return cmp.Or(path[strings.LastIndexAny(path, "/:")+1:], b.ID)
 }
 
-// Holds reports whether a process with this /proc/PID/cgroup is in the container.
-func (b Bundle) Holds(cgroups string) bool {
-	// A generated id is unique. Kata, which keeps no init.pid, uses it too.
-	const generated = 64
-	if len(b.ID) == generated && strings.Contains(cgroups, b.ID) {
-		return true
+// counts reports whether the container's census has the zombies of a process.
+// cgroups is its /proc/PID/cgroup, which rules most containers out cheaply.
+func (b Bundle) counts(pid int, cgroups string) bool {
+	return b.PID != 0 && (b.sharesCgroup || strings.Contains(cgroups, b.cgroupName())) && census.Holds(b.scope(0), pid)
+}
+
+// containerOf returns the container whose rules hold for a process, or nil.
+func containerOf(bundles []Bundle, pid int, cgroups string) *Bundle {
+	i := slices.IndexFunc(bundles, func(b Bundle) bool { return b.counts(pid, cgroups) })
+	if i < 0 {
+		// A generated id is unique. Kata, which keeps no init.pid, uses it too.
+		const generated = 64
+		i = slices.IndexFunc(bundles, func(b Bundle) bool { return b.UID == 0 && len(b.ID) == generated && strings.Contains(cgroups, b.ID) })
 	}
-	name := b.cgroupName()
-	if !strings.Contains(cgroups, name) {
-		return false
+	if i < 0 {
+		return nil
 	}
-	first, _ := procfs.ReadFile(procfs.Path(b.PID, "cgroup"))
-	cgroups = "\n" + strings.ReplaceAll(cgroups, "\n", "/\n")
-	for line := range strings.Lines(string(first)) {
-		if at := strings.LastIndex(line, name); at > strings.IndexByte(line, '/') {
-			top := line[:at+strings.IndexAny(line[at:], "/\n")]
-			if strings.Contains(cgroups, "\n"+top+"/") {
-				return true
-			}
-		}
-	}
-	return false
+	return &bundles[i]
 }
 
 // SandboxRuntime returns the name of the runtime that runs the container on a

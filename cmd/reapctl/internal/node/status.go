@@ -1,12 +1,16 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/exitcode"
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/record"
@@ -16,21 +20,68 @@ import (
 )
 
 // Bundles returns the containers that args name, or without args all.
-func (n Node) Bundles(args []string) ([]Bundle, error) {
-	if err := CheckSight(); err != nil {
-		return nil, err
-	}
-	d, err := FindDaemon(n.Address)
+func (n Node) Bundles(ctx context.Context, args []string) ([]Bundle, error) {
+	all, err := new(Finder).All(ctx, n.Timeout)
 	if err != nil {
 		return nil, err
 	}
-	tasks, err := d.Tasks()
+	return n.choose(all, args)
+}
+
+// List returns the containers of Address and Namespace, with a Finder that is kept.
+func (n Node) List(ctx context.Context, finder *Finder) ([]Bundle, error) {
+	all, err := finder.All(ctx, n.Timeout)
 	if err != nil {
 		return nil, err
 	}
-	all, err := ListBundles(tasks, n.Namespace)
+	return n.narrow(all)
+}
+
+// narrow returns the containers of Address and Namespace, in a new slice.
+func (n Node) narrow(all []Bundle) ([]Bundle, error) {
+	var bundles []Bundle
+	address, err := filepath.Abs(strings.TrimPrefix(n.Address, "unix://"))
+	if err != nil {
+		return nil, fmt.Errorf("make --address absolute: %w", err)
+	}
+	matches := map[string]bool{"": false}
+	for _, b := range all {
+		if _, known := matches[b.address]; !known && n.Address != "" {
+			matches[b.address] = samePath(b.address, address) || sameFile(b.view.path(b.address), address)
+		}
+		if n.Address == "" || matches[b.address] {
+			bundles = append(bundles, b)
+		}
+	}
+	if n.Address != "" && len(bundles) == 0 {
+		return nil, checkAddress(address)
+	}
+	return slices.DeleteFunc(bundles, func(b Bundle) bool { return n.Namespace != "" && b.Namespace != n.Namespace }), nil
+}
+
+// checkAddress says why an empty list for that address must not read as good news.
+func checkAddress(address string) error {
+	if slices.Contains([]string{"docker.sock", "podman.sock", filepath.Base(criDockerdSocket)}, filepath.Base(address)) {
+		return fmt.Errorf("%s is not containerd's socket: leave --address out, and every engine is found", address)
+	}
+	err := unix.Access(address, unix.W_OK)
+	if errors.Is(err, fs.ErrNotExist) && unix.Access(inRoot(nodeRoot, address), unix.F_OK) == nil {
+		return nil
+	}
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%s: %w: run reapctl as root", address, err)
+	case err != nil && !errors.Is(err, unix.EROFS):
+		return fmt.Errorf("no containerd at %s: %w", address, err)
+	}
+	return nil
+}
+
+// choose narrows the node's containers to those that the flags and args name.
+func (n Node) choose(everything []Bundle, args []string) ([]Bundle, error) {
+	all, err := n.narrow(everything)
 	if err == nil && len(all) == 0 && n.Namespace != "" {
-		err = mistakenNamespace(tasks, n.Namespace)
+		err = mistakenNamespace(everything, n.Namespace)
 	}
 	if err != nil || len(args) == 0 {
 		return all, err
@@ -53,8 +104,7 @@ func (n Node) Bundles(args []string) ([]Bundle, error) {
 
 // mistakenNamespace returns an error if namespace, in which containerd has
 // nothing, is that of some pod. An empty list would read as good news.
-func mistakenNamespace(tasks, namespace string) error {
-	all, _ := ListBundles(tasks, "")
+func mistakenNamespace(all []Bundle, namespace string) error {
 	if !slices.ContainsFunc(all, func(b Bundle) bool { return b.Pod.Namespace == namespace }) {
 		return nil
 	}
@@ -65,7 +115,7 @@ func mistakenNamespace(tasks, namespace string) error {
 
 // Containers reads the containers that args name, or without args all.
 func (n Node) Containers(ctx context.Context, args []string) ([]Container, error) {
-	bundles, err := n.Bundles(args)
+	bundles, err := n.Bundles(ctx, args)
 	if err != nil {
 		return nil, err
 	}
@@ -81,36 +131,44 @@ func WithoutIdleSandboxes(containers []Container) []Container {
 }
 
 // Status returns the containers that args name, the largest pile first. Without
-// args it returns all, and the host's processes that hold zombies. It may return
+// args it returns all, and the other processes that hold zombies. It may return
 // some records along with an error.
 func (n Node) Status(ctx context.Context, args []string, idleSandboxes bool) (record.Status, error) {
-	containers, err := n.Containers(ctx, args)
-	if err != nil && (len(args) > 0 || !errors.Is(err, ErrNoDaemon)) {
+	all, err := new(Finder).All(ctx, n.Timeout)
+	if err != nil {
+		return record.Status{}, err
+	}
+	bundles, err := n.choose(all, args)
+	if err != nil {
+		return record.Status{}, err
+	}
+	containers := n.Read(ctx, bundles)
+	if err := context.Cause(ctx); err != nil {
 		return record.Status{}, err
 	}
 	var host []record.HostProcess
 	if len(args) == 0 {
-		var hostErr error
-		host, hostErr = n.hostProcesses(ctx)
-		if err != nil && len(host) == 0 {
-			return record.Status{}, err
-		}
-		err = cmp.Or(err, exitcode.With(exitcode.Incomplete, hostErr))
+		var holders []int
+		holders, err = findHolders()
+		host = n.hostProcesses(ctx, holders, all, containers)
+	}
+	if slices.ContainsFunc(host, func(p record.HostProcess) bool { return p.Error != "" }) {
+		err = errors.New("some of the host's processes could not be read")
 	}
 	if !idleSandboxes {
 		containers = WithoutIdleSandboxes(containers)
 	}
+	n.addEvidence(ctx, containers)
 	targets := Targets(containers)
 	record.SortByZombies(targets)
-	return record.NewDocument(targets, host), err
+	return record.NewDocument(targets, host), exitcode.With(exitcode.Incomplete, err)
 }
 
 // rules returns what the node and the pods allow.
 func (n Node) rules() *Rules {
-	// A containerd that hangs must not hold up a
+	// A containerd that hangs must not hold up a rescue for long.
 	const longest = 10 * time.Second
-	d, _ := FindDaemon(n.Address) // without one there are no pods to ask about
 	rules := &Rules{}
-	rules.Load(settings.DefaultPath, d.Address, min(n.Timeout, longest))
+	rules.Load(settings.DefaultPath, min(n.Timeout, longest))
 	return rules
 }

@@ -66,6 +66,11 @@ func InContainer(cgroups string) bool {
 	return slices.ContainsFunc(containerName.FindAllString(cgroups, -1), func(name string) bool { return !strings.Contains(cgroupsOfInit(), name) })
 }
 
+// inPod reports whether a cgroup is in one of the node's pods.
+func inPod(cgroup string) bool {
+	return strings.Count(cgroup, "kubepods") > strings.Count(cgroupPath(cgroupsOfInit(), "pids", ""), "kubepods")
+}
+
 // Unit is a systemd service or scope that has a cgroup.
 type Unit struct {
 	Name, Cgroup string

@@ -40,7 +40,9 @@ type socket struct {
 	timeout time.Duration
 }
 
-func (n Node) shim(b Bundle) socket { return socket{"the shim", b.ShimAddress, n.Timeout} }
+func (n Node) shim(b Bundle) socket {
+	return socket{"the shim", b.view.socket(b.ShimAddress), n.Timeout}
+}
 
 // AgentAddresses lists the agents' sockets. An agent that was killed leaves its own behind.
 func AgentAddresses() []string {

@@ -1,5 +1,10 @@
 package record
 
+import (
+	"cmp"
+	"strconv"
+)
+
 // Pod names a Kubernetes pod. It is zero for a container outside any.
 type Pod struct {
 	Namespace string `json:"namespace"`
@@ -14,12 +19,23 @@ func (p Pod) String() string {
 	return p.Namespace + "/" + p.Name
 }
 
+// The engines.
+const (
+	Containerd = "containerd"
+	Docker     = "docker"
+	Nerdctl    = "nerdctl"
+	Podman     = "podman"
+	CRIO       = "cri-o"
+)
+
 // Identity names a container.
 type Identity struct {
 	ID        string `json:"id"`
-	Namespace string `json:"namespace"` // containerd's
+	Namespace string `json:"namespace"` // containerd's, or else the engine's name
+	Engine    string `json:"engine,omitempty"`
+	UID       int    `json:"uid,omitempty"` // the user of a rootless engine
 	Pod       Pod    `json:"pod,omitzero"`
-	Name      string `json:"name,omitempty"`    // the container's name in its pod
+	Name      string `json:"name,omitempty"`    // its name in its pod, or outside a pod its own
 	Sandbox   bool   `json:"sandbox,omitempty"` // it is the pod's pause container
 	SandboxID string `json:"sandbox_id,omitempty"`
 }
@@ -27,8 +43,10 @@ type Identity struct {
 // Label returns the name that a person knows the container by.
 func (i Identity) Label() string {
 	switch {
+	case i.UID != 0:
+		return cmp.Or(i.Name, i.ID) + "@" + strconv.Itoa(i.UID)
 	case i.Pod.Name == "":
-		return i.ID
+		return cmp.Or(i.Name, i.ID)
 	case i.Sandbox || i.Name == "":
 		return i.Pod.String()
 	}
