@@ -14,9 +14,10 @@ import (
 var (
 	plainPath   = regexp.MustCompile(`^[\w./+-]+$`)
 	interpreter = regexp.MustCompile(`^(python|pypy|node|nodejs|bun|deno|java|ruby|php|perl|lua|luajit|dotnet|sh|ash|bash|dash)[\d.]*$`)
-	scriptFile  = regexp.MustCompile(`^\.?/|\.(py|[cm]?js|ts|jar|rb|php|pl|lua|dll|sh)$`)
-	// inlineCode matches the options, alone or last in a cluster, that take the program itself.
-	inlineCode = regexp.MustCompile(`^-[a-zA-Z]{0,3}[ceEpr]$|^--(eval|print)`)
+	scriptFile  = regexp.MustCompile(`\.(py|[cm]?js|ts|jar|rb|php|pl|lua|dll|sh)$`)
+	// noScript matches the options after which no script's file follows: they take
+	// the code itself, a module joined to them, or standard input.
+	noScript = regexp.MustCompile(`^-[a-zA-Z]{0,3}[ceEprs]$|^--(eval|print)|^-[a-zA-Z]{0,3}m.|^--?$`)
 )
 
 // programAndScript returns those words of a command line that are safe to show.
@@ -38,14 +39,15 @@ func programAndScript(command string) []string {
 	for i, word := range words[1:] {
 		option := words[i]
 		switch {
-		case inlineCode.MatchString(word) && word != "-jar":
+		case noScript.MatchString(word) && path.Base(program) != "java": // whose options are others
 			return []string{program}
-		case strings.HasPrefix(word, "-") && word != "-" && word != "--":
+		case strings.HasPrefix(word, "-"):
 		case !plainPath.MatchString(word):
 			return []string{program}
 		case option == "-m" || option == "-jar":
 			return []string{program, option, word}
-		case scriptFile.MatchString(word):
+		// After an option, a path may be a part of its value.
+		case scriptFile.MatchString(word), i == 0 && strings.Contains(word, "/"):
 			return []string{program, word}
 		default:
 			return []string{program}
