@@ -29,7 +29,7 @@ func (c *container) prepare(r *taskapi.CreateTaskRequest) error {
 	c.specRead = true
 	c.annotations = settings.Relevant(bundle.Spec.Annotations)
 
-	config, configErr := settings.Load(settings.DefaultPath)
+	config, configErr := nodeConfig.Load()
 	if configErr != nil {
 		c.configError = describeConfigError(configErr)
 		c.state.decision = inject.Leave(inject.BadNodeConfig, "acting as the stock shim: "+c.configError)

@@ -2,6 +2,8 @@ package settings
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"sync"
 	"time"
 )
@@ -35,10 +37,10 @@ func (f *Follower) Load() (*Config, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now := readContent(f.path)
-	if !f.read {
+	if !f.read && !justChanged(f.path) {
 		f.take(now)
 	}
-	for rereads := 0; now != f.last && rereads < maxRereads; rereads++ {
+	for rereads := 0; (!f.read || now != f.last) && rereads < maxRereads; rereads++ {
 		time.Sleep(settleTime)
 		before := now
 		now = readContent(f.path)
@@ -46,7 +48,19 @@ func (f *Follower) Load() (*Config, error) {
 			f.take(now)
 		}
 	}
+	if !f.read {
+		f.take(now)
+	}
 	return f.config, f.err
+}
+
+// justChanged reports whether the file was written, or removed, within settleTime.
+func justChanged(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil {
+		info, err = os.Stat(filepath.Dir(path))
+	}
+	return err == nil && time.Since(info.ModTime()).Abs() < settleTime
 }
 
 func (f *Follower) take(c content) {

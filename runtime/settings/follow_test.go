@@ -17,7 +17,9 @@ func TestAFollowerTakesAChangeButNotAFileThatIsBeingSaved(t *testing.T) {
 			}
 		}
 		f := Follow(path)
-		save("report-only = true")
+		save("")
+		_ = os.Chtimes(path, time.Now(), time.Now()) // by the test's own clock
+		time.AfterFunc(settleTime/2, func() { save("report-only = true") })
 		first, _ := f.Load()
 		if again, err := f.Load(); again != first || err != nil || !first.ReportOnly() {
 			t.Fatalf("an unchanged file gave %p and then %p, %v", first, again, err)
