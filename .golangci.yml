@@ -2,7 +2,7 @@ version: "2"
 
 run:
   # The long suites hide behind these tags, and are linted too.
-  build-tags: [faults, k8s, conformance, vm, bench, long]
+  build-tags: [faults, k8s, conformance, vm, bench, long, advice]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

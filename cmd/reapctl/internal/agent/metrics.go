@@ -19,6 +19,8 @@ import (
 var (
 	infoDesc = describe("container_info",
 		"Always 1. Says which shim runs the container, and whether reapshim's init is its PID 1 or why not.", "shim", "init")
+	nameDesc = describe("container_name",
+		"Always 1. Gives the engine and the name of a container outside any pod.", "engine", "name")
 	readableDesc = describe("container_readable",
 		"1 if the container could be read in full, 0 if for instance its shim did not answer.")
 	configErrorDesc = describe("container_config_error",
@@ -127,7 +129,7 @@ func (m *metrics) update(containers []record.Target, err error, now time.Time) {
 // Describe implements prometheus.Collector.
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		infoDesc, readableDesc, configErrorDesc, zombiesDesc, skippedDesc, reapedDesc, pidsUsedDesc, pidsLimitDesc, pidsLentDesc, panicsDesc,
+		infoDesc, nameDesc, readableDesc, configErrorDesc, zombiesDesc, skippedDesc, reapedDesc, pidsUsedDesc, pidsLimitDesc, pidsLentDesc, panicsDesc,
 		collectedDesc, failuresDesc, failedForksDesc, refusedDesc, forecastDesc, waitedDesc, collectingDesc, forkRecordDesc,
 	} {
 		out <- desc
@@ -158,6 +160,7 @@ func (s series) container(c record.Target) {
 	const gauge = prometheus.GaugeValue
 	const counter = prometheus.CounterValue
 	const maxCode = 64
+	const maxName = 253
 	totals := c.Totals
 	// A sandbox is left out unless the pod's orphans are counted on it.
 	if c.Sandbox && (totals == nil || totals.ReapedByShim == 0) && (c.Census == nil || c.Zombies == 0) {
@@ -169,6 +172,9 @@ func (s series) container(c record.Target) {
 		pid1 = "injected"
 	}
 	s.write(infoDesc, gauge, 1, text.Clean(c.Shim, maxCode), text.Clean(pid1, maxCode))
+	if c.Pod.Name == "" && c.Name != "" {
+		s.write(nameDesc, gauge, 1, text.Clean(c.Engine, maxCode), text.Clean(c.Label(), maxName))
+	}
 	s.write(readableDesc, gauge, oneIf(c.Error == ""))
 	s.write(collectingDesc, gauge, oneIf(c.Watched() && c.Settings != nil && c.Settings.Collect != settings.CollectOff))
 	if c.Refusal != nil {

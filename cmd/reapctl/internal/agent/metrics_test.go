@@ -27,7 +27,7 @@ func served(t *testing.T) map[string]map[string]bool {
 	c.Settings = &settings.Settings{Rehearsal: settings.CollectAuto}
 	c.Parents[0].Forecast = &model.Forecast{WouldCollect: 3, Reason: "evidence"}
 	m := newMetrics()
-	m.update([]record.Target{c}, nil, time.Now())
+	m.update([]record.Target{c, {Identity: record.Identity{ID: "1", Namespace: "moby", Name: "billing"}}}, nil, time.Now())
 	if problems, err := testutil.GatherAndLint(m.registry); err != nil || len(problems) > 0 {
 		t.Fatalf("%v %v", err, problems)
 	}
