@@ -42,12 +42,18 @@ func (c falseConmon) start(t *testing.T) {
 		flags = append(flags, "--pid")
 	}
 	cmd := asUser(exec.Command("unshare", append(flags, bundle+"/conmon", "-b", bundle, "-c", c.id, "-n", c.name)...))
-	cmd.SysProcAttr.Setpgid = true
 	_, err = cmd.StdinPipe()
 	node.Must(t, err)
+	startGroup(t, cmd).Await(t, "ready")
+}
+
+// startGroup is start for a command of the user's whose children must end with it.
+func startGroup(t *testing.T, cmd *exec.Cmd) *node.Output {
+	t.Helper()
+	cmd.SysProcAttr.Setpgid = true
 	output := start(t, cmd)
 	t.Cleanup(func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) })
-	output.Await(t, "ready")
+	return output
 }
 
 func TestAFalseBundleNamesNothingOfOthers(t *testing.T) {
@@ -93,6 +99,25 @@ func TestAFalseBundleNamesNothingOfOthers(t *testing.T) {
 	}
 	expect(t, reapctl(t, "collect", "victim@4321"), 0, "collected 2 of 2")
 	hasZombies(t, victim.PID(), 3)
+}
+
+// A script stands in for the shim of rootless Docker.
+func TestAUsersShimNamesItsOwnChild(t *testing.T) {
+	install(t)
+	const bundle = "/run/home/state/io.containerd.runtime.v2.task/moby/ab12"
+	node.WriteFile(t, bundle+"/config.json", `{"root": {"path": "/run/home/docker/overlay2/cd34/merged"}}`)
+	node.WriteFile(t, "/run/home/docker/containers/ab12/config.v2.json", `{"Name": "/billing", "Config": {"Labels": {"reapshim/collect": "off"}}}`)
+	node.WriteFile(t, bundle+"/containerd-shim", "#!/bin/sh\n"+rootfs+strings.Join(forget(3), " ")+" & echo $! >init.pid; wait")
+	must(t, exec.Command("chown", "-R", strconv.Itoa(user), "/run/home/state", "/run/home/docker"))
+	shim := asUser(exec.Command("unshare", "--map-root-user", "--pid", "./containerd-shim"))
+	shim.Dir = bundle
+	startGroup(t, shim).Await(t, "ready")
+
+	if d := statusOfAll(t, 3); len(d.Containers) != 1 || d.Containers[0].Engine != "docker" {
+		t.Errorf("status: %+v", d)
+	}
+	expect(t, reapctl(t, "collect", "--all"), 4, "billing@4321: collect is off")
+	expect(t, reapctl(t, "collect", "billing"), 0, "collected 3 of 3")
 }
 
 func TestAUsersContainerIsLentOnlyItsOwnLimit(t *testing.T) {

@@ -75,7 +75,8 @@ func Enter(address string, agent bool) error {
 	hasConfig := err == nil
 	hasSockets := sameFile("/run", nodeRoot+"/run")
 	prepared := hasConfig || hasSockets
-	stay := sameFile("/etc", nodeRoot+"/etc") || hasConfig && hasSockets || agent && prepared
+	onNode := sharesWithNode("mnt") || sameFile("/etc", nodeRoot+"/etc")
+	stay := onNode || hasConfig && hasSockets || agent && prepared
 	if !stay {
 		err := restart(withAddress(os.Args, addressOnNode(address)), "cgroup", "mnt")
 		if !prepared {
