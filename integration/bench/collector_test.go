@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 	"github.com/reapshim/reapshim/runtime/policy"
@@ -201,6 +203,10 @@ func measureAgent(t *testing.T) {
 
 // familyCPU returns the time of a process and of its children, dead or alive.
 func familyCPU(t *testing.T, pid int) time.Duration {
+	// While it is stopped it waits for no child, so each is counted once.
+	node.Must(t, unix.Kill(pid, unix.SIGSTOP))
+	defer func() { node.Must(t, unix.Kill(pid, unix.SIGCONT)) }()
+	node.Eventually(t, "the agent to stop", func() bool { return node.Stat(t, pid).State == 'T' })
 	used := loadgen.CPU(t, pid) + childrensCPU(t, pid)
 	children, err := procfs.Children(pid)
 	node.Must(t, err)

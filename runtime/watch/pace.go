@@ -101,6 +101,13 @@ func (p *pace) judged(s model.Snapshot) {
 	}
 }
 
+// emptied notes that the policy has nothing left to judge, and how many pids are dead.
+func (p *pace) emptied(dead int) {
+	p.dead = dead
+	p.deadJudged = dead
+	p.due = 0
+}
+
 // remind schedules an update for at, unless one is due earlier. An at of 0 is
 // ignored.
 func (p *pace) remind(at time.Duration) {
@@ -114,6 +121,13 @@ func (p *pace) near() bool {
 }
 
 func (p *pace) moving(now time.Duration) bool { return now-p.moved < lively }
+
+// confirms reports whether the polls give no reason to doubt a snapshot.
+func (p *pace) confirms(s model.Snapshot, now time.Duration) bool {
+	idle := len(s.Parents) == 0 && p.dead == 0 && p.moved < s.Now
+	recent := p.dead == s.Container.Dead && now-s.Now < lively && p.update.at == s.Now && p.usage[0].Used > 0
+	return (idle || recent) && !p.near()
+}
 
 func (p *pace) rest() time.Duration {
 	if !p.near() && !p.peaked {

@@ -2,7 +2,9 @@ package watch
 
 import (
 	"slices"
+	"time"
 
+	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/internal/evidence"
 	"github.com/reapshim/reapshim/runtime/policy"
@@ -44,7 +46,9 @@ func (w *Watcher) poll() ([]Outcome, error) {
 		return nil, err
 	}
 	w.pace.judged(w.snapshot)
-	w.pace.remind(search.Again)
+	if !allProven(w.snapshot) {
+		w.pace.remind(search.Again)
+	}
 	if w.config.Container.Scope != census.OneProcess {
 		w.log.trouble("could not record who starts whom", w.forks.adjust(w.census, w.snapshot, search.WantsForks))
 	}
@@ -74,6 +78,39 @@ func (w *Watcher) poll() ([]Outcome, error) {
 	return append(urgent, others...), nil
 }
 
+// allProven reports whether another search could add nothing to the evidence. The
+// census that comes just before a collection searches again in any case.
+func allProven(s model.Snapshot) bool {
+	for _, p := range s.Parents {
+		for _, z := range p.Zombies {
+			// The record of forks is opened for these two.
+			if !z.Proven(s.Now) || z.Evidence == model.Daemonised || z.Evidence == model.NoPidfd {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// noteEmptied spares the census that follows a collection, if that took every zombie
+// of the snapshot at a moment. This is the usual end of a probe's orphan. The caller
+// holds reading.
+func (w *Watcher) noteEmptied(moment time.Duration, collected int) {
+	// After a larger collection, the limits that cannot be lent need a new reading.
+	const few = 16
+	s := &w.snapshot
+	if s.Now != moment || collected != s.Zombies() || collected > few || s.Truncated || len(s.Overruns) > 0 || w.pace.near() {
+		return
+	}
+	s.Parents = nil
+	for _, limit := range []*model.Limit{&s.Container, &s.Pod} {
+		limit.Used = max(limit.Used-collected, 0)
+		limit.Dead = max(limit.Dead-collected, 0)
+	}
+	w.stale = false
+	w.pace.emptied(s.Container.Dead)
+}
+
 func (w *Watcher) collectsOnEvidence() bool {
 	mode := w.settings.Rehearsed().Collect
 	return mode == settings.CollectAuto || mode == settings.CollectEager
@@ -99,14 +136,15 @@ func (w *Watcher) scan(thorough, withEvidence bool) (evidence.Search, error) {
 		h.fillIn(p)
 		if withEvidence {
 			search.Mark(p, &h.program)
-		} else if w.settings.Rehearsed().LeftAlone == "" {
+		} else if set := w.settings.Rehearsed(); set.Collect == settings.CollectBounded && set.LeftAlone == "" {
 			search.Describe(p, &h.program)
 		}
 	}
 	w.findCauses(&snapshot, withEvidence)
 	snapshot.Cost += search.Cost
 	w.snapshot = snapshot
-	w.stale = false
+	// An operator who asks is shown the evidence, so needs another scan.
+	w.stale = len(snapshot.Parents) > 0 && !withEvidence && w.showsEvidence()
 	if len(snapshot.Parents) > 0 {
 		// After a Scan, Peaked no longer reports an earlier failed fork. This scan may
 		// be an operator's, so schedule a run of the policy to act on it.

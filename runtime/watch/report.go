@@ -38,7 +38,7 @@ type Report struct {
 func (w *Watcher) Report(ctx context.Context) (Report, error) { return w.report(ctx, false) }
 
 // Glance is Report for a caller that asks again and again. It takes no census of
-// a container in which the polls have seen no zombie and no change since the last.
+// a container in which the polls have seen no change since the last.
 func (w *Watcher) Glance(ctx context.Context) (Report, error) { return w.report(ctx, true) }
 
 func (w *Watcher) report(ctx context.Context, trustPolls bool) (Report, error) {
@@ -47,7 +47,7 @@ func (w *Watcher) report(ctx context.Context, trustPolls bool) (Report, error) {
 			if !w.census.Running() {
 				return ErrStopped
 			}
-			still := trustPolls && len(w.snapshot.Parents) == 0 && w.pace.dead == 0 && w.pace.moved < w.snapshot.Now && !w.pace.near()
+			still := trustPolls && w.pace.confirms(w.snapshot, census.Now())
 			if w.snapshot.Now == 0 || w.stale || !still && census.Now() >= w.pace.thorough.restedAt(urgentRest) {
 				if _, err := w.scan(true, w.showsEvidence()); err != nil {
 					return err

@@ -80,7 +80,7 @@ type Watcher struct {
 	census      *census.Census // nil until the first poll
 	settings    settings.Settings
 	snapshot    model.Snapshot
-	stale       bool // a parent has been visited since the snapshot was taken
+	stale       bool // a report cannot go by the snapshot
 	pace        pace
 	histories   histories
 	forks       forkRecord
@@ -180,9 +180,10 @@ func (w *Watcher) wake() {
 func (w *Watcher) round() (sleep time.Duration, err error) {
 	var due []Outcome
 	var limit int
-	var patience time.Duration
+	var patience, judged time.Duration
 	err = w.withCensus(w.ctx, func() (err error) {
 		due, err = w.poll()
+		judged = w.snapshot.Now
 		limit = max(w.snapshot.Container.Max, w.snapshot.Pod.Max)
 		sleep = w.pace.sleep(census.Now(), w.settings.Rehearsed())
 		if len(due) > 0 {
@@ -196,8 +197,17 @@ func (w *Watcher) round() (sleep time.Duration, err error) {
 	// No poll runs during the visits, so they must end by the time that the limits
 	// need checking again.
 	began := time.Now()
+	before := w.collected.Load()
 	w.collectAll(w.ctx, w.throttle(due, limit), began.Add(patience))
-	return max(sleep-time.Since(began), time.Millisecond), nil
+	sleep -= time.Since(began)
+	_ = w.withCensus(w.ctx, func() error { // fails only once the watch has ended
+		w.noteEmptied(judged, int(w.collected.Load()-before))
+		if w.pace.due == 0 {
+			sleep = w.pace.sleep(census.Now(), w.settings.Rehearsed())
+		}
+		return nil
+	})
+	return max(sleep, time.Millisecond), nil
 }
 
 // withCensus calls fn with the census open and reading held.
