@@ -46,7 +46,7 @@ type borrowing struct {
 	tracee
 	thread    thread
 	batch     []child // what is still to do
-	listing   bool    // the caller has been told that the batch may go on a list
+	announced span    // where the caller has been told that a list may go
 	collected []int
 	learned   *model.Tracing // if this stop has added to it
 	length    time.Duration  // of the stop
@@ -219,7 +219,7 @@ func (l *borrowing) collect() error {
 	// The parent has been running since the batch was made up.
 	l.batch = slices.DeleteFunc(slices.Clone(l.batch), func(c child) bool { return !l.accept(c.check()) })
 	for n := 0; len(l.batch) > 0 && (n < minBatch || time.Since(l.began) < stopBudget); n++ {
-		if n == 1 && l.listing && l.mayList() {
+		if n == 1 && l.mayList() {
 			return l.collectList()
 		}
 		if err := l.collectChild(l.batch[0]); err != nil {
@@ -234,7 +234,7 @@ func (l *borrowing) collect() error {
 // signals. Only then may it be asked for a wait4: if we died, a handler could
 // otherwise run first, and collect that child itself.
 func (l *borrowing) park() error {
-	if err := l.setRegisters(l.own.before(l.wait4(0, waitFlags)).at(l.slot + slotCalled)); err != nil {
+	if err := l.setRegisters(l.onStub()); err != nil {
 		return err
 	}
 	l.parked = true
@@ -242,6 +242,11 @@ func (l *borrowing) park() error {
 	// interrupt that call and not ours. Leave fault signals unblocked: the kernel
 	// resets the handler of a fault that is blocked.
 	return l.setMask(l.ownMask | ^faultSignals)
+}
+
+// onStub returns registers with which the thread makes no call of ours, but goes back.
+func (l *borrowing) onStub() registers {
+	return l.own.before(l.wait4(0, waitFlags)).at(l.slot + slotCalled)
 }
 
 func (l *borrowing) collectChild(c child) error {

@@ -66,6 +66,8 @@ type order struct {
 	Memory model.Tracing
 	// IfPidfds says to collect nothing from a parent that may not use pidfds.
 	IfPidfds bool
+	// MayBeCheckpointed says that a checkpoint may find a thread on its stub.
+	MayBeCheckpointed bool
 	// Kernel is nil until a helper has probed it.
 	Kernel *Kernel
 	Haste
@@ -78,7 +80,7 @@ type order struct {
 type report struct {
 	Trying    []int            `json:",omitempty"` // zombies now, and next in turn
 	Thread    int              `json:",omitempty"` // the one that is to collect them
-	Listing   bool             `json:",omitempty"` // it may be given them as a list
+	List      [2]uint64        `json:",omitzero"`  // the start and end of any list that it is given
 	Collected []int            `json:",omitempty"` // the outcome of the last Trying
 	Memory    *model.Tracing   `json:",omitempty"`
 	Runtime   evidence.Runtime `json:",omitzero"`
@@ -120,6 +122,7 @@ func (h *Helper) Collect(ctx context.Context, parent model.Parent, take []model.
 		return nil, memory.Barred
 	}
 	o := order{Request: Request{Parent: parent.Process(), Cgroup: parent.Cgroup}, Memory: *memory, Haste: haste, Kernel: probed.Load()}
+	o.MayBeCheckpointed = h.Freezer != nil
 	for _, z := range take {
 		o.Children = append(o.Children, z.Process())
 		o.IfPidfds = o.IfPidfds || z.Evidence == model.NoPidfd
@@ -138,10 +141,16 @@ func (h *Helper) ReadRuntime(ctx context.Context, parent model.Parent) (runtime 
 	return runtime, err
 }
 
-// acquire makes sure that there is a process.
-func (h *Helper) acquire(ctx context.Context, urgent bool) (err error) {
+// acquire makes sure that there is a process. Any wait for one comes out of the patience.
+func (h *Helper) acquire(ctx context.Context, haste *Haste) (err error) {
 	if h.process == nil && h.Pool != nil {
-		h.process = h.Pool.take(ctx, urgent)
+		began := time.Now()
+		patience := haste.Patience / 2
+		if haste.Urgent {
+			patience = 0
+		}
+		h.process = h.Pool.take(ctx, patience)
+		haste.Patience -= time.Since(began)
 	}
 	if h.process != nil && len(h.process.exited) > 0 { // it was killed while idle
 		_ = h.process.end(true)
@@ -216,7 +225,7 @@ func (h *Helper) carryOut(ctx context.Context, o order, heard func(report)) (col
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if err := h.acquire(ctx, o.Urgent); err != nil {
+	if err := h.acquire(ctx, &o.Haste); err != nil {
 		return nil, err
 	}
 	switch { // there may have been a wait for the process

@@ -79,6 +79,9 @@ func hookHelper() {
 		if request == unix.PTRACE_CONT && setting("SHOW_LISTS") != 0 {
 			fmt.Fprintln(os.Stderr, "list at step", steps)
 		}
+		if steps == setting("DIE_AT_STEP") {
+			die()
+		}
 		if steps != at {
 			return
 		}

@@ -48,6 +48,7 @@ func HelperMain() {
 	if len(os.Args) > 2 && os.Args[2] == subjectArg {
 		subjectMain()
 	}
+	procfs.RelaxSysmon()
 	var kept tracer
 	for orders := json.NewDecoder(os.Stdin); ; {
 		j := job{tracer: &kept}
@@ -102,7 +103,7 @@ func (j *job) run(progress func()) (err error) {
 	j.chooser = chooser{progress: progress, pid: j.Parent.PID, memory: &j.Memory, urgent: j.Urgent, until: until, watched: map[int]*watched{}}
 	defer j.keepOpen(nil)
 	size := minBatch
-	listing := false
+	var room span // for a list, as the last stop found it
 	var released time.Time
 	for misses := 0; ; {
 		progress()
@@ -121,14 +122,14 @@ func (j *job) run(progress func()) (err error) {
 		}
 		progress()
 		batch := j.open[:min(size, len(j.open))]
-		send(report{Trying: hostPIDs(batch), Thread: thread.tid, Listing: listing})
-		l := borrowing{job: j, thread: thread, batch: batch, listing: listing}
+		send(report{Trying: hostPIDs(batch), Thread: thread.tid, List: [2]uint64{room.start, room.end}})
+		l := borrowing{job: j, thread: thread, batch: batch, announced: room}
 		err = j.tracer.run(l.run)
 		released = time.Now()
 		send(report{Collected: l.collected, Memory: l.learned})
 		if len(l.batch) < len(batch) {
 			misses = 0
-			size, listing = l.nextBatch(len(batch) - len(l.batch))
+			size, room = l.nextBatch(len(batch) - len(l.batch))
 		}
 		j.keepOpen(slices.Concat(l.batch, j.open[len(batch):]))
 		if err != nil {
@@ -144,15 +145,15 @@ func (j *job) run(progress func()) (err error) {
 }
 
 // nextBatch returns how many children should fit into the stop after this one, which
-// has handled so many, and whether they are likely to go on a list.
-func (l *borrowing) nextBatch(handled int) (size int, listing bool) {
+// has handled so many, and the room for their list if they are likely to go on one.
+func (l *borrowing) nextBatch(handled int) (size int, room span) {
 	size = handled * int(stopBudget) / int(max(l.length, 1))
 	size = max(smallestBatch, min(size, largestBatch))
 	capacity := listCapacity(l.room.size())
 	if l.marker == 0 || capacity < minList {
-		return size, false
+		return size, span{}
 	}
-	return min(size, 1+capacity), true // the first child is not on the list
+	return min(size, 1+capacity), l.room // the first child is not on the list
 }
 
 // pause is time.Sleep for short times, which Go would round up to a millisecond.

@@ -70,6 +70,10 @@ func (j *job) prepare() error {
 	if j.images, err = readImages(j.Parent.PID); err != nil {
 		return err
 	}
+	// CRIU saves a changed page of a file, but restores the kernel's own vDSO.
+	if j.MayBeCheckpointed && len(j.images) > 0 && j.images[0].vdso {
+		j.images = append(j.images[1:], j.images[0])
+	}
 	j.pids = procfs.OpenPIDTranslator(j.Parent.PID, len(status.NSpid)-1)
 	return nil
 }

@@ -66,7 +66,7 @@ func list(address, slot uint64, marker unix.Signal, own registers, children []ch
 // have made a call on the stub in this stop. That has shown that it can run code
 // there without a fault, which would be fatal with every signal blocked.
 func (l *borrowing) mayList() bool {
-	if l.marker == 0 || !l.called || len(l.batch) < minList || len(l.batch) > listCapacity(l.room.size()) {
+	if l.marker == 0 || l.room != l.announced || !l.called || len(l.batch) < minList || len(l.batch) > listCapacity(l.room.size()) {
 		return false
 	}
 	for i, c := range l.batch {
@@ -87,7 +87,7 @@ func (l *borrowing) collectList() error {
 	if err := l.setMask(allSignals); err != nil {
 		return err
 	}
-	start := l.own.before(l.wait4(0, waitFlags)).at(l.room.start + listCode).withCursor(l.room.start + listPIDs)
+	start := l.onStub().at(l.room.start + listCode).withCursor(l.room.start + listPIDs)
 	if err := l.setRegisters(start); err != nil {
 		return err
 	}
@@ -95,7 +95,12 @@ func (l *borrowing) collectList() error {
 		l.stranded = true
 		return err
 	}
-	// SIGSTOP or SIGCONT can stop the thread before the marker does.
+	// SIGSTOP or SIGCONT can stop the thread before the marker does. It must be off
+	// the list before any signal is unblocked.
+	if err := l.setRegisters(l.onStub()); err != nil {
+		l.stranded = true
+		return err
+	}
 	finished := l.stop.signal() == l.marker
 	if finished {
 		l.stop = syscallStop // as after any other call of ours

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -121,18 +120,48 @@ func TestSignalAtEveryStepOfAList(t *testing.T) {
 	})
 }
 
-// The thread stays on the list for longer than the caller waits for it.
+// The thread is held up for longer than the caller waits for it: just before it is on the
+// list, and on it.
 func TestAListThatOutlivesTheHelperIsCounted(t *testing.T) {
 	t.Parallel()
 	p := startC(t, 10*listed, "futex")
-	step := p.listSteps()[2]
-	result := p.run(inSecondStop(step, p.signalling(unix.SIGSTOP, "THEN=die")...), p.request(p.dead[:listed]))
-	before := len(gone(p.dead[:listed]))
-	_ = p.cmd.Process.Signal(unix.SIGCONT)
-	p.checkUndisturbed()
-	if went := pids(gone(p.dead[:listed])); !slices.Equal(went, result.Collected) || len(went)-before != minList {
-		t.Errorf("%d went at once and %v in the end, but the result is %+v", before, went, result)
+	for late, step := range map[int]int{0: p.listSteps()[1], minList: p.listSteps()[2]} {
+		result := p.run(inSecondStop(step, p.signalling(unix.SIGSTOP, "THEN=die")...), p.request(p.dead[:listed]))
+		before := len(gone(p.dead[:listed]))
+		_ = p.cmd.Process.Signal(unix.SIGCONT)
+		p.checkUndisturbed()
+		if went := pids(gone(p.dead[:listed])); !slices.Equal(went, result.Collected) || len(went)-before != late {
+			t.Errorf("step %d: %d went at once and %v in the end, but the result is %+v", step, before, went, result)
+		}
+		p.dead = p.zombies()
 	}
+}
+
+// SIGSTOP cuts a list short, and the helper dies as it gives the thread back.
+func TestAListThatIsCutShortWaitsForNoReusedPid(t *testing.T) {
+	t.Parallel()
+	steps := startC(t, 10*listed, "futex").listSteps()
+	for _, step := range steps[5:10] {
+		p := startC(t, listed, "futex")
+		p.settle()
+		result := p.run(inSecondStop(steps[2], p.signalling(unix.SIGSTOP, "DIE_AT_STEP="+strconv.Itoa(step))...), p.request(p.dead))
+		_ = p.cmd.Process.Signal(unix.SIGVTALRM)
+		_ = p.cmd.Process.Signal(unix.SIGCONT)
+		if made := p.checkRecycledSurvive(step); made+len(result.Collected) != listed {
+			t.Errorf("step %d: the parent itself collected %d, and the result is %+v", step, made, result)
+		}
+	}
+}
+
+// checkRecycledSurvive waits until the parent has given its children's pids to new ones.
+func (p *parent) checkRecycledSurvive(step int) (made int) {
+	p.Helper()
+	must(fmt.Sscanf(p.next(), "recycled %d", &made))
+	p.settle()
+	if left := len(p.zombies()); left != made {
+		p.Fatalf("step %d: %d of the %d new children are left", step, left, made)
+	}
+	return made
 }
 
 // The parent's handler collects its children, and gives their pids to new ones.
@@ -146,10 +175,7 @@ func TestAReusedPidIsNotWaitedFor(t *testing.T) {
 			if p.run(s, p.request(p.dead)); !s.reached() {
 				return false
 			}
-			made, _ := strings.CutPrefix(p.next(), "recycled ")
-			if p.settle(); strconv.Itoa(len(p.zombies())) != made {
-				t.Fatalf("step %d: %d of the %s new children are left", step, len(p.zombies()), made)
-			}
+			p.checkRecycledSurvive(step)
 			return true
 		}
 		for step := 15; check(step, atStep) && step < 45; step++ {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/reapshim/reapshim/internal/clock"
+	"github.com/reapshim/reapshim/runtime/guard"
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
@@ -15,11 +16,24 @@ func (r report) outcome(ctx context.Context) (collected []int) {
 		return nil
 	}
 	awaitReturn(ctx, r.Thread)
-	// A thread that is frozen or stopped on a list will finish it before anything else.
-	if status, err := procfs.ReadStatus(r.Thread); err == nil && r.Listing && status.Blocked == allSignals {
+	if r.heldOnList() { // it will finish that before anything else
 		return r.Trying
 	}
 	return vanished(r.Trying)
+}
+
+// heldOnList reports whether the thread is frozen, stopped or starved on its list.
+func (r report) heldOnList() bool {
+	status, err := procfs.ReadStatus(r.Thread)
+	if err != nil || r.List[1] == 0 || status.Blocked != allSignals {
+		return false
+	}
+	// This read would block if the thread had got as far as an exec.
+	held, _ := guard.Within("collect-list", exitGrace, func() bool {
+		call, err := procfs.ReadSyscall(status.TGID, r.Thread)
+		return err == nil && (call.Number == procfs.Running || r.List[0] <= call.PC && call.PC < r.List[1])
+	})
+	return held
 }
 
 // awaitReturn waits until a thread that a lost helper may have left on its stub can

@@ -11,13 +11,16 @@ import (
 
 const (
 	// maxIdle is how many processes a pool keeps, and idleLimit for how long.
-	maxIdle   = 2
-	idleLimit = time.Minute
+	maxIdle   = 4
+	idleLimit = 30 * time.Second
 	// A visit takes a millisecond or two, and a start ten times the CPU. So a Helper
-	// waits for a process that is in use, unless no process has been handed out or back
-	// for stalledAfter, or it has waited for longestQueue.
-	stalledAfter = 40 * time.Millisecond
-	longestQueue = 500 * time.Millisecond
+	// waits for a process that is in use, unless none has been handed out or back for
+	// stalledAfter. That is long enough for a node with no CPU to spare.
+	stalledAfter = 250 * time.Millisecond
+	// With an idle process at hand it waits only for slowAfter, so that processes which
+	// are not needed stay idle and end.
+	slowAfter    = 20 * time.Millisecond
+	longestQueue = 2 * time.Second
 )
 
 // Pool keeps helper processes between collections, for a program that watches many
@@ -34,19 +37,19 @@ type Pool struct {
 }
 
 // take returns a process, or nil if the caller is to start one. Either way the
-// caller must call give. An urgent caller does not wait.
-func (p *Pool) take(ctx context.Context, urgent bool) *helperProcess {
+// caller must call give. It waits for patience at most.
+func (p *Pool) take(ctx context.Context, patience time.Duration) *helperProcess {
 	turn := make(chan *helperProcess, 1)
-	latest := time.Now().Add(longestQueue)
+	latest := time.Now().Add(min(patience, longestQueue))
 	for {
-		process, wait := p.tryTake(turn, !urgent && ctx.Err() == nil && time.Now().Before(latest))
+		process, wait := p.tryTake(turn, ctx.Err() == nil && time.Now().Before(latest))
 		if wait <= 0 {
 			return process
 		}
 		select {
 		case process := <-turn:
 			return process
-		case <-time.After(wait):
+		case <-time.After(min(wait, time.Until(latest))):
 		case <-ctx.Done():
 		}
 	}
@@ -60,16 +63,19 @@ func (p *Pool) tryTake(turn chan *helperProcess, mayWait bool) (process *helperP
 		return <-turn, 0
 	}
 	wait = stalledAfter - time.Since(p.moved)
-	switch {
-	case len(p.idle) > 0:
-		process = p.idle[len(p.idle)-1]
-		p.idle = p.idle[:len(p.idle)-1]
-		process.expiry.Stop()
-	case mayWait && p.inUse > 0 && wait > 0:
+	if len(p.idle) > 0 {
+		wait = slowAfter - time.Since(p.moved)
+	}
+	if mayWait && p.inUse > 0 && wait > 0 {
 		if !slices.Contains(p.queue, turn) {
 			p.queue = append(p.queue, turn)
 		}
 		return nil, wait
+	}
+	if len(p.idle) > 0 {
+		process = p.idle[len(p.idle)-1]
+		p.idle = p.idle[:len(p.idle)-1]
+		process.expiry.Stop()
 	}
 	p.queue = slices.DeleteFunc(p.queue, func(other chan *helperProcess) bool { return other == turn })
 	p.inUse++

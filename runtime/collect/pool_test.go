@@ -109,3 +109,22 @@ func TestAKeptHelperKeepsOutOfAPausedContainer(t *testing.T) {
 	}
 	p.checkUndisturbed()
 }
+
+// A restored thread would find no stub there.
+func TestAHelperThatACheckpointMayCutShortLeavesTheVDSOAlone(t *testing.T) {
+	t.Parallel()
+	p := startC(t, 1, "sleep")
+	vdso := must(readImages(p.pid))[0]
+	read := func() []byte {
+		data := make([]byte, vdso.end-vdso.header)
+		if err := tracee(p.pid).read(vdso.header, data); err != nil {
+			t.Fatal(err)
+		}
+		return data
+	}
+	before := read()
+	collected, err := p.collectWith(t.Context(), Helper{Spawn: new(spawner).spawn, Freezer: new(fakeFreezer)}, 1)
+	if len(collected) != 1 || !slices.Equal(read(), before) {
+		t.Errorf("collected %v, %v; the vDSO may have changed", collected, err)
+	}
+}
