@@ -82,8 +82,12 @@ func (w *walk) ok(err error) bool {
 // container's. One that started after the listing has only reused the pid.
 func (w *walk) member(pid int) (procfs.Stat, bool) {
 	stat, err := procfs.ReadStat(pid)
-	ours := w.ok(err) && time.Duration(stat.StartTime)*model.Tick <= w.began && w.census.namespace.contains(pid)
-	return stat, ours
+	if !w.ok(err) || time.Duration(stat.StartTime)*model.Tick > w.began {
+		return stat, false
+	}
+	// A process never changes its PID namespace.
+	known := w.census.piles[pid]
+	return stat, known != nil && known.StartTime == stat.StartTime || w.census.namespace.contains(pid)
 }
 
 // family is a process's threads and their children.
@@ -138,7 +142,7 @@ func (w *walk) visit(pid int, known *pile) {
 	}
 	p := &pile{
 		Parent: model.Parent{
-			PID: pid, StartTime: stat.StartTime, Name: stat.Name, Session: stat.Session, Threads: len(f.threads),
+			PID: pid, StartTime: stat.StartTime, InnerPID: known.InnerPID, Name: stat.Name, Session: stat.Session, Threads: len(f.threads),
 			First: w.census.container.Scope == WholeContainer && w.census.first == model.Process{PID: pid, StartTime: stat.StartTime},
 		},
 		childFaults: stat.ChildFaults,
@@ -157,12 +161,17 @@ func (w *walk) visit(pid int, known *pile) {
 			return
 		}
 		p.Cgroup = string(membership)
-		p.InnerPID = w.census.InnerPID(pid)
+		if p.InnerPID == 0 {
+			p.InnerPID = w.census.InnerPID(pid)
+		}
 		if w.waiting(pid, f.threads) {
 			p.LastWait = w.began
 		}
+		newest := p.Zombies[len(p.Zombies)-1]
 		for _, child := range f.youngest {
-			if stat, err := procfs.ReadStat(child); w.ok(err) && stat.PPID == pid {
+			if child == newest.PID {
+				p.LastStart = max(p.LastStart, newest.Started())
+			} else if stat, err := procfs.ReadStat(child); w.ok(err) && stat.PPID == pid {
 				p.LastStart = max(p.LastStart, time.Duration(stat.StartTime)*model.Tick)
 			}
 		}

@@ -2,10 +2,12 @@ package node
 
 import (
 	"context"
+	"sync"
 
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/census"
 	"github.com/reapshim/reapshim/runtime/collect"
+	"github.com/reapshim/reapshim/runtime/procfs"
 	"github.com/reapshim/reapshim/runtime/settings"
 	"github.com/reapshim/reapshim/runtime/watch"
 )
@@ -13,12 +15,15 @@ import (
 // keptHelpers are shared by the watchers of a whole node.
 var keptHelpers collect.Pool
 
+var relaxSysmon = sync.OnceFunc(procfs.RelaxSysmon)
+
 // Watch starts the engine in this process, with a way to start its helpers.
 func Watch(config watch.Config) (*watch.Watcher, error) {
 	config.Spawn = spawnHelper
 	config.Freezer = &freezer{scope: config.Container}
 	if config.Frugal {
 		config.Pool = &keptHelpers
+		relaxSysmon()
 	}
 	return watch.Start(config)
 }
