@@ -275,7 +275,12 @@ func TestAgentAloneNeedsEachPrivilege(t *testing.T) {
 		if !strings.Contains(spec, edit[0]) {
 			t.Fatalf("no %s in %s", edit[0], spec)
 		}
-		c.Apply(t, `{"apiVersion":"v1","kind":"Pod","metadata":{"name":"lacks-`+name+`"},"spec":`+strings.Replace(spec, edit[0], edit[1], 1)+"}", "--namespace", chartNamespace)
+		// The agent comes first in the spec, and the step config last.
+		edited := strings.Replace(spec, edit[0], edit[1], 1)
+		if strings.HasPrefix(name, "config-") {
+			edited = strings.ReplaceAll(spec, edit[0], edit[1])
+		}
+		c.Apply(t, `{"apiVersion":"v1","kind":"Pod","metadata":{"name":"lacks-`+name+`"},"spec":`+edited+"}", "--namespace", chartNamespace)
 	}
 	c.Apply(t, probed("web", ""), "--namespace", namespace)
 	web := podOf(t, namespace, "web")
