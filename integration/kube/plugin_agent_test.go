@@ -22,13 +22,9 @@ func TestThePluginChoosesPodsWithTheChartsRoles(t *testing.T) {
 		"nodeConfig.rule[0].namespace="+rehearsal, "nodeConfig.rule[0].report-only=true",
 		"access.readers[0].kind=User", "access.readers[0].name=reader",
 		"access.collectors[0].kind=User", "access.collectors[0].name=collector").await(t)
-	deploy := func(namespace, name string, replicas int, annotations string) {
-		c.Apply(t, fmt.Sprintf(leakers, name, replicas, annotations), "--namespace", namespace)
-		c.Kubectl(t, "wait", "--for=condition=Available", "--namespace", namespace, "deploy/"+name, "--timeout", kube.Patience.String())
-	}
-	deploy(namespace, "web", 2, "reapshim/grace: 1h")
-	deploy(namespace, "batch", 1, "reapshim/collect: 'off'")
-	deploy(rehearsal, "web", 1, "reapshim/collect: eager, reapshim/grace: 1s")
+	deployLeakers(t, namespace, "web", 2, "reapshim/grace: 1h")
+	deployLeakers(t, namespace, "batch", 1, "reapshim/collect: 'off'")
+	deployLeakers(t, rehearsal, "web", 1, "reapshim/collect: eager, reapshim/grace: 1s")
 	m.Run(t, "ctr", "--namespace=k8s.io", "run", "--detach", "--null-io", kube.Busybox, "in-no-pod", "/fixture", "neglect", "hold", "9")
 	bare := c.AddMachine(t, kube.MachineSpec{})
 	in := " -n " + namespace

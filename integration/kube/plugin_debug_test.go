@@ -96,15 +96,24 @@ spec:
           livenessProbe: {exec: {command: ["true"]}, periodSeconds: 3600}
 `
 
+// deployLeakers runs a Deployment whose pods hold 7 zombies each. It goes when the
+// test ends, or they would move to the next test's machine.
+func deployLeakers(t *testing.T, namespace, name string, replicas int, annotations string) {
+	t.Helper()
+	c := kube.Shared(t)
+	c.Apply(t, fmt.Sprintf(leakers, name, replicas, annotations), "--namespace", namespace)
+	t.Cleanup(func() { c.Kubectl(t, "delete", "--cascade=foreground", "--namespace", namespace, "deploy/"+name) })
+	c.Kubectl(t, "wait", "--for=condition=Available", "--namespace", namespace, "deploy/"+name, "--timeout", kube.Patience.String())
+}
+
 func TestADebugPodDoesWhatAnAgentDoes(t *testing.T) {
 	c := kube.Shared(t)
 	m := c.AddMachine(t, kube.MachineSpec{})
 	reap := plugin(t)
 	const namespace = "deploy"
 	c.AddNamespace(t, namespace)
-	c.Apply(t, fmt.Sprintf(leakers, "web", 2, ""), "--namespace", namespace)
-	c.Apply(t, fmt.Sprintf(leakers, "batch", 1, "reapshim/collect: 'off'"), "--namespace", namespace)
-	c.Kubectl(t, "wait", "--for=condition=Available", "--namespace", namespace, "deploy/web", "deploy/batch", "--timeout", kube.Patience.String())
+	deployLeakers(t, namespace, "web", 2, "")
+	deployLeakers(t, namespace, "batch", 1, "reapshim/collect: 'off'")
 	batch := podOf(t, namespace, "batch")
 
 	type container struct {
@@ -121,7 +130,7 @@ func TestADebugPodDoesWhatAnAgentDoes(t *testing.T) {
 	}
 	const in = " -n " + namespace
 
-	if got := ask("status -A --node " + m.Name); len(got) != 3 || got[0].Zombies != 7 || got[0].Node != m.Name {
+	if got := ask("status --node " + m.Name + in); len(got) != 3 || got[0].Zombies != 7 || got[0].Node != m.Name {
 		t.Errorf("status has %+v", got)
 	}
 	if got := ask("explain deploy/web -c app" + in); len(got) != 2 || got[1].Owner.Name != "web" || got[1].Zombies != 7 || len(got[1].Probes) != 1 {

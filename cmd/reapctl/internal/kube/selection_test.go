@@ -181,7 +181,9 @@ func TestACollectThatIsKilledMayHaveCollected(t *testing.T) {
 }
 
 func TestExplainKnowsThePodsProbes(t *testing.T) {
-	shop().start(t)
+	const pile = `{"name":"server","pid":1,"zombies":9,"cause":"likely-exec","children":[{"name":"timeout","count":9}]}`
+	(&mock{nodes: []mockNode{{explained: `{"id":"c","name":"app","state":"running","zombies":9,"parents":[` + pile + `]}`}}}).start(t)
+	expect(t, exitcode.OK, "kubectl-reap explain web-0", "the readiness probe `timeout 1 true`")
 	expect(t, exitcode.OK, "kubectl-reap explain web-0 -o json", `"probes": [ { "kind": "readiness", "command": [ "timeout", "1", "true" ]`)
 }
 
