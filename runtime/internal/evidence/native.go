@@ -5,9 +5,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 // baseLibraries start no process unless the program asks them to.
@@ -16,11 +13,9 @@ var baseLibraries = []string{
 }
 
 // hasNativeCode reports whether a program has loaded code that is not its
-// runtime's, or may have. Such code can start a child behind the runtime's back,
+// runtime's. Such code can start a child behind the runtime's back,
 // and wait for it whenever it likes.
-func hasNativeCode(s *Search, pid int, kind kind, exe string) bool {
-	maps, err := procfs.ReadFile(procfs.Path(pid, "maps"))
-	s.Cost += time.Duration(len(maps)/1024+1) * fileCost
+func hasNativeCode(maps []byte, kind kind, exe string) bool {
 	for line := range bytes.Lines(maps) {
 		if start := bytes.IndexByte(line, '/'); start >= 0 && bytes.Contains(line[:start], []byte("xp ")) {
 			if file := strings.TrimSpace(string(line[start:])); file != exe && isNative(kind, exe, file) {
@@ -28,7 +23,7 @@ func hasNativeCode(s *Search, pid int, kind kind, exe string) bool {
 			}
 		}
 	}
-	return err != nil
+	return false
 }
 
 func isNative(kind kind, exe, file string) bool {

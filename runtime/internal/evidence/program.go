@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"errors"
 	"os"
 	"path"
 	"slices"
@@ -101,7 +102,7 @@ func (p *Program) refresh(s *Search, parent model.Parent) {
 	p.identify(s, parent)
 	unsigned := func(z model.Zombie) bool { return z.Died <= s.Now-lasting && p.sign(z) == "" }
 	if p.reread == 0 && p.asksRuntime() && s.Now >= p.checked+recheck && slices.ContainsFunc(parent.Zombies, unsigned) {
-		p.ask(s, parent.PID)
+		p.ask(s, parent)
 	}
 }
 
@@ -135,10 +136,16 @@ func (p *Program) identify(s *Search, parent model.Parent) {
 }
 
 // ask finds out which zombies the runtime has forgotten.
-func (p *Program) ask(s *Search, pid int) {
+func (p *Program) ask(s *Search, parent model.Parent) {
+	pid := parent.PID
 	p.checked = s.Now
+	maps, err := readInTime(procfs.Path(pid, "maps"), parent.Cgroup)
+	if errors.Is(err, errHangs) {
+		return
+	}
+	s.Cost += time.Duration(len(maps)/1024+1) * fileCost
 	exe, _ := os.Readlink(procfs.Path(pid, "exe"))
-	p.native = hasNativeCode(s, pid, p.kind, exe)
+	p.native = err != nil || hasNativeCode(maps, p.kind, exe)
 	switch {
 	case p.native:
 	case p.kind == jvm, p.kind == node && nodeHasCaughtUp(s, pid):
@@ -202,7 +209,7 @@ func keepsAlive(p model.Parent, file string) bool {
 	if !slices.Contains([]string{"sleep", "tail", "cat"}, p.Name) || p.Threads > 1 || !slices.Contains([]string{p.Name, "busybox", "coreutils"}, file) {
 		return false
 	}
-	first := firstArgument(p.PID)
+	first := startedAs(p)
 	return first == p.Name || first == "coreutils"
 }
 

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/reapshim/reapshim/internal/language"
 	"github.com/reapshim/reapshim/internal/model"
 	"github.com/reapshim/reapshim/runtime/procfs"
@@ -84,7 +82,7 @@ func (s *Search) languageOfProcess(p model.Parent, file string) string {
 	if file == "busybox" {
 		// A script has a name of its own, but its first argument is the shell.
 		s.Cost += fileCost
-		file = strings.TrimPrefix(firstArgument(p.PID), "-")
+		file = strings.TrimPrefix(startedAs(p), "-")
 	}
 	if code := language.OfExecutable(file); code != "" || p.Threads <= 1 || p.Threads > maxThreads {
 		return code
@@ -98,12 +96,6 @@ func (s *Search) languageOfProcess(p model.Parent, file string) string {
 		}
 	}
 	return ""
-}
-
-// firstArgument returns the name by which a process was started, without a path.
-func firstArgument(pid int) string {
-	arguments, _ := procfs.ReadFile(procfs.Path(pid, "cmdline"))
-	return path.Base(nameAt(arguments, 0, unix.PathMax))
 }
 
 // language tells the language of an executable whose table of Go functions cannot
