@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -20,6 +21,7 @@ func statusCommand() *cobra.Command {
 			"It covers containerd under any runc shim, Docker, nerdctl, Podman, CRI-O and the host.\nNothing is changed.",
 		Example: "  reapctl status\n  reapctl status kube-system/kube-proxy-node1\n  reapctl status --fail-at 50 -o json",
 		RunE: func(cmd *cobra.Command, args []string) error {
+			debug.SetGCPercent(400) // the command ends too soon for its garbage to matter
 			status, readErr := o.node(cmd).Status(cmd.Context(), args, all)
 			if status.Version == 0 { // there are no records
 				return readErr

@@ -29,6 +29,7 @@ const (
 type Finder struct {
 	bundles map[string]cached // those of root's containerds, by directory
 	singles map[int]cached    // by the monitor's pid
+	holders []int             // the parents of all zombies, at the last listing
 
 	// tasks holds our paths to each containerd's bundles, and starting says that some
 	// container was not ready. Both are as of the last listing, for Changes.
@@ -61,6 +62,7 @@ func (f *Finder) All(ctx context.Context, timeout time.Duration) ([]Bundle, erro
 			return nil, err
 		}
 		entries = append(entries, f.readSingles(ctx, found.single, timeout)...)
+		f.holders = found.holders
 		f.starting.Store(slices.ContainsFunc(entries, cached.isStarting))
 		return withoutNested(sorted(entries)), nil
 	}

@@ -1,10 +1,10 @@
 package node
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 
@@ -12,31 +12,40 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// hostProcesses returns those of the holders whose zombies are in no container's
-// count, the largest pile first. read are those of all the bundles that have a row.
-func (n Node) hostProcesses(ctx context.Context, holders []int, all []Bundle, read []Container) []record.HostProcess {
-	counted := map[int]bool{}
-	uncounted := map[string]bool{}
-	for _, c := range read {
-		uncounted[c.Bundle.Dir] = c.Census == nil
+// unclaimed returns the /proc/PID/cgroup of each of the holders that no container lists as a parent.
+func unclaimed(holders []int, containers []Container) map[int]string {
+	claimed := map[int]bool{}
+	for _, c := range containers {
 		if c.Census != nil {
 			for _, p := range c.Parents {
-				counted[p.HostPID] = true
+				claimed[p.HostPID] = true
 			}
 		}
 	}
-	parents := make([]record.HostProcess, len(holders))
+	rest := map[int]string{}
+	for _, pid := range holders {
+		if !claimed[pid] {
+			cgroups, _ := procfs.ReadFile(procfs.Path(pid, "cgroup"))
+			rest[pid] = string(cgroups)
+		}
+	}
+	return rest
+}
+
+// hostProcesses returns those of the holders whose zombies are in no container's
+// count, the largest pile first. read are those of all the bundles that have a row.
+func (n Node) hostProcesses(ctx context.Context, holders map[int]string, all []Bundle, read []Container) []record.HostProcess {
+	uncounted := map[string]bool{}
+	for _, c := range read {
+		uncounted[c.Bundle.Dir] = c.Census == nil
+	}
+	pids := slices.Sorted(maps.Keys(holders))
+	parents := make([]record.HostProcess, len(pids))
 	var group sync.WaitGroup
-	for i, pid := range holders {
-		if counted[pid] {
-			continue
+	for i, pid := range pids {
+		if !slices.ContainsFunc(all, func(b Bundle) bool { return !uncounted[b.Dir] && b.counts(pid, holders[pid]) }) {
+			group.Go(func() { parents[i] = n.readHolder(ctx, pid) })
 		}
-		data, _ := procfs.ReadFile(procfs.Path(pid, "cgroup"))
-		cgroups := string(data)
-		if slices.ContainsFunc(all, func(b Bundle) bool { return !uncounted[b.Dir] && b.counts(pid, cgroups) }) {
-			continue
-		}
-		group.Go(func() { parents[i] = n.readHolder(ctx, pid) })
 	}
 	group.Wait()
 	parents = slices.DeleteFunc(parents, func(p record.HostProcess) bool { return p.Error == "" && p.Held() == 0 })
@@ -54,20 +63,4 @@ func (n Node) readHolder(ctx context.Context, pid int) record.HostProcess {
 		holder.Error = err.Error()
 	}
 	return holder
-}
-
-// findHolders returns the parents of all the zombies in /proc. It reads status,
-// which unlike stat never waits.
-func findHolders() ([]int, error) {
-	pids, err := allPIDs()
-	parents := make([]int, len(pids))
-	inParallel(len(pids), func(i int) {
-		data, _ := procfs.ReadFile(procfs.Path(pids[i], "status"))
-		if bytes.Contains(data, []byte("\nState:\tZ")) {
-			status, _ := procfs.ParseStatus(data)
-			parents[i] = status.PPID
-		}
-	})
-	slices.Sort(parents)
-	return slices.DeleteFunc(slices.Compact(parents), func(pid int) bool { return pid == 0 }), err
 }

@@ -114,6 +114,8 @@ type monitors struct {
 	containerds []containerd
 	// single have one container each: every conmon, and the shims of users.
 	single []monitor
+	// holders are the parents of all the zombies that the search came across.
+	holders []int
 }
 
 // CheckMonitors returns ErrBlind if a Finder would.
@@ -123,24 +125,22 @@ func CheckMonitors() error {
 }
 
 func findMonitors() (found monitors, _ error) {
-	if err := CheckSight(); err != nil {
-		return found, err
-	}
-	pids, err := allPIDs()
+	processes, err := scanProcesses()
 	if err != nil {
 		return found, err
 	}
+	found.holders = holdersAmong(processes)
 	known := map[[2]string]bool{} // a containerd's other shims have nothing to add
-	for _, pid := range pids {
-		name := nameOf(pid)
-		if !isShim(name) {
+	for _, p := range processes {
+		pid := p.pid
+		if p.dead || !isShim(p.name) {
 			continue
 		}
 		tasks := tasksOf(pid)
 		if known[[2]string{link(procfs.Path(pid, "ns/mnt")), tasks}] {
 			continue
 		}
-		m, ok, err := inspect(pid, name)
+		m, ok, err := inspect(pid, p.name)
 		switch {
 		case err != nil:
 			return found, err

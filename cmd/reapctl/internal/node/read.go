@@ -62,12 +62,22 @@ func Targets(containers []Container) []record.Target {
 // Read returns a container for each bundle that still exists, in the same order.
 // Every watcher is asked at once, so any number of hung ones cost one timeout.
 func (n Node) Read(ctx context.Context, bundles []Bundle) []Container {
+	return n.read(ctx, bundles, func(Bundle) bool { return true })
+}
+
+// read completes only the containers that are wanted. The others have just their watcher's answer.
+func (n Node) read(ctx context.Context, bundles []Bundle, wanted func(Bundle) bool) []Container {
 	shims := n.askShims(ctx, bundles)
 	agents := sync.OnceValue(func() agentAnswers { return n.askAgents(ctx) })
 	containers := make([]Container, len(bundles))
 	var group sync.WaitGroup
 	for i, b := range bundles {
-		group.Go(func() { containers[i] = n.readOne(ctx, b, shims, agents) })
+		group.Go(func() {
+			containers[i] = n.ask(b, shims, agents)
+			if wanted(b) {
+				n.complete(ctx, &containers[i])
+			}
+		})
 	}
 	group.Wait()
 
@@ -110,15 +120,20 @@ func newContainer(b Bundle) Container {
 	return c
 }
 
-func (n Node) readOne(ctx context.Context, b Bundle, shims shimAnswers, agents func() agentAnswers) Container {
+func (n Node) ask(b Bundle, shims shimAnswers, agents func() agentAnswers) Container {
 	c := newContainer(b)
 	c.unanswered = n.fromShim(&c, shims)
 	if !b.Sandbox && !c.Watched() {
 		c.unanswered = cmp.Or(c.unanswered, agents().fill(&c))
 	}
+	return c
+}
+
+// complete takes the census if no watcher has, and says what is missing.
+func (n Node) complete(ctx context.Context, c *Container) {
 	var localErr error
-	if c.Census == nil && b.PID != 0 {
-		localErr = n.countLocally(ctx, &c)
+	if c.Census == nil && c.Bundle.PID != 0 {
+		localErr = n.countLocally(ctx, c)
 	}
 	// A bundle appears a moment before its shim, and goes a moment after it.
 	if c.State != record.Running && errors.Is(c.unanswered, errNotRunning) {
@@ -127,7 +142,6 @@ func (n Node) readOne(ctx context.Context, b Bundle, shims shimAnswers, agents f
 	if err := cmp.Or(c.unanswered, localErr); err != nil {
 		c.Error = err.Error()
 	}
-	return c
 }
 
 func (n Node) fromShim(c *Container, shims shimAnswers) error {

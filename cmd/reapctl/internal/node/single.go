@@ -12,9 +12,14 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// plainName is what the engines allow in a name or an id. It has neither "/" nor
-// "@", and so cannot pass for a pod's or for another user's.
-var plainName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,99}$`)
+var nameCharacters = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`)
+
+// isPlain reports whether the engines allow a name or an id. It then has neither "/"
+// nor "@", and so cannot pass for a pod's or for another user's.
+func isPlain(name string) bool {
+	const maxName = 100
+	return len(name) <= maxName && nameCharacters.MatchString(name)
+}
 
 // readSingle returns the one container of a conmon, or of a user's shim. It can hang.
 func (m monitor) readSingle() (b Bundle, ok bool) {
@@ -32,12 +37,12 @@ func (m monitor) readSingle() (b Bundle, ok bool) {
 
 	// A user's container is in no pod, and has no socket that root would call.
 	b.Identity = record.Identity{ID: b.ID, Namespace: b.Namespace, Engine: b.Engine, Name: b.Name, UID: m.uid}
-	if !plainName.MatchString(b.Name) {
+	if !isPlain(b.Name) {
 		b.Name = ""
 	}
 	b.Annotations = onlyOurs(b.Annotations)
 	b.Dir = strconv.Itoa(m.uid) + ":" + filepath.Join(b.Namespace, b.ID)
-	return b, plainName.MatchString(b.ID) && plainName.MatchString(b.Namespace)
+	return b, isPlain(b.ID) && isPlain(b.Namespace)
 }
 
 // claim checks with the kernel that the bundle's process is the monitor's child, and

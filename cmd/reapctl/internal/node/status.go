@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -134,7 +135,8 @@ func WithoutIdleSandboxes(containers []Container) []Container {
 // args it returns all, and the other processes that hold zombies. It may return
 // some records along with an error.
 func (n Node) Status(ctx context.Context, args []string, idleSandboxes bool) (record.Status, error) {
-	all, err := new(Finder).All(ctx, n.Timeout)
+	var finder Finder
+	all, err := finder.All(ctx, n.Timeout)
 	if err != nil {
 		return record.Status{}, err
 	}
@@ -142,14 +144,15 @@ func (n Node) Status(ctx context.Context, args []string, idleSandboxes bool) (re
 	if err != nil {
 		return record.Status{}, err
 	}
-	containers := n.Read(ctx, bundles)
+	// Half of a node's containers are sandboxes, and few of those will have a row.
+	containers := n.read(ctx, bundles, func(b Bundle) bool { return !b.Sandbox })
+	holders := unclaimed(finder.holders, containers)
+	n.countSandboxes(ctx, containers, holders, idleSandboxes)
 	if err := context.Cause(ctx); err != nil {
 		return record.Status{}, err
 	}
 	var host []record.HostProcess
 	if len(args) == 0 {
-		var holders []int
-		holders, err = findHolders()
 		host = n.hostProcesses(ctx, holders, all, containers)
 	}
 	if slices.ContainsFunc(host, func(p record.HostProcess) bool { return p.Error != "" }) {
@@ -162,6 +165,26 @@ func (n Node) Status(ctx context.Context, args []string, idleSandboxes bool) (re
 	targets := Targets(containers)
 	record.SortByZombies(targets)
 	return record.NewDocument(targets, host), exitcode.With(exitcode.Incomplete, err)
+}
+
+// countSandboxes takes the census of each sandbox that will have a row.
+func (n Node) countSandboxes(ctx context.Context, containers []Container, holders map[int]string, idleToo bool) {
+	inhabited := record.Inhabited(Targets(containers))
+	var group sync.WaitGroup
+	for i := range containers {
+		c := &containers[i]
+		if !c.Sandbox {
+			continue
+		}
+		shown := idleToo || !c.IdleSandbox(inhabited)
+		for pid, cgroups := range holders {
+			shown = shown || c.Bundle.counts(pid, cgroups)
+		}
+		if shown {
+			group.Go(func() { n.complete(ctx, c) })
+		}
+	}
+	group.Wait()
 }
 
 // rules returns what the node and the pods allow.
