@@ -80,6 +80,7 @@ func TestEveryEngineOnOneMachine(t *testing.T) {
 		for _, label := range labels {
 			metrics.await(t, collected(label, "", "", 4))
 		}
+		metrics.await(t, `reapshim_container_name{container="moby/`+billing.id+`",engine="docker",name="billing",namespace="",pod=""} 1`)
 		if out := reapctl(t, "collect", "--all").Stdout; strings.Count(out, "which --all respects") != len(engines) {
 			t.Errorf("collect --all:\n%s", out)
 		}

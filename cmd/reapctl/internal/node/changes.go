@@ -1,22 +1,26 @@
 package node
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
+
+	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 // Changes tells cheaply when a Finder has more to find. It may run beside the Finder.
 type Changes struct {
 	Finder *Finder
 
-	pids    []int
+	lastPID int
 	bundles []string
 }
 
 // Check reports whether a container may have come since the last call, or is still
-// starting. The first call reports any that runs.
+// starting.
 func (c *Changes) Check(ctx context.Context) bool {
 	newBundle := c.newBundle()
 	newMonitor := c.newMonitor(ctx)
@@ -43,11 +47,34 @@ func (c *Changes) newBundle() bool {
 // newMonitor looks at each process once. That is enough, because a monitor is the
 // child of a process of the same name, and so has its name from the start.
 func (c *Changes) newMonitor(ctx context.Context) bool {
-	before := c.pids
-	c.pids, _ = allPIDs() // /proc lists them in order
-	return slices.ContainsFunc(c.pids, func(pid int) bool {
-		_, known := slices.BinarySearch(before, pid)
-		return !known && hasContainer(ctx, pid)
+	before := c.lastPID
+	c.lastPID = lastPID()
+	return slices.ContainsFunc(pidsBetween(before, c.lastPID), func(pid int) bool { return hasContainer(ctx, pid) })
+}
+
+// lastPID returns the pid that the kernel has given out last.
+func lastPID() int {
+	load, _ := procfs.ReadFile("/proc/loadavg")
+	pid, _ := strconv.Atoi(strings.TrimSpace(string(load[bytes.LastIndexByte(load, ' ')+1:])))
+	return pid
+}
+
+// pidsBetween returns the pids that may have been given out after one, and up to
+// another. To try a few costs less than to list /proc.
+func pidsBetween(after, last int) (pids []int) {
+	const few = 512
+	if after <= last && last-after <= few {
+		for pid := after + 1; pid <= last; pid++ {
+			pids = append(pids, pid)
+		}
+		return pids
+	}
+	pids, _ = allPIDs() // a listing reports the error
+	return slices.DeleteFunc(pids, func(pid int) bool {
+		if last < after { // the numbers have begun again
+			return last < pid && pid <= after
+		}
+		return pid <= after || last < pid
 	})
 }
 

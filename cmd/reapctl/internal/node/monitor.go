@@ -31,8 +31,8 @@ func isShim(name string) bool { return strings.HasPrefix(name, "containerd-shim"
 // nested PID namespace, as under kind. Those containers count toward the outer one.
 func inspect(pid int, name string) (m monitor, ok bool, _ error) {
 	status, err := procfs.ReadStatus(pid)
-	if err != nil || len(status.NSpid) > 1 {
-		return m, false, nil //nolint:nilerr // it has ended
+	if err != nil || status.TGID != pid || len(status.NSpid) > 1 {
+		return m, false, nil //nolint:nilerr // an error means that it has ended
 	}
 	privileged := slices.Equal(status.UIDs, []int{0, 0, 0, 0}) && status.EffectiveCaps&(1<<unix.CAP_SYS_ADMIN) != 0
 	m = monitor{pid: pid, conmon: name == "conmon"}
