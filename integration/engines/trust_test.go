@@ -65,6 +65,7 @@ func TestAFalseBundleNamesNothingOfOthers(t *testing.T) {
 		{id: "a2", name: "host-namespace", script: leak, hostPID: true},
 		{id: "a3", name: "others-file", script: leak, prepare: "rm config.json; ln -s " + victim.Bundle() + "/config.json"},
 		{id: "a4", name: "fifo", script: leak, prepare: "rm config.json; mkfifo config.json"},
+		{id: "a5", name: "huge", script: leak, prepare: `printf '{"annotations": {"reapshim/x": "%099999d"}}' 0 >config.json`},
 		{id: "victim", name: "others-id", script: leak},
 		{id: "b1", name: kubeletName("shop/web/app"), script: leak},
 		{id: "b2", name: "shop/web", script: leak},
@@ -85,14 +86,14 @@ func TestAFalseBundleNamesNothingOfOthers(t *testing.T) {
 		}},
 	}).Stdout.Await(t, "ready")
 
-	status := statusOfAll(t, 3+7*2)
+	status := statusOfAll(t, 3+8*2)
 	var got []string
 	for _, c := range status.Containers {
 		got = append(got, fmt.Sprintf("%s:%s@%d%s=%d", c.ID, c.Name, c.UID, c.Pod.Name, c.Zombies))
 	}
 	const want = "victim:@0=3 b2:@4321=2 b1:k8s_app_web_shop_ab12_0@4321=2 b3:victim@4321=2 liar:@0=0"
-	if strings.Join(got, " ") != want || len(status.Host) != 4 {
-		t.Errorf("got %q and %d host processes, want %q and 4", got, len(status.Host), want)
+	if strings.Join(got, " ") != want || len(status.Host) != 5 {
+		t.Errorf("got %q and %d host processes, want %q and 5", got, len(status.Host), want)
 	}
 	if got := one(t, "status", "victim"); got.UID != 0 {
 		t.Errorf("a user's name has won: %+v", got)

@@ -153,8 +153,10 @@ func (f *Finder) refreshSingle(ctx context.Context, m monitor, timeout time.Dura
 		target = strconv.Itoa(m.pid)
 	}
 	fresh, err := Within(ctx, target, timeout, func() (cached, error) {
-		b, found := m.readSingle()
-		return cached{Bundle: b, found: found, settled: found && b.labelsErr == nil || m.conmon && m.arguments().isExec()}, nil
+		if b, found := m.readSingle(); found {
+			return cached{Bundle: b, found: true, settled: b.labelsErr == nil}, nil
+		}
+		return cached{settled: m.conmon && m.arguments().isExec()}, nil
 	})
 	if err == nil {
 		fresh.modified = entry.modified

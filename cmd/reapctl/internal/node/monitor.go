@@ -89,7 +89,7 @@ type arguments []string
 // arguments can hang for as long as the process wishes.
 func (m monitor) arguments() arguments {
 	cmdline, _ := procfs.ReadFile(procfs.Path(m.pid, "cmdline"))
-	return strings.Split(string(cmdline), "\x00")
+	return strings.Split(string(cmdline[:min(len(cmdline), maxUserText)]), "\x00")
 }
 
 // after returns the argument that follows the first flag of that name, or "".

@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"fmt"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -42,7 +43,11 @@ func (m monitor) readSingle() (b Bundle, ok bool) {
 	}
 	b.Annotations = onlyOurs(b.Annotations)
 	b.Dir = strconv.Itoa(m.uid) + ":" + filepath.Join(b.Namespace, b.ID)
-	return b, isPlain(b.ID) && isPlain(b.Namespace)
+	if len(fmt.Sprint(b.healthcheck)) > maxUserText {
+		b.healthcheck = nil
+	}
+	small := len(fmt.Sprint(b.Annotations, b.Runtime, b.labelsErr)) <= maxUserText
+	return b, small && isPlain(b.ID) && isPlain(b.Namespace)
 }
 
 // claim checks with the kernel that the bundle's process is the monitor's child, and

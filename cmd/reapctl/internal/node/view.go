@@ -14,8 +14,12 @@ import (
 	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
-// maxUserFile bounds a spec or a config that a user has written.
-const maxUserFile = 2 << 20
+const (
+	// maxUserFile bounds a spec or a config that a user has written, and maxUserText
+	// what is kept of it.
+	maxUserFile = 2 << 20
+	maxUserText = 16 << 10
+)
 
 // view is the file system as an engine sees it. Our own may be a pod's.
 type view struct {
