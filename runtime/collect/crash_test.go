@@ -157,6 +157,21 @@ func TestAWaitThatOutlivesTheHelperIsCounted(t *testing.T) {
 	}
 }
 
+// The parent is held up for longer than the caller waits for it.
+func TestAWaitThatIsStillToComeIsCounted(t *testing.T) {
+	// These cover one whole wait4 on either architecture.
+	each(t, []string{"38", "39", "40", "41", "42", "43"}, func(t *testing.T, step string) {
+		p := startC(t, minBatch, "futex")
+		p.settle()
+		result := p.run(atStep(must(strconv.Atoi(step)), p.signalling(unix.SIGSTOP, "THEN=die")...), p.request(p.dead))
+		_ = p.cmd.Process.Signal(unix.SIGCONT)
+		p.checkUndisturbed()
+		if went := pids(gone(p.dead)); !slices.Equal(went, result.Collected) {
+			t.Errorf("%v went, but the result is %+v", went, result)
+		}
+	})
+}
+
 // A handler that has interrupted a dead helper's stub will return to it, so the
 // next helper must not write its own there.
 func TestHandlerReturnsToADeadHelpersStub(t *testing.T) {

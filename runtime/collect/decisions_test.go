@@ -113,11 +113,12 @@ func TestChooseSlot(t *testing.T) {
 		slots      []uint64
 		want, room int
 	}{
-		"a free one":               {[]uint64{theirs, free, free}, 1, 1},
-		"the thread's own old one": {[]uint64{free, ours}, 1, 0},
-		"a list covers no stub":    {[]uint64{free, free, free, theirs, free}, 0, 2},
-		"never another's":          {[]uint64{theirs, theirs}, -1, 0},
-		"no slack":                 {nil, -1, 0},
+		"a free one":                {[]uint64{theirs, free, free}, 1, 0},
+		"the thread's own old one":  {[]uint64{free, ours}, 1, 0},
+		"a list leaves a slot free": {[]uint64{ours, free, free, free}, 0, 2},
+		"no list beside another's":  {[]uint64{free, free, free, theirs}, 0, 0},
+		"never another's":           {[]uint64{theirs, theirs}, -1, 0},
+		"no slack":                  {nil, -1, 0},
 	} {
 		slack := make([]byte, len(c.slots)*slotSize)
 		for i, sp := range c.slots {
@@ -130,8 +131,7 @@ func TestChooseSlot(t *testing.T) {
 		if ok != (c.want >= 0) || ok && offset != c.want*slotSize {
 			t.Errorf("%s: offset %d, %v; want slot %d", name, offset, ok, c.want)
 		}
-		next := uint64(offset + slotSize)
-		if room := freeAfter(slack, offset); ok && room != (span{next, next + uint64(c.room*slotSize)}) {
+		if room := roomForList(slack, offset); ok && room.size() != uint64(c.room*slotSize) {
 			t.Errorf("%s: room %v, want %d slots", name, room, c.room)
 		}
 	}

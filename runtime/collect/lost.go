@@ -3,7 +3,10 @@ package collect
 import (
 	"context"
 	"os"
+	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/internal/clock"
 	"github.com/reapshim/reapshim/runtime/guard"
@@ -16,24 +19,39 @@ func (r report) outcome(ctx context.Context) (collected []int) {
 		return nil
 	}
 	awaitReturn(ctx, r.Thread)
-	if r.heldOnList() { // it will finish that before anything else
-		return r.Trying
+	status, err := procfs.ReadStatus(r.Thread)
+	if err != nil || !parked(status) {
+		return vanished(r.Trying)
 	}
-	return vanished(r.Trying)
+	// These reads would block if the thread had got as far as an exec.
+	due, _ := guard.Within("collect-lost", exitGrace, func() []int { return r.due(status) })
+	gone := vanished(r.Trying)
+	return slices.DeleteFunc(slices.Clone(r.Trying), func(pid int) bool { return !slices.Contains(gone, pid) && !slices.Contains(due, pid) })
 }
 
-// heldOnList reports whether the thread is frozen, stopped or starved on its list.
-func (r report) heldOnList() bool {
-	status, err := procfs.ReadStatus(r.Thread)
-	if err != nil || r.List[1] == 0 || status.Blocked != allSignals {
-		return false
+// due returns the children that a frozen, stopped or starved thread is going to collect
+// before it does anything else.
+func (r report) due(status procfs.Status) []int {
+	call, err := procfs.ReadSyscall(status.TGID, r.Thread)
+	next := slices.IndexFunc(r.Trying, func(pid int) bool { return !pidIsFree(pid) })
+	if err != nil || next < 0 {
+		return nil
 	}
-	// This read would block if the thread had got as far as an exec.
-	held, _ := guard.Within("collect-list", exitGrace, func() bool {
-		call, err := procfs.ReadSyscall(status.TGID, r.Thread)
-		return err == nil && (call.Number == procfs.Running || r.List[0] <= call.PC && call.PC < r.List[1])
-	})
-	return held
+	child, _ := procfs.ReadStatus(r.Trying[next])
+	onList := call.Number == procfs.Running || r.List[0] <= call.PC && call.PC < r.List[1]
+	inItsWait := call.Number == unix.SYS_WAIT4 && call.Args[2] == waitFlags && slices.Contains(child.NSpid, int(call.Args[0]))
+	switch {
+	case onList && r.List[1] != 0 && status.Blocked == allSignals:
+		return r.Trying
+	case inItsWait, tracee(r.Thread).holds(call.PC, stubMark):
+		return r.Trying[next : next+1]
+	}
+	return nil
+}
+
+// parked reports whether a thread has the signal mask that we give it.
+func parked(status procfs.Status) bool {
+	return status.State != 'Z' && status.Blocked|faultSignals == allSignals
 }
 
 // awaitReturn waits until a thread that a lost helper may have left on its stub can
@@ -46,7 +64,7 @@ func awaitReturn(ctx context.Context, tid int) {
 	defer cancel()
 	clock.Until(ctx, 10*time.Millisecond, func() bool {
 		status, err := procfs.ReadStatus(tid)
-		return err != nil || status.State == 'Z' || status.Blocked|faultSignals != allSignals
+		return err != nil || !parked(status)
 	})
 }
 

@@ -224,14 +224,16 @@ func taken(slack []byte, at int) bool {
 	return at+slotCode+markSize <= len(slack) && string(slack[at+slotCode:][:markSize]) == stubMark
 }
 
-// freeAfter returns the offsets of the free slots that follow the one at offset.
-func freeAfter(slack []byte, offset int) span {
-	start := min(offset+slotSize, len(slack))
-	end := start
-	for end < len(slack) && !taken(slack, end) {
-		end = min(end+slotSize, len(slack))
+// roomForList returns the offsets for a list whose stub is at offset. A list bears no
+// mark. Another helper may be at work on a process that shares this memory, so the list
+// leaves that one the next slot, and there is no list beside another's stub.
+func roomForList(slack []byte, offset int) span {
+	for at := 0; at < len(slack); at += slotSize {
+		if at != offset && taken(slack, at) {
+			return span{}
+		}
 	}
-	return span{uint64(start), uint64(end)}
+	return span{uint64(min(offset+2*slotSize, len(slack))), uint64(len(slack))}
 }
 
 // slackOf reads the ELF headers anew, during the stop: the list of images may be
@@ -275,7 +277,7 @@ func (t tracee) findSlot(images []image, r registers) (address uint64, room span
 				continue
 			}
 			if offset, ok := chooseSlot(slack, size, r.sp()); ok {
-				free := freeAfter(slack, offset)
+				free := roomForList(slack, offset)
 				return s.start + uint64(offset), span{s.start + free.start, s.start + free.end}, true
 			}
 		}

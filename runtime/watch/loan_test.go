@@ -67,3 +67,15 @@ func TestALoweredLimitIsPassedOnlyByAFork(t *testing.T) {
 	s.grant(s.nextRequest())
 	s.awaitLog("collected zombies: pressure")
 }
+
+func TestALoanEndsIfTheContainerIsDisabledDuringAnUpdate(t *testing.T) {
+	s := newScene(t, auto)
+	s.cgroup.Limit(t, 100)
+	s.parent.Do(t, "zombies 80 0")
+	s.awaitFigure(149)
+	done := s.Updating()
+	s.configure(func(s *settings.Settings) { s.Disabled = true })
+	s.awaitReport("the change", func(Report) bool { return true })
+	done()
+	s.awaitFigure(100)
+}

@@ -15,6 +15,9 @@ import (
 // It returns the decisions to carry out now, the urgent ones first.
 func (w *Watcher) poll() ([]Outcome, error) {
 	if w.settings.Disabled {
+		if w.loan != (loan{}) { // the change of settings could not end it
+			w.lend(0, 0)
+		}
 		return nil, nil
 	}
 	container, pod, err := w.census.Usage()
