@@ -21,6 +21,21 @@ type Process struct {
 	Status  int // of a zombie, as wait4 would return it
 }
 
+// Living returns the stats of the container's live processes.
+func (c *Census) Living() ([]procfs.Stat, error) {
+	w, err := c.newWalk()
+	if err != nil {
+		return nil, err
+	}
+	var living []procfs.Stat
+	for _, pid := range slices.Sorted(maps.Keys(w.members)) {
+		if stat, ours := w.member(pid); ours {
+			living = append(living, stat)
+		}
+	}
+	return living, w.err
+}
+
 // Tree returns the container's live processes by pid, each followed by its
 // zombies. It costs several times as much as Scan, and changes nothing in what
 // the census remembers.

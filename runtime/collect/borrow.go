@@ -3,7 +3,6 @@ package collect
 import (
 	"cmp"
 	"errors"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -216,13 +215,27 @@ func (l *borrowing) collect() error {
 	if err := l.park(); err != nil {
 		return err
 	}
-	// The parent has been running since the batch was made up.
-	l.batch = slices.DeleteFunc(slices.Clone(l.batch), func(c child) bool { return !l.accept(c.check()) })
-	for n := 0; len(l.batch) > 0 && (n < minBatch || time.Since(l.began) < stopBudget); n++ {
-		if n == 1 && l.mayList() {
-			return l.collectList()
+	if err := l.collectSingly(1); err != nil {
+		return err
+	}
+	if l.prepareList() {
+		return l.collectList()
+	}
+	if err := l.collectSingly(minBatch - 1); err != nil {
+		return err
+	}
+	for len(l.batch) > 0 && time.Since(l.began) < stopBudget {
+		if err := l.collectSingly(1); err != nil {
+			return err
 		}
-		if err := l.collectChild(l.batch[0]); err != nil {
+	}
+	return nil
+}
+
+// collectSingly deals with the next n children of the batch, one wait4 at a time.
+func (l *borrowing) collectSingly(n int) error {
+	for _, c := range l.batch[:min(n, len(l.batch))] {
+		if err := l.collectChild(c); err != nil {
 			return err
 		}
 		l.batch = l.batch[1:]

@@ -104,18 +104,17 @@ func (j *job) run(progress func()) (err error) {
 	defer j.keepOpen(nil)
 	size := minBatch
 	var room span // for a list, as the last stop found it
-	var released time.Time
+	var rested time.Time
 	for misses := 0; ; {
 		progress()
 		j.fill(size)
 		if len(j.open) == 0 {
 			return j.leftover
 		}
-		// Let the thread run for at least half of the time.
-		pause(stopBudget - time.Since(released))
 		if err := checkNotFrozen(j.Cgroup); err != nil {
 			return err
 		}
+		pause(time.Until(rested))
 		thread, err := j.chooser.choose()
 		if err != nil {
 			return err
@@ -125,7 +124,7 @@ func (j *job) run(progress func()) (err error) {
 		send(report{Trying: hostPIDs(batch), Thread: thread.tid, List: [2]uint64{room.start, room.end}})
 		l := borrowing{job: j, thread: thread, batch: batch, announced: room}
 		err = j.tracer.run(l.run)
-		released = time.Now()
+		rested = time.Now().Add(stopBudget) // let the thread run for at least half of the time
 		send(report{Collected: l.collected, Memory: l.learned})
 		if len(l.batch) < len(batch) {
 			misses = 0

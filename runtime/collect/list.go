@@ -1,6 +1,8 @@
 package collect
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/reapshim/reapshim/runtime/procfs"
@@ -62,13 +64,15 @@ func list(address, slot uint64, marker unix.Signal, own registers, children []ch
 	return append(data, make([]byte, len(data)%8)...)
 }
 
-// mayList reports whether the rest of the batch can go on a list. The thread must
-// have made a call on the stub in this stop. That has shown that it can run code
-// there without a fault, which would be fatal with every signal blocked.
-func (l *borrowing) mayList() bool {
+// prepareList drops the children that the parent has collected since the batch was made
+// up, and reports whether the rest can go on a list. The thread must have made a call
+// on the stub in this stop. That has shown that it can run code there without a fault,
+// which would be fatal with every signal blocked.
+func (l *borrowing) prepareList() bool {
 	if l.marker == 0 || l.room != l.announced || !l.called || len(l.batch) < minList || len(l.batch) > listCapacity(l.room.size()) {
 		return false
 	}
+	l.batch = slices.DeleteFunc(slices.Clone(l.batch), func(c child) bool { return !l.accept(c.check()) })
 	for i, c := range l.batch {
 		wait4 := l.own.calling(l.room.start+listWaited, unix.SYS_WAIT4, uint64(c.local), 0, waitFlags, 0)
 		wait4.args[4] = l.room.start + listPIDs + uint64(4*i) + cursorLead

@@ -101,6 +101,10 @@ func (w *Watcher) CollectNow(ctx context.Context, dryRun bool) ([]Outcome, error
 func (w *Watcher) collectRequested(ctx context.Context, outcomes []Outcome) {
 	for len(outcomes) > 0 && ctx.Err() == nil {
 		outcomes = outcomes[w.collectAll(ctx, outcomes, time.Now().Add(requestPatience)):]
+		if len(outcomes) == 0 {
+			w.Poke() // the operator need not wait for this poll
+			return
+		}
 		_ = w.withCensus(ctx, func() error { // the next round reports any error
 			_, err := w.poll()
 			return err
