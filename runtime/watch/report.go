@@ -48,13 +48,18 @@ func (w *Watcher) report(ctx context.Context, trustPolls bool) (Report, error) {
 				return ErrStopped
 			}
 			still := trustPolls && w.pace.confirms(w.snapshot, census.Now())
-			if w.snapshot.Now == 0 || w.stale || !still && census.Now() >= w.pace.thorough.restedAt(urgentRest) {
+			current := !still && !w.stale && w.unchanged()
+			if w.snapshot.Now == 0 || w.stale || !still && !current && census.Now() >= w.pace.thorough.restedAt(urgentRest) {
 				if _, err := w.scan(true, w.showsEvidence()); err != nil {
 					return err
 				}
 			}
+			in := w.input()
+			if current { // the zombies have only aged
+				in.Snapshot.Now = census.Now()
+			}
 			report = Report{
-				Snapshot: w.snapshot, Outcomes: w.outcomes(policy.Decide(w.input())), Collected: w.collected.Load(),
+				Snapshot: in.Snapshot, Outcomes: w.outcomes(policy.Decide(in)), Collected: w.collected.Load(),
 				WaitedAfterAll: w.rehearsal.waitedAfterAll, ForkRecordError: w.forks.err, LoanError: w.loan.err,
 			}
 			w.addCauses(&report)
