@@ -158,3 +158,28 @@ func TestFrugalPaceIsOnlyForIdleContainers(t *testing.T) {
 		}
 	}
 }
+
+func TestPollsConfirmOnlyASnapshotThatTheyAgreeWith(t *testing.T) {
+	const taken = time.Hour
+	s := model.Snapshot{Now: taken, Parents: make([]model.Parent, 1), Container: model.Limit{Usage: model.Usage{Used: 5}, Dead: 1}}
+	for name, test := range map[string]struct {
+		usage model.Usage
+		dead  int
+		age   time.Duration
+		want  bool
+	}{
+		"the same":           {model.Usage{Used: 5}, 1, time.Second, true},
+		"another has died":   {model.Usage{Used: 5}, 2, time.Second, false},
+		"old":                {model.Usage{Used: 5}, 1, lively, false},
+		"near a limit":       {model.Usage{Used: 5, Max: 8}, 1, time.Second, false},
+		"no pids controller": {model.Usage{}, 1, time.Second, false},
+	} {
+		var p pace
+		p.judged(s)
+		p.polled(taken+test.age, test.usage, model.Usage{})
+		p.counted(taken+test.age, test.dead, 0)
+		if got := p.confirms(s, taken+test.age); got != test.want {
+			t.Errorf("%s: %v", name, got)
+		}
+	}
+}

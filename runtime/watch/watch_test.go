@@ -168,6 +168,18 @@ func TestACollectionIsRequestedCountedToldAndLogged(t *testing.T) {
 	}
 }
 
+// No census follows such a collection, so the count of the dead must not mislead.
+func TestTheZombieAfterASmallCollectionIsFound(t *testing.T) {
+	s := newScene(t, eager)
+	s.parent.Do(t, "zombies 1 0")
+	first := s.nextRequest()
+	s.parent.Do(t, "zombies 1 0")
+	s.grant(first)
+	if second := s.nextRequest(); len(second.Children) != 1 || second.Children[0].PID == first.Children[0].PID {
+		t.Errorf("after %+v comes %+v", first.Children, second.Children)
+	}
+}
+
 func TestSkipsAreReportedLoggedOnceAndRetried(t *testing.T) {
 	s := newScene(t, eager)
 	s.parent.Do(t, "zombies 1 0")
