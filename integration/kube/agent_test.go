@@ -302,7 +302,8 @@ func TestAgentAloneNeedsEachPrivilege(t *testing.T) {
 		})
 	}
 	for name := range lacks {
-		if want := name == "nothing" || name == "proc"; collects(name) != want {
+		// /run and /proc are for asking an agent, and for the lock below.
+		if want := name == "nothing" || name == "run" || name == "proc"; collects(name) != want {
 			t.Errorf("without %s it collects: %v", name, !want)
 		}
 	}

@@ -145,7 +145,7 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 
 	step("reportOnly changes no container", func(t *testing.T) {
 		r.set(t, "defaultRuntime=true", "defaultInit=true", "reportOnly=true")
-		c.AwaitLog(t, r.pod(t, m), "settings", "reportOnly=true")
+		c.AwaitLog(t, r.pod(t, m), "settings", "In force: report-only")
 		c.Apply(t, sleeper("watched", ""), "--namespace", namespace)
 		watched := c.AwaitPod(t, namespace, "watched", "Ready", kube.Pod.Ready)
 		if decision, isOurs := m.Decision(t, watched.Container("app")); !isOurs || decision.Injected {

@@ -99,6 +99,12 @@ func TestAFailedNodeHaltsTheRollout(t *testing.T) {
 		return p.Spec.NodeName == "" && strings.Contains(fmt.Sprint(p.Status.Conditions), "didn't match Pod's node affinity/selector")
 	})
 
+	// A brake needs no turn, and no install that works.
+	r.set(t, "installArgs={--timeout=45s}", "reportOnly=true")
+	for _, m := range append([]*kube.Machine{first}, machines...) {
+		c.AwaitLog(t, r.pod(t, m), "settings", "In force: report-only")
+	}
+
 	// A node that leaves the cluster gives up the turn, and a new pod tries again.
 	first.Leave(t)
 	second := failed()

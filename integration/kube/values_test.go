@@ -48,6 +48,9 @@ func TestValuesReachTheManifests(t *testing.T) {
 		{"{defaultRuntime: true, updateStrategy: {rollingUpdate: {maxUnavailable: 30}}}", "", "maxSurge: 30", "maxUnavailable: 30"},
 		{"{defaultRuntime: true, updateStrategy: {rollingUpdate: {maxUnavailable: 30, maxSurge: 0}}}", "", "maxUnavailable: 30", "maxSurge: 30"},
 		{"{defaultRuntime: true, updateStrategy: {type: OnDelete}}", "", "OnDelete", "maxSurge"},
+		{"{uninstall: true, updateStrategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 5}}}", "", "maxSurge: 0", "maxSurge: 5"},
+		{"", "--kube-version=1.31.0", "name: settings", "restartPolicy"},
+		{"", "--kube-version=1.32.0", "restartPolicy: Always", "--agent-collects"},
 		{"installArgs: [--report-only]", "", `\"reportOnly\":true`, `"--collect"`},
 		{"priorityClassName: system-node-critical", "", `priorityClassName: "system-node-critical"`, "kind: PriorityClass"},
 		{"priorityClass: {create: false}", "", "kind: DaemonSet", "riorityClass"},
@@ -63,6 +66,9 @@ func TestValuesReachTheManifests(t *testing.T) {
 		if err != nil || !strings.Contains(out, c.want) || strings.Contains(out, c.not) {
 			t.Errorf("%s: %v, want %q and no %q in\n%.1000s", c.values, err, c.want, c.not, out)
 		}
+	}
+	if out, err := render(t, "mode:", "--is-upgrade"); err == nil || !strings.Contains(out, "set mode") {
+		t.Errorf("an upgrade with a blank mode: %v\n%.500s", err, out)
 	}
 	for values, want := range map[string]string{
 		"{mode: agent, defaultRuntime: true}":        "is for mode=install",

@@ -32,7 +32,8 @@ installed chart. Templates must take their absence, as in (.Values.a).b.
 */}}
 {{- define "reapshim.mode" -}}
 {{- if .Values.mode }}{{ .Values.mode }}
-{{- else if and .Release.IsUpgrade (not (hasKey .Values "mode")) }}{{/* The first chart had no modes. */}}install
+{{- else if and .Release.IsUpgrade (not (hasKey .Values "mode")) (not (hasKey .Values "priorityClass")) }}
+{{- /* These are the first chart's values, which had neither key. */}}install
 {{- else }}{{ fail (print "set mode: mode=agent runs the agent alone and changes no node; mode=install puts the shim on each node, which restarts containerd"
   (ternary ". A release that was installed without a mode has mode=install" "" .Release.IsUpgrade)) }}
 {{- end }}
@@ -76,10 +77,10 @@ has none, because the old pod may itself run under the shim that is to go.
 {{- $given := .Values.updateStrategy | default dict }}
 {{- $rolling := $given.rollingUpdate | default dict }}
 {{- $size := $rolling.maxUnavailable | default "10%" }}
-{{- $wouldUncover := and (eq (include "reapshim.step" .) "install") (include "reapshim.collects" .)
-  (ne (toString $given.type) "OnDelete") (not (hasKey $rolling "maxSurge")) }}
-{{- if and $given (not $wouldUncover) }}{{ toYaml $given }}
+{{- $wouldUncover := and (eq (include "reapshim.step" .) "install") (include "reapshim.collects" .) (not (hasKey $rolling "maxSurge")) }}
+{{- if eq (toString $given.type) "OnDelete" }}{{ toYaml $given }}
 {{- else if .Values.uninstall }}{{ toYaml (dict "type" "RollingUpdate" "rollingUpdate" (dict "maxSurge" 0 "maxUnavailable" $size)) }}
+{{- else if and $given (not $wouldUncover) }}{{ toYaml $given }}
 {{- else }}{{ toYaml (dict "type" "RollingUpdate" "rollingUpdate" (dict "maxSurge" $size "maxUnavailable" 0)) }}
 {{- end }}
 {{- end }}
@@ -140,8 +141,10 @@ the context and more arguments. No setting may show here, or it would replace th
 {{- $mode := include "reapshim.step" $root }}
 {{- $rights := list $root "SYS_PTRACE" "SYS_CHROOT" }}
 {{- if ne $mode "agent" }}{{ $rights = concat $rights (list "DAC_OVERRIDE" "CHOWN" "FOWNER") }}{{ end }}
+{{- $args := list "node-config" (print "--mode=" $mode) "--values=/values" "--agent-etc=/agent-etc" }}
+{{- if and (include "reapshim.collects" $root) (ne $mode "uninstall") }}{{ $args = append $args "--agent-collects" }}{{ end }}
 {{- include "reapshim.container" $root }}
-args: {{ concat (list "node-config" (print "--mode=" $mode) "--values=/values" "--agent-etc=/agent-etc") (rest .) | toJson }}
+args: {{ concat $args (rest .) | toJson }}
 securityContext: {{- include "reapshim.securityContext" $rights | nindent 2 }}
 volumeMounts:
   - {name: values, mountPath: /values, readOnly: true}
@@ -152,4 +155,20 @@ volumeMounts:
 - name: config
   {{- include "reapshim.nodeConfig" (list .) | nindent 2 }}
   resources: {{- toYaml .Values.resources | nindent 4 }}
+{{- end }}
+
+{{- define "reapshim.settingsContainer" -}}
+- name: settings
+  {{- include "reapshim.nodeConfig" (list . "--follow") | nindent 2 }}
+  {{- if (.Values.resources).limits }}
+  # A quota may ask every container for limits.
+  resources: {{- toYaml .Values.resources | nindent 4 }}
+  {{- else }}
+  resources: {requests: {cpu: 1m, memory: 16Mi}}
+  {{- end }}
+  readinessProbe:
+    exec: {command: [reapctl, node-config, --check, --agent-etc=/agent-etc]}
+    periodSeconds: 20
+    timeoutSeconds: 15
+    failureThreshold: 2
 {{- end }}

@@ -16,6 +16,9 @@
 {{- if and $collect (not .Values.uninstall) }}{{ $agent = append $agent "--collect" }}{{ end }}
 {{- $rights := list . "SYS_PTRACE" "SYS_ADMIN" "DAC_READ_SEARCH" "IPC_LOCK" }}
 
+{{- /* Kubelets run sidecars from 1.29, and may be three releases older than the API server. */}}
+{{- $sidecar := and (not $alone) (semverCompare ">=1.32.0-0" .Capabilities.KubeVersion.Version) }}
+
 {{- $annotations := dict "kubectl.kubernetes.io/default-container" "agent" }}
 {{- if not (include "reapshim.hasPolicies" .) }}
 {{- range list "config" "settings" "agent" }}{{ $_ := set $annotations (print "container.apparmor.security.beta.kubernetes.io/" .) "unconfined" }}{{ end }}
@@ -55,6 +58,11 @@ spec:
       priorityClassName: {{ . | quote }}
       {{- end }}
       initContainers:
+        {{- if $sidecar }}
+        # It starts first, so that a brake arrives while the install waits or fails.
+        {{- include "reapshim.settingsContainer" . | nindent 8 }}
+          restartPolicy: Always
+        {{- end }}
         # The rules are in place before the shim is, and go only after it.
         {{- if not .Values.uninstall }}
         {{- include "reapshim.configStep" . | nindent 8 }}
@@ -80,7 +88,7 @@ spec:
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
-            - {name: state, mountPath: /state, readOnly: true}
+            - {name: state, mountPath: /state}
         {{- end }}
         {{- if .Values.uninstall }}
         {{- include "reapshim.configStep" . | nindent 8 }}
@@ -110,19 +118,9 @@ spec:
             # /proc, and each mount of /proc has locks of its own.
             - {name: proc, mountPath: /proc}
             - {name: etc, mountPath: /etc}
-        - name: settings
-          {{- include "reapshim.nodeConfig" (list . "--follow") | nindent 10 }}
-          {{- if (.Values.resources).limits }}
-          # A quota may ask every container for limits.
-          resources: {{- toYaml .Values.resources | nindent 12 }}
-          {{- else }}
-          resources: {requests: {cpu: 1m, memory: 16Mi}}
-          {{- end }}
-          readinessProbe:
-            exec: {command: [reapctl, node-config, --check, --agent-etc=/agent-etc]}
-            periodSeconds: 20
-            timeoutSeconds: 15
-            failureThreshold: 2
+        {{- if not $sidecar }}
+        {{- include "reapshim.settingsContainer" . | nindent 8 }}
+        {{- end }}
       volumes:
         - name: values
           configMap: {name: {{ .Release.Name | quote }}}

@@ -1,5 +1,6 @@
 {{- $settings := dict
   "mode" (include "reapshim.step" .)
+  "collect" (and (not (empty (include "reapshim.collects" .))) (not .Values.uninstall))
   "nodeConfig" (include "reapshim.toml" (.Values.nodeConfig | default dict))
   "hostUnits" (include "reapshim.toml" (dict "unit" (.Values.hostUnits | default list)))
   "reportOnly" (not (empty (include "reapshim.reportOnly" .)))

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 // A file of ours begins with this and a checksum of the rest, which shows whether
@@ -42,14 +44,21 @@ func decide(file *string, wanted string, mayReplace bool) (action, error) {
 		return remove, nil
 	case wanted == "":
 		return keep, nil
-	case file == nil || ours:
+	case file == nil || ours || strings.TrimSpace(*file) == "":
 		return write, nil
+	case saysDisabled(*file):
+		// That is for emergencies, so only a person takes it out.
+		return keepEdits, nil
 	case strings.Contains(*file, header+checksum(wanted)):
-		// Someone may have typed disabled = true in an emergency. A pod that only
-		// restarts must not undo that.
+		// A pod that only restarts must not undo an edit.
 		return keepEdits, nil
 	case mayReplace:
 		return replace, nil
 	}
 	return keep, errByHand
+}
+
+func saysDisabled(text string) bool {
+	config, err := settings.Parse([]byte(text))
+	return err == nil && config.Disabled()
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/reapshim/reapshim/cmd/reapctl/internal/install/host"
 	"github.com/reapshim/reapshim/internal/clock"
+	"github.com/reapshim/reapshim/runtime/settings"
 )
 
 const (
@@ -26,11 +27,17 @@ const (
 // values is what the chart puts into its ConfigMap. During an upgrade the pods of
 // the earlier release read it too, so fields are only ever added.
 type values struct {
+	// Mode and Collect say what the newest pods are started with.
+	Collect          bool   `json:"collect"`
 	Mode             string `json:"mode"`
 	NodeConfig       string `json:"nodeConfig"`
 	HostUnits        string `json:"hostUnits"`
 	ReportOnly       bool   `json:"reportOnly"`
 	ReplaceNodeFiles bool   `json:"replaceNodeFiles"`
+}
+
+func (v values) checksum() string {
+	return checksum(fmt.Sprintf("%q %q %q %t %t", v.Mode, v.NodeConfig, v.HostUnits, v.ReportOnly, v.ReplaceNodeFiles))
 }
 
 // content is what one reading of a file gave.
@@ -115,9 +122,33 @@ func (s *step) follow(ctx context.Context) {
 		last = r
 		lastRun = time.Now()
 		if err := s.run(r); err != nil {
-			s.say("outcome", "The values are not in force, and the agent collects nothing: %v", err)
+			s.say(outcome, "The values are not in force, and the agent collects nothing: %v", err)
 		} else {
-			s.say("outcome", "Following the chart's values (reportOnly=%t) and the node's %s.", r.values.ReportOnly, s.dir)
+			s.say(outcome, "%s", s.inForce(r.values))
 		}
 	}
+}
+
+// inForce reads back what holds, since an operator takes this line for proof of a brake.
+func (s *step) inForce(v values) string {
+	config, err := settings.Load(filepath.Join(s.dir, configName))
+	if s.mode == modeAgent {
+		text, _ := s.etc.ReadFile(filepath.Join(filepath.Base(s.dir), configName)) // it may be missing
+		config, err = settings.Parse(text)
+	}
+	state := "no brake"
+	switch {
+	case err != nil:
+		state = "a broken file, so nothing is collected"
+	case config.Disabled():
+		state = "disabled"
+	case config.ReportOnly() && config.RulesLiftReportOnly():
+		state = "report-only, except where a rule says otherwise"
+	case config.ReportOnly():
+		state = "report-only"
+	}
+	if s.mode == modeUninstall || s.mode == modeInstall && v.Mode != modeInstall {
+		state += ". The chart is leaving this node, and no longer writes nodeConfig or hostUnits"
+	}
+	return "In force: " + state + "."
 }

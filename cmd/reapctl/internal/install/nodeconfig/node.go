@@ -28,7 +28,7 @@ func claim(path string, v values, isNew bool) (mayWrite bool, release func(), er
 	if err != nil {
 		return false, nil, fmt.Errorf("open the lock of the node's settings: %w", err)
 	}
-	mayWrite, err = claimIn(f, checksum(fmt.Sprintf("%q %q %q %t %t", v.Mode, v.NodeConfig, v.HostUnits, v.ReportOnly, v.ReplaceNodeFiles)), isNew)
+	mayWrite, err = claimIn(f, v.checksum(), isNew)
 	if err != nil {
 		return false, nil, errors.Join(fmt.Errorf("lock %s: %w", path, err), f.Close())
 	}
@@ -55,6 +55,10 @@ func claimIn(f *os.File, sum string, isNew bool) (bool, error) {
 func (s *step) writeOnNode(changes []change) error {
 	for _, c := range changes {
 		if c.before.problem != "" || plan.Same(c.before.pointer(), c.after) {
+			continue
+		}
+		// The pod's other container may have been first.
+		if now := readContent(c.path); now.problem == "" && plan.Same(now.pointer(), c.after) {
 			continue
 		}
 		if err := s.writeFile(c); err != nil {

@@ -31,7 +31,8 @@ const (
 )
 
 type step struct {
-	mode string
+	mode          string
+	agentCollects bool
 
 	values       *os.Root // the ConfigMap
 	etc          *os.Root // the agent's /etc
@@ -50,10 +51,14 @@ func newStep() *step {
 	return &step{dir: filepath.Dir(settings.DefaultPath), claimPath: claimPath, shimIsNeeded: shimIsNeeded, said: map[string]string{}}
 }
 
+// outcome is the subject of the line that ends the log.
+const outcome = "outcome"
+
 // say writes one line to the pod's log, unless that was the last about its subject.
 func (s *step) say(subject, format string, args ...any) {
 	line := fmt.Sprintf(format, args...)
 	if s.said[subject] != line {
+		delete(s.said, outcome)
 		s.said[subject] = line
 		_, _ = fmt.Fprintln(s.progress, line)
 	}
@@ -99,6 +104,7 @@ func Command() *cobra.Command {
 	flags.StringVar(&s.mode, "mode", "", "install, agent or uninstall")
 	flags.StringVar(&etc, "agent-etc", "", "the folder that the agent has as /etc")
 	flags.StringVar(&values, "values", "", "the folder that has the chart's "+valuesName)
+	flags.BoolVar(&s.agentCollects, "agent-collects", false, "this pod's agent was started with --collect")
 	flags.BoolVar(&follow, "follow", false, "go on, and follow each change of the values and of the node's files")
 	flags.BoolVar(&check, "check", false, "only fail if the values are not in force, and say why")
 	return cmd

@@ -20,6 +20,7 @@ const (
 	first  = "grace = \"1m\"\n"
 	second = "grace = \"2m\"\n"
 	byHand = "\ufeff# mine\r\nreport-only = true\r\n"
+	stop   = "disabled = true\n"
 	broken = "grace =\n"
 )
 
@@ -83,7 +84,7 @@ func (p pod) edit(text string) {
 }
 
 func TestStep(t *testing.T) {
-	edited := "disabled = true\n" + stamp(first)
+	edited := "collect = 'off'\n" + stamp(first)
 	onlyLine, _ := plan.ReportOnly(nil, true)
 	const unbraked = "report-only = false\n"
 	for name, c := range map[string]struct {
@@ -107,6 +108,12 @@ func TestStep(t *testing.T) {
 		"the installer's line stays": {mode: modeInstall, before: withLine(stamp(first)), values: values{NodeConfig: second}, after: withLine(stamp(second))},
 		"the installer's file":       {mode: modeInstall, before: *onlyLine, values: values{NodeConfig: first}, after: withLine(stamp(first))},
 		"only that line is left":     {mode: modeInstall, before: withLine(stamp(first)), after: *onlyLine},
+
+		"an emergency stop":        {mode: modeInstall, before: stop, values: values{NodeConfig: first, ReplaceNodeFiles: true}, after: stop},
+		"agent, an emergency stop": {mode: modeAgent, before: stop, values: values{NodeConfig: first, ReplaceNodeFiles: true}, after: stop},
+		"that line taken out":      {mode: modeInstall, before: "\n", values: values{NodeConfig: first}, after: stamp(first)},
+		"the chart's own disabled": {mode: modeInstall, before: stamp(stop), values: values{NodeConfig: first}, after: stamp(first)},
+		"uninstall, and disabled":  {mode: modeUninstall, before: stamp(first), values: values{NodeConfig: stop}, after: chartLine + stamp(first), shimsLeft: true},
 
 		"brake":                          {mode: modeInstall, values: values{ReportOnly: true}, after: chartLine},
 		"brake lifted":                   {mode: modeInstall, before: chartLine},
@@ -189,9 +196,8 @@ func TestAFileWrittenAfterTheValuesIsNotReplaced(t *testing.T) {
 		p.edit(second)
 		p.give(values{NodeConfig: first, ReplaceNodeFiles: true})
 		must(t, p.pass())
-		const stop = "disabled = true\n"
-		p.edit(stop)
-		if err := p.pass(); err == nil || p.onNode() != stop || p.inPod() != stopText {
+		p.edit(byHand)
+		if err := p.pass(); err == nil || p.onNode() != byHand || p.inPod() != stopText {
 			t.Errorf("%s: %v, the node has %q, and the agent %q", mode, err, p.onNode(), p.inPod())
 		}
 	}
@@ -205,6 +211,8 @@ func TestAPodWithOldValuesDoesNotLiftANewBrake(t *testing.T) {
 	next.give(values{NodeConfig: second, ReportOnly: true})
 	must(t, next.pass())
 	must(t, old.pass())
+	old.arrival = nil // as when its container restarts
+	must(t, old.pass())
 	if want := chartLine + stamp(second); old.onNode() != want || old.inPod() != want {
 		t.Errorf("the node has %q, and the old agent %q", old.onNode(), old.inPod())
 	}
@@ -215,6 +223,23 @@ func TestAPodWithOldValuesDoesNotLiftANewBrake(t *testing.T) {
 	must(t, old.pass())
 	if old.onNode() != stamp(first) {
 		t.Errorf("in the end the node has %q", old.onNode())
+	}
+}
+
+func TestAnAgentStopsWhenTheValuesNoLongerAskItToCollect(t *testing.T) {
+	for _, mode := range []string{modeAgent, modeInstall} {
+		p := newPod(t, t.TempDir(), mode)
+		p.agentCollects = true
+		p.give(values{Collect: true, ReportOnly: true})
+		must(t, p.pass())
+		if got := p.inForce(values{Mode: mode}); got != "In force: report-only." {
+			t.Errorf("%s: the log says %q", mode, got)
+		}
+		p.give(values{Mode: modeInstall})
+		must(t, p.pass())
+		if !saysDisabled(p.inPod()) || p.onNode() != "" {
+			t.Errorf("%s: the agent has %q, and the node %q", mode, p.inPod(), p.onNode())
+		}
 	}
 }
 

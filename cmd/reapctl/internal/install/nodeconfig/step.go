@@ -44,15 +44,14 @@ type change struct {
 
 // run puts a reading's values in force, or has the agent stop.
 func (s *step) run(r reading) error {
-	isNew := s.arrival == nil || s.arrival.values != r.values
-	if isNew {
+	if s.arrival == nil || s.arrival.values != r.values {
 		s.arrival = &r
 	}
-	changes, err := s.change(r, isNew)
-	return errors.Join(err, s.writeInPod(changes, err))
+	changes, err := s.change(r)
+	return errors.Join(err, s.writeInPod(r.values, changes, err))
 }
 
-func (s *step) change(r reading, isNew bool) ([]change, error) {
+func (s *step) change(r reading) ([]change, error) {
 	if r.problem != "" {
 		return nil, errors.New(r.problem)
 	}
@@ -62,7 +61,7 @@ func (s *step) change(r reading, isNew bool) ([]change, error) {
 	if r.values.Mode == modeAgent {
 		return s.onlyBrake(r) // this pod is about to be replaced, and the node is no longer the chart's
 	}
-	mayWrite, release, err := claim(s.claimPath, r.values, isNew)
+	mayWrite, release, err := claim(s.claimPath, r.values, s.areNew(r.values))
 	if err != nil {
 		return nil, err
 	}
@@ -80,10 +79,12 @@ func (s *step) change(r reading, isNew bool) ([]change, error) {
 }
 
 // onlyBrake leaves the files as they are, but for the line that reportOnly adds.
+// Values that say disabled get that line too, as the nearest thing.
 func (s *step) onlyBrake(r reading) (changes []change, err error) {
+	brake := r.values.ReportOnly || saysDisabled(r.values.NodeConfig)
 	for i, f := range files {
 		c := change{name: f.name, path: filepath.Join(s.dir, f.name), before: r.files[i], after: r.files[i].pointer()}
-		if f.name == configName && r.values.ReportOnly {
+		if f.name == configName && brake {
 			own, _ := withoutBrakes(c.after)
 			c.after, err = brakes{chart: true}.addTo(own)
 		}
@@ -146,7 +147,7 @@ func (s *step) planFile(f file, before content, v values, mayReplace bool) (chan
 	case action == remove && s.mode != modeAgent:
 		c.after = nil
 	case action == keepEdits:
-		s.say(c.path, "%s has been edited by hand. The edits hold until the value %s changes, or the file is deleted.", c.path, f.value)
+		s.say(c.path, "%s has been edited by hand, and holds in place of the value %s. Delete it to go back to that.", c.path, f.value)
 	}
 	// Where the agent runs alone the node is not the chart's, nor are its brakes.
 	wantedLines := brakes{chart: v.ReportOnly || lines.chart && s.mode == modeAgent, installer: lines.installer}

@@ -36,6 +36,11 @@ const (
 	labelFile  = "label"  // holds a labelChange
 )
 
+// doneFile is left by the second step, once the pod has no turn to pass on. After a
+// reboot both steps run again, and the node's turn may then be that of a newer pod
+// whose install has failed.
+const doneFile = "done"
+
 type labelChange string
 
 const (
@@ -109,6 +114,9 @@ func (r *rollout) apply(ctx context.Context, action string, installer installer)
 		return err
 	}
 	if before.Restart {
+		if err := os.RemoveAll(filepath.Join(r.state, doneFile)); err != nil {
+			return err
+		}
 		if err := r.takeTurn(ctx); err != nil {
 			return err
 		}
@@ -157,8 +165,12 @@ func (r *rollout) finish(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := r.passTurn(ctx); err != nil {
-		return err
+	done := filepath.Join(r.state, doneFile)
+	if _, err := os.Stat(done); err != nil {
+		if err := r.passTurn(ctx); err != nil {
+			return err
+		}
+		_ = os.WriteFile(done, nil, 0o644) // a full disk must not keep the agent from starting
 	}
 	fmt.Fprintf(r.log, "Node %s is done.\n", r.node)
 	return nil

@@ -250,3 +250,22 @@ func TestAPodWaitsForTheRunOfTheOneThatItReplaces(t *testing.T) {
 		t.Errorf("error %v, turn with %q", err, cluster.holder)
 	}
 }
+
+func TestAnOldPodDoesNotPassOnTheTurnOfANewOneThatFailed(t *testing.T) {
+	cluster := newFakeCluster(0, "a")
+	old := cluster.pod(t, "a")
+	start := func(restart bool) error {
+		err := old.apply(t.Context(), "install", installerOf(restart, func() error { return nil }))
+		return errors.Join(err, old.finish(t.Context()))
+	}
+	// The second start is after a reboot that has taken the handler away.
+	if err := errors.Join(start(true), start(true)); err != nil || cluster.holder != "" {
+		t.Fatalf("error %v, turn with %q", err, cluster.holder)
+	}
+	if cluster.pod(t, "a").apply(t.Context(), "install", installerOf(true, func() error { return errors.New("rolled back") })) == nil {
+		t.Fatal("the new pod has not failed")
+	}
+	if err := start(false); err != nil || cluster.holder != "a" {
+		t.Errorf("after a reboot: error %v, turn with %q", err, cluster.holder)
+	}
+}
