@@ -3,7 +3,6 @@ package reapctl
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,42 +10,6 @@ import (
 	"github.com/reapshim/reapshim/integration/internal/loadgen"
 	"github.com/reapshim/reapshim/integration/node"
 )
-
-// BenchmarkStatus times the whole command on a full node, in which every pod
-// holds zombies. Its peer is `ctr tasks ls`, which also asks every shim.
-func BenchmarkStatus(b *testing.B) {
-	const pods = 110
-	for _, shim := range []node.Shim{node.Ours, node.Stock} {
-		b.Run(shim.Handler(), func(b *testing.B) {
-			d := node.StartDaemon(b, node.Config{})
-			for i := range pods {
-				d.RunPod(b, node.PodSpec{Shim: shim, Name: fmt.Sprint("pod-", i)}).Run(b, node.PodContainerSpec{Args: forget("10")})
-			}
-			node.Eventually(b, "every pod to leak", func() bool {
-				containers := decode(b, run(b, d, "status", "-o", "json", patient))
-				return len(containers) == pods && containers[pods-1].Zombies == 10
-			})
-
-			var ours, peer []time.Duration
-			for b.Loop() {
-				start := time.Now()
-				expect(b, 0, d, "status", patient)
-				middle := time.Now()
-				if result := finish(b, d.Ctr("--namespace", node.CRINamespace, "tasks", "ls")); result.Code != 0 {
-					b.Fatal(result.Stderr)
-				}
-				ours, peer = append(ours, middle.Sub(start)), append(peer, time.Since(middle))
-			}
-			slices.Sort(ours)
-			slices.Sort(peer)
-			median := len(ours) / 2
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(ours[median].Seconds()*1000, "ms-median")
-			b.ReportMetric(slices.Max(ours).Seconds()*1000, "ms-worst")
-			b.ReportMetric(ours[median].Seconds()/peer[median].Seconds(), "x-ctr")
-		})
-	}
-}
 
 // BenchmarkAgent measures `agent --collect`, at its default interval, on a full
 // node of idle pods with pids limits. An iteration is 15 seconds, so that eight
