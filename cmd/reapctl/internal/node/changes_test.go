@@ -13,7 +13,7 @@ func TestPIDsBetween(t *testing.T) {
 	if err := child.Start(); err != nil {
 		t.Fatal(err)
 	}
-	defer child.Wait()
+	defer func() { _ = child.Wait() }()
 	if pids := pidsBetween(before, lastPID()); !slices.Contains(pids, child.Process.Pid) {
 		t.Errorf("the new process %d is not among %d", child.Process.Pid, pids)
 	}
