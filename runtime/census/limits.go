@@ -49,11 +49,17 @@ func (c *Census) Count(used int) (dead int, cost time.Duration, err error) {
 // briefly, and says what that cost.
 func (c *Census) Peaked() (peaked bool, cost time.Duration) {
 	for g, last := range map[cgroup]gauge{c.cgroup: c.limit, c.pod: c.podLimit} {
-		if last.Max > 0 {
-			dirs, _, _ := g.subtree() // the next Scan reports an error
-			peaked = peaked || failedForks(dirs) > last.FailedForks || g.peak() > max(last.Peak, last.Max)
-			cost += time.Duration(1+3*len(dirs)) * fileCost
+		if last.Max == 0 {
+			continue
 		}
+		peak := g.peak()
+		cost += fileCost
+		if peak > 0 && peak < last.Max && peak == last.Peak { // it has never been full, so has refused no fork
+			continue
+		}
+		dirs, _, _ := g.subtree() // the next Scan reports an error
+		peaked = peaked || failedForks(dirs) > last.FailedForks || peak > max(last.Peak, last.Max)
+		cost += time.Duration(3*len(dirs)) * fileCost
 	}
 	if !peaked {
 		c.counted = Now()

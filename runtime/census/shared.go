@@ -30,6 +30,12 @@ const (
 	warning = time.Second
 	// recount spaces the counts of a user's threads on the whole node.
 	recount = 10 * time.Second
+
+	// Reading these limits is half the cost of a census. With ampleRoom under each, a
+	// handful of zombies is too few to be collected for any, so a reading serves for a while.
+	ampleRoom    = 1000
+	handful      = 16
+	readingLasts = time.Minute
 )
 
 // ceiling is a limit, measured in zombies.
@@ -49,6 +55,9 @@ type shared struct {
 	goal    int // the number of zombies to get down to after that
 	// whenEmpty is the tightest of them, with the room that it has without zombies.
 	whenEmpty model.Ceiling
+	// read is when they were read, and readFor the parent with the largest pile then.
+	read    time.Duration
+	readFor model.Process
 
 	uid, elsewhere int // a user, and its threads other than these zombies
 	userCounted    time.Duration
@@ -72,6 +81,14 @@ func (c *Census) watchShared(s *model.Snapshot) {
 	if zombies == 0 || c.container.Scope == OneProcess && c.cgroup.dir == "" {
 		return
 	}
+	parent := s.Parents[0].Process()
+	if zombies <= handful && last.whenEmpty.Room >= ampleRoom && last.passed == 0 && parent == last.readFor && s.Now < last.read+readingLasts {
+		s.Ceiling.Room -= zombies
+		s.Room = s.Ceiling.Room
+		return
+	}
+	last.read = s.Now
+	last.readFor = parent
 	ceilings := append(c.pidCeilings(), c.memoryCeilings()...)
 	ceilings = append(ceilings, c.userCeiling(s)...)
 	s.Cost += time.Duration(4*len(ceilings)+8) * fileCost
@@ -117,13 +134,17 @@ func (g cgroup) ancestors(file string) (list []cgroup) {
 
 func (c *Census) pidCeilings() (list []ceiling) {
 	for _, g := range c.cgroup.ancestors("pids.max") {
-		if usage, err := g.usage(); err == nil && usage.Max > 0 && g != c.cgroup && g != c.pod {
+		if g == c.cgroup || g == c.pod {
+			continue
+		}
+		if usage, err := g.usage(); err == nil && usage.Max > 0 {
 			list = append(list, ceiling{name: "the pids limit of " + path.Base(g.dir), room: usage.Max - usage.Used, size: usage.Max})
 		}
 	}
+	threads := nodeThreads()
 	for _, name := range []string{"pid_max", "threads-max"} {
 		if limit, err := readNumber("/proc/sys/kernel/" + name); err == nil {
-			list = append(list, ceiling{name: "the node's kernel." + name, room: limit - nodeThreads(), size: limit})
+			list = append(list, ceiling{name: "the node's kernel." + name, room: limit - threads, size: limit})
 		}
 	}
 	return list

@@ -59,16 +59,14 @@ func (s *sample) open(c *census.Census, first int, now time.Duration) {
 		samples.Release(1)
 		return
 	}
-	tree, err := c.Tree()
+	processes, err := c.Living()
 	if err != nil { // the next census tells of it
 		s.close()
 		return
 	}
 	var living []evidence.Living
-	for _, p := range tree {
-		if !p.Zombie {
-			living = append(living, evidence.Living{PID: p.PID, PPID: p.PPID, Name: p.Name})
-		}
+	for _, p := range processes {
+		living = append(living, evidence.Living{PID: p.PID, PPID: p.PPID, Name: p.Name})
 	}
 	s.lineage.Begin(living, first)
 }
