@@ -10,5 +10,5 @@ test-alerts: ## Check the alerts and the dashboard with promtool, and run the ru
 	sed -n 's/\$$__rate_interval/5m/g; s/.*"expr": \(".*"\), "legendFormat".*/{record: panel, expr: \1},/p' ../chart/files/dashboard.json; \
 	echo ']}]'; } | "$$promtool" check rules --lint=none /dev/stdin
 
-bench-reapctl: root test-tools ## Time reapctl status with 110 pods, the agent beside them, and a storm of orphans with stalled readers
+bench-reapctl: root test-tools ## Time the agent beside 110 pods, and a storm of orphans with stalled readers
 	REAPSHIM_TEST_TOOLS=$(TOOLS) $(GO) test -run '^$$' -bench . -benchtime 10x -timeout 30m ./integration/reapctl
