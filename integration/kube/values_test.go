@@ -163,6 +163,8 @@ func TestChartSetsTheNodeConfig(t *testing.T) {
 	written := m.ReadFile(t, settings.DefaultPath)
 	node.Must(t, os.WriteFile(m.Path(settings.DefaultPath), []byte(written+"disabled = true\n"), 0o644))
 	awaitContainer(t, namespace, "stock", "the off switch", func(c account) bool { return c.Refusal.Reason == "disabled" })
+	// Any other edit is in the way of new values.
+	node.Must(t, os.WriteFile(m.Path(settings.DefaultPath), []byte(written+"max-zombies = 9\n"), 0o644))
 	r.set(t, "nodeConfig.grace=3m", "agent.collect=true")
 	c.AwaitPod(t, chartNamespace, before.Metadata.Name, "not Ready", func(p kube.Pod) bool { return !p.Ready() })
 	if events := fmt.Sprint(c.Events(chartNamespace, before.Metadata.Name)); !strings.Contains(events, "edited by hand") {
