@@ -117,6 +117,11 @@ func mountPrivate() error {
 	if err := os.MkdirAll(scratch+"/tmp", 0o755); err != nil {
 		return err
 	}
+	// The shims of every daemon keep their sockets here. If one came first it would make
+	// the folder private, and no container in a user namespace could reach its bundle.
+	if err := os.Mkdir("/run/containerd", 0o711); err != nil {
+		return err
+	}
 	for _, dir := range overlaid {
 		options, err := overlayOptions(dir, filepath.Join(scratch, "overlay", dir))
 		if err != nil {
