@@ -15,7 +15,7 @@ import (
 )
 
 // The child waits for the exec, or the shell might reap it.
-var execOverChild = node.Sh("(until grep -q sleep /proc/$$/comm; do sleep 0.05; done) & exec sleep 1000")
+var execOverChild = node.Sh("(" + untilExec + ") & exec sleep 1000")
 
 func TestEveryLeakIsNamed(t *testing.T) {
 	t.Parallel()

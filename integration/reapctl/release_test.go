@@ -103,7 +103,7 @@ func (m comparison) runContainers() (app *node.PodContainer, broken *node.Contai
 	host.Exec(t, node.Sh(orphanThat("exit 2"))...)
 	traced := d.Run(t, node.Spec{
 		ID: "traced", Annotations: map[string]string{"reapshim/collect": "off"},
-		Args: node.Sh(`sh -c "until grep -q sleep /proc/$$/comm; do sleep 0.05; done; kill -9 \$\$" & exec sleep 1000`),
+		Args: node.Sh("(" + untilExec + "; exec sh -c 'kill -9 $$') & exec sleep 1000"),
 	})
 
 	m.await(app.ID, holds(90))

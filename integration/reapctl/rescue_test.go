@@ -30,6 +30,10 @@ func stockPod(t *testing.T, d *node.Daemon, name string, n int, annotations map[
 	return c
 }
 
+// untilExec waits until the shell has become sleep. It starts no process, because a test
+// could take that one's moment as a zombie for the leak.
+const untilExec = `until read name </proc/$$/comm; [ $name = sleep ]; do :; done`
+
 type counted interface{ Zombies(node.T) []procfs.Stat }
 
 func awaitZombies(t *testing.T, c counted, n int) {
@@ -61,7 +65,7 @@ func TestCollectUnderTheStockShim(t *testing.T) {
 	hasZombies(t, app, 0)
 
 	t.Run("the evidence is shown, and failures without any are warned of", func(t *testing.T) {
-		proven := d.Run(t, node.Spec{Shim: node.Stock, Args: node.Sh("(until grep -q sleep /proc/$$/comm; do sleep 0.05; done; false) & exec sleep 1000")})
+		proven := d.Run(t, node.Spec{Shim: node.Stock, Args: node.Sh("(" + untilExec + "; false) & exec sleep 1000")})
 		awaitZombies(t, proven, 1)
 		contains(t, expect(t, 0, d, "explain", proven.ID, patient), "Evidence for 1 (never-waits)")
 		if result := run(t, d, "collect", proven.ID, patient); result.Code != 0 || result.Stderr != "" {
