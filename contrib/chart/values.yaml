@@ -110,7 +110,9 @@ priorityClassName: ""
 updateStrategy: {}
 podLabels: {}
 podAnnotations: {}
+# Enough for an agent that collects from 110 leaking pods. There is no limit,
+# because a throttled agent would keep a workload's thread stopped for longer.
 resources:
   requests:
-    cpu: 10m
-    memory: 32Mi
+    cpu: 50m
+    memory: 64Mi
