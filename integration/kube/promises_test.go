@@ -65,17 +65,15 @@ containers:
 		})
 	},
 
-	"a bad annotation fails only its container": func(_, ours side) {
+	"a bad annotation fails no container": func(_, ours side) {
 		ours.create(`
-restartPolicy: Never
-containers: [{name: good, IMAGE, command: ["true"]}, {name: bad, IMAGE, command: ["true"]}]`,
+containers:
+  - {name: good, IMAGE, command: [sh, -c, "echo pid $$$$.; exec sleep 3600"]}
+  - {name: bad, IMAGE, command: [sh, -c, "echo pid $$$$.; exec sleep 3600"]}`,
 			"annotations: {reapshim/init.bad: sometimes}")
-		text := ours.ended("good", "bad")
-		for _, want := range []string{"good Completed 0", "bad StartError 128", "reapshim/init.bad", "never"} {
-			if !strings.Contains(text, want) {
-				ours.Errorf("want %q in: %s", want, text)
-			}
-		}
+		pod := ours.await("Ready", kube.Pod.Ready)
+		ours.log(pod, "good", "pid 16.") // behind the init
+		ours.log(pod, "bad", "pid 1.")
 	},
 
 	// The kubelet sets its limit of 300 on the pod's cgroup, not the container's.
