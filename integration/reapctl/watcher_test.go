@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/reapshim/reapshim/integration/node"
+	"github.com/reapshim/reapshim/runtime/procfs"
 )
 
 // withOwnConfig gives a command a node config that no other process sees, as the
@@ -61,7 +62,7 @@ func TestOnlyRootReachesTheAgent(t *testing.T) {
 	}
 }
 
-func TestAFailedListingStopsNoWatcher(t *testing.T) {
+func TestAFailedListingStopsNoWatcherAndHoldsUpNoBrake(t *testing.T) {
 	t.Parallel()
 	d := node.StartDaemon(t, node.Config{})
 	c := d.Run(t, node.Spec{Shim: node.Stock, Args: []string{"sleep", "infinity"}})
@@ -76,6 +77,10 @@ func TestAFailedListingStopsNoWatcher(t *testing.T) {
 	a.stderr.Await(t, "cannot list the node's containers")
 	c.Exec(t, "timeout", "1", "true")
 	a.stderr.Await(t, "collected zombies")
+
+	config := procfs.Path(a.Process.Pid, "root") + node.ConfigPath
+	node.WriteFile(t, config, "collect = 'sometimes'")
+	a.stderr.Await(t, "collecting nothing")
 }
 
 func TestCollectFromANamespaceWithOnlySandboxes(t *testing.T) {

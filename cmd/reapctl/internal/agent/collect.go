@@ -96,10 +96,8 @@ func (c *collector) update(ctx context.Context) (found listing, err error) {
 		c.shimWatches = nil
 	}
 
-	// A listing that fails says nothing about the containers, so their watchers go on.
-	if found.bundles, err = c.machine.List(ctx, &c.finder); err == nil {
-		c.updateContainers(ctx, found.bundles)
-	}
+	found.bundles, err = c.machine.List(ctx, &c.finder)
+	c.updateContainers(ctx, slices.Concat(found.bundles, c.overlooked(found.bundles)))
 	found.unitsErr = c.updateUnits(ctx)
 	found.units = len(c.units)
 
@@ -109,6 +107,21 @@ func (c *collector) update(ctx context.Context) (found listing, err error) {
 	}
 	c.published.Store(&published)
 	return found, err
+}
+
+// overlooked returns the watched containers that still run, but are not in a listing,
+// as when it has failed. They keep their watchers, and a changed config must reach them.
+func (c *collector) overlooked(listed []node.Bundle) (bundles []node.Bundle) {
+	unlisted := maps.Clone(c.containers)
+	for _, b := range listed {
+		delete(unlisted, subjectKey{b.Dir, b.PID})
+	}
+	for _, s := range unlisted {
+		if s.running() {
+			bundles = append(bundles, s.bundle)
+		}
+	}
+	return bundles
 }
 
 func (c *collector) updateContainers(ctx context.Context, bundles []node.Bundle) {
@@ -129,6 +142,7 @@ func (c *collector) updateContainers(ctx context.Context, bundles []node.Bundle)
 			s.PID = b.PID
 			c.containers[key] = s
 		}
+		s.bundle = b
 		s.configure(c.rules.Container(ctx, b))
 		s.Origins = map[string]string{}
 		for _, origin := range c.rules.Origins(ctx, b) {

@@ -27,6 +27,8 @@ type subject struct {
 	inForce atomic.Pointer[settings.Settings]
 	log     *slog.Logger
 	hub     *exits.Hub
+	bundle  node.Bundle   // as last listed; zero for a unit
+	first   model.Process // the first process of the current watch
 }
 
 // newSubject takes the subject's id in the API, and its attributes in the log.
@@ -63,12 +65,22 @@ func (s *subject) configure(set settings.Settings, refusal *model.Skip) {
 func (s *subject) start(ctx context.Context, timeout time.Duration, find func() (census.Container, error), exempt func(model.Parent) bool) {
 	scope, err := node.Within(ctx, s.ID, timeout, find)
 	if err == nil {
+		s.first = model.Process{PID: scope.PID, StartTime: scope.StartTime}
 		s.Watcher, err = node.Watch(watch.Config{Container: scope, Settings: s.settings, Frugal: true, Exempt: exempt, Collected: s.count, Log: s.write})
 	}
 	s.WatchError = ""
 	if err != nil && !procfs.Gone(err) {
 		s.WatchError = err.Error()
 	}
+}
+
+// running reports whether the subject is watched, and is not known to have ended.
+func (s *subject) running() bool {
+	if s.Watcher == nil {
+		return false
+	}
+	_, err := procfs.StatOf(s.first)
+	return !procfs.Gone(err)
 }
 
 func (s *subject) settings() settings.Settings { return *s.inForce.Load() }
