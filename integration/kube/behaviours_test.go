@@ -141,13 +141,15 @@ containers:
 		return s.log(s.running("app"), "app", "ready") + s.stop("app")
 	}, "2000\nCapEff: 0000000000000000 NoNewPrivs: 1 Seccomp: 2\nready\nSucceeded; app Completed 0"},
 
+	// The shell outlives its killed child. systemd removes an empty cgroup at once,
+	// and under either shim containerd may then miss the kill and report "Error".
 	{"OOMKilled", func(s side) string {
 		s.create(`
 restartPolicy: Never
 containers:
   - name: app
     IMAGE
-    command: [sh, -c, "until [ -e /tmp/go ]; do sleep 0.2; done; sleep 1; exec dd if=/dev/zero of=/dev/null bs=256M"]
+    command: [sh, -c, "until [ -e /tmp/go ]; do sleep 0.2; done; sleep 1; dd if=/dev/zero of=/dev/null bs=256M; code=$?; sleep 2; exit $code"]
     resources: {limits: {memory: 64Mi}}`)
 		s.running("app")
 		s.release("app")
