@@ -3,6 +3,7 @@ package collector_test
 import (
 	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -88,6 +89,7 @@ func (c correct) check(t *testing.T, agents *node.Daemon) {
 // It loads the machine too much to run beside the parallel tests.
 func TestCorrectProgramsGetTheStockShimsResults(t *testing.T) {
 	agents := withAgents(t)
+	var turn sync.Mutex
 	atOnce(t, map[string]correct{
 		"long sweep":             {program: correctPython, script: "exec @ sweep 500 20", pids: 1000, annotations: shortGrace(), want: "450 failures"},
 		"sweep near the limit":   {program: correctPython, script: "exec @ sweep 228 20", pids: 240, want: "205 failures"},
@@ -104,7 +106,14 @@ func TestCorrectProgramsGetTheStockShimsResults(t *testing.T) {
 		"Node's low descriptor":  {program: correctNode, script: "exec @", want: "status 1"},
 		"JVM's native child":     {program: correctJava, script: "exec @", want: "status 3"},
 		"script named tail":      {program: busybox, script: "exec /opt/tail", want: "status 3"},
-	}, func(t *testing.T, c correct) { c.check(t, agents) })
+	}, func(t *testing.T, c correct) {
+		// Under emulation, with all at once, a probe comes after its program has given up.
+		if slower() > 1 {
+			turn.Lock()
+			defer turn.Unlock()
+		}
+		c.check(t, agents)
+	})
 }
 
 // Each run of `reapctl collect` is a new collector, which remembers no earlier stop.

@@ -44,7 +44,8 @@ var suites = []suite{
 		leftOut: []omission{{pattern: "^Test(PerfAndBPFRefused|Linux418)$", reason: "they need ptrace"}}},
 	{name: "collector", pkg: "./integration/collector", node: true, programs: []string{"./cmd/reapctl"}, leftOut: []omission{
 		{pattern: "^TestLateWaitersGetEveryStatus$/^(ForkExec_in_Go|Go_before_1.23)$", reason: "the guest has no Go to build these two"},
-		{pattern: "^Test(CorrectPrograms|RandomPrograms|Ulimit)", reason: "the guest has no Go, Ruby or PHP"},
+		{pattern: "^TestCorrectPrograms/^(Go_batch|bare_pid|own_child,_own_session)$", reason: "the guest has no Go or Ruby for these three"},
+		{pattern: "^Test(RandomPrograms|Ulimit)", reason: "the guest has no Go or PHP"},
 	}},
 	{name: "vm", pkg: "./integration/vm", tags: "vm", node: true, programs: []string{"./cmd/reapctl"}, leftOut: []omission{
 		{arch: "arm64", reason: "only the amd64 guest has criu and AppArmor's parser"},
